@@ -1,0 +1,37 @@
+title: Is This Policy Safe to Ship?
+author: the ope-book contributors
+copyright: "2027"
+only_build_toc_files: true
+exclude_patterns: [_ext]
+
+# Outputs are committed. `python make.py refresh` renews them and nbval checks them.
+execute:
+  execute_notebooks: "off"
+
+parse:
+  myst_enable_extensions: [amsmath, colon_fence, deflist, dollarmath]
+
+bibtex_bibfiles: [references.bib]
+
+sphinx:
+  extra_extensions:
+    - sphinx.ext.autodoc
+    - sphinx.ext.napoleon
+    - sphinx-mathjax-offline
+  local_extensions:
+    chapters: book/_ext
+  config:
+    autodoc_member_order: bysource
+    autodoc_typehints: description
+    autodoc_typehints_description_target: documented
+    bibtex_default_style: plain
+    bibtex_reference_style: author_year
+    myst_heading_anchors: 3
+    nb_render_markdown_format: myst
+    nb_code_prompt_show: Show the code
+    nb_code_prompt_hide: Hide the code
+    html_theme_options:
+      navbar_persistent: [] # or the search bar appears twice
+      home_page_in_toc: true
+      use_fullscreen_button: false
+      search_bar_text: Search this book

@@ -1,0 +1,46 @@
+"""Sphinx extension that builds the top-level _toc.yml and notebooks/ as part of book/."""
+
+from html import escape
+from pathlib import Path
+
+import nbformat
+from sphinx.application import Sphinx
+from sphinx.config import Config
+
+
+def for_the_web(chapter: Path) -> str:
+    """Return a notebook with its computed prose shown as prose and its figures described."""
+    notebook = nbformat.read(chapter, as_version=4)
+    for cell in notebook.cells:
+        if cell.cell_type == "code" and cell.source.startswith("show.say("):
+            cell.metadata.setdefault("tags", []).append("remove-input")
+        for output in cell.get("outputs", []):
+            # MyST-NB ignores the alt text in an output's metadata.
+            if image := output.get("metadata", {}).get("image/png"):
+                source = "data:image/png;base64," + output.data.pop("image/png")
+                output.data["text/html"] = (
+                    f'<img class="plot" alt="{escape(image["alt"])}" src="{source}">'
+                )
+    return nbformat.writes(notebook)
+
+
+def gather(app: Sphinx, config: Config) -> None:
+    """Use the real table of contents, and copy in the chapters that changed."""
+    root, copies = Path(app.srcdir).parent, Path(app.srcdir) / "notebooks"
+    config.external_toc_path = (root / "_toc.yml").as_posix()
+    copies.mkdir(exist_ok=True)
+    for chapter in (root / "notebooks").glob("*.ipynb"):
+        copy, text = copies / chapter.name, for_the_web(chapter)
+        if not copy.exists() or copy.read_text("utf-8") != text:
+            copy.write_text(text, "utf-8")
+
+
+def relink(app: Sphinx, docname: str, source: list[str]) -> None:
+    """Let links be written as paths in the repository, so that they work outside the book too."""
+    source[0] = source[0].replace("](../book/", "](../").replace("](../notebooks/", "](notebooks/")
+
+
+def setup(app: Sphinx) -> dict[str, bool]:
+    app.connect("config-inited", gather, priority=100)  # before the contents are read
+    app.connect("source-read", relink)
+    return {"parallel_read_safe": True, "parallel_write_safe": True}

@@ -1,0 +1,239 @@
+"""Tables, figures and computed prose for chapters and reports.
+
+Each output carries plain text with every digit that the reader sees, which is what nbval compares.
+"""
+
+from __future__ import annotations
+
+import html
+import inspect
+import io
+import re
+import textwrap
+from base64 import b64encode
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
+BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
+PURPLE, SKY, GREY, BLACK = "#CC79A7", "#56B4E9", "#767676", "#000000"
+PALETTE = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY)
+
+NAMES = {
+    "uniform": "Uniform",
+    "greedy": "Greedy",
+    "epsilon_greedy": "ε-greedy",
+    "softmax": "Softmax",
+    "ipw_learner": "IPW learner",
+    "ips": "IPS",
+    "snips": "SNIPS",
+    "dm": "DM",
+    "dr": "DR",
+    "clipped_dr": "Clipped DR",
+}
+COLORS = {
+    "uniform": GREY,
+    "greedy": RED,
+    "epsilon_greedy": BLUE,
+    "softmax": GREEN,
+    "ipw_learner": PURPLE,
+}
+
+_WIDTH = 6.4  # inches: narrow enough that 11-point text can still be read on a phone
+_STYLE = {
+    "font.size": 11,
+    "axes.titlesize": 11,
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.prop_cycle": f"cycler(color={list(PALETTE)})".replace("#", ""),
+    "grid.color": "#E8E8E8",
+    "legend.frameon": False,
+    "lines.linewidth": 2,
+}
+_NO_MATH = "tex2jax_ignore mathjax_ignore"  # a pair of dollar signs in a label is not a formula
+
+
+def name(key: object) -> str:
+    """Return the book's name for a policy or estimator; any other label stays as it is.
+
+    >>> name("epsilon_greedy"), name("my_ranker")
+    ('ε-greedy', 'my_ranker')
+    """
+    return NAMES.get(str(key), str(key))
+
+
+def number(value: Any, spec: str | None = None) -> str:
+    """Format one value as tables do: floats to four places, unless `spec` says otherwise.
+
+    >>> [number(x) for x in (0.00613, -1e-9, 21739, True, float("nan"))], number(0.25, ".0%")
+    (['0.0061', '0.0000', '21,739', 'yes', '–'], '25%')
+    """
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if pd.isna(value) is True:
+        return "–"
+    if not isinstance(value, Real):
+        return str(value)
+    spec = spec or ("," if isinstance(value, Integral) else ",.4f")
+    text = format(value, spec)
+    # The sign of a rounded zero can differ between machines.
+    return text if re.search("[1-9]|inf", text) else format(abs(value), spec)
+
+
+def escape(text: object) -> str:
+    """Make someone else's text safe inside `say`, or any other Markdown or HTML.
+
+    >>> escape("<b>*new*")
+    '&#60;b&#62;&#42;new&#42;'
+    """
+    line = " ".join(str(text).splitlines())
+    coded = re.sub(r"""[\\`*_{}\[\]<>&#|~$!@:=+"']|^\s*-""", _entities, line)
+    return coded.replace("&#36;", "<span>&#36;</span>")  # MathJax pairs no dollars across tags
+
+
+def _entities(match: re.Match[str]) -> str:
+    return "".join(f"&#{ord(character)};" for character in match[0])
+
+
+def escape_plot(text: object) -> str:
+    r"""Make someone else's text safe as a label in a figure.
+
+    >>> print(escape_plot("$5 to $10"))
+    \$5 to \$10
+    """
+    return str(text).replace("$", r"\$")
+
+
+def say(markdown: str) -> None:
+    """Show a paragraph of Markdown, so that prose can quote what was just computed.
+
+    >>> say(f"The log has **{18} clicks**.")
+    The log has **18 clicks**.
+    """
+    text = inspect.cleandoc(markdown)
+    _show(text, {"text/markdown": text})
+
+
+def table(
+    frame: pd.DataFrame,
+    caption: str = "",
+    *,
+    formats: str | Mapping[Any, str] | None = None,
+) -> None:
+    """Show every row and column of a frame, under a plain-text caption.
+
+    `formats` is one format for all floats, or one per column (see `number`). The index is shown
+    if it has a name or holds labels. Policies and estimators get their display names.
+
+    >>> table(pd.DataFrame({"policy": ["greedy"], "ips": [0.01533], "rows": [3000]}))
+    policy     IPS   rows
+    Greedy  0.0153  3,000
+    """
+    if any(frame.index.names) or not pd.api.types.is_integer_dtype(frame.index):
+        labels = [label or "" for label in frame.index.names]
+        frame = frame.reset_index(names=labels, allow_duplicates=True)
+    columns, numeric = [], []
+    for label, values in frame.items():
+        if isinstance(formats, Mapping):
+            spec = formats.get(label)
+        else:
+            spec = formats if values.dtype.kind == "f" else None
+        heading = " ".join(map(name, label if isinstance(label, tuple) else [label])).strip()
+        columns.append([heading, *(name(number(value, spec)) for value in values)])
+        numeric.append(all(re.fullmatch(r"[-+−–\[\d.,%×e\] ]*|-?inf", x) for x in columns[-1][1:]))
+
+    widths = [max(map(len, column)) for column in columns]
+    lines, rows = [caption] if caption else [], []
+    for i, row in enumerate(zip(*columns, strict=True)):
+        cells = list(zip(row, numeric, widths, strict=True))
+        lines.append("  ".join(x.rjust(w) if right else x.ljust(w) for x, right, w in cells))
+        rows.append(
+            "<tr>" + "".join(_cell(x, right, head=i == 0) for x, right, _ in cells) + "</tr>"
+        )
+    markup = (
+        f'{_caption(caption)}<div class="ope-table {_NO_MATH}" tabindex="0"><table>'
+        f"<thead>{rows[0]}</thead><tbody>\n" + "\n".join(rows[1:]) + "\n</tbody></table></div>"
+    )
+    _show("\n".join(line.rstrip() for line in lines), {"text/html": markup})
+
+
+def _cell(text: str, right: bool, *, head: bool) -> str:
+    tag = "th" if head else "td"
+    style = "text-align:right" if right else "text-align:left"
+    if not head and (right or len(text) <= 16):
+        style += ";white-space:nowrap"
+    return f'<{tag} style="{style}">{html.escape(text)}</{tag}>'
+
+
+def _caption(text: str) -> str:
+    marked = re.sub(r"^(Table|Figure) \w+\.", r"<b>\g<0></b>", html.escape(text))
+    return f'<p class="ope-caption {_NO_MATH}">{marked}</p>' if text else ""
+
+
+def subplots(
+    nrows: int = 1, ncols: int = 1, *, height: float = 3.6, **options: Any
+) -> tuple[Figure, Any]:
+    """Start a figure in the book's style and width. Options go to `Figure.subplots`.
+
+    >>> fig, (left, right) = subplots(1, 2, sharey=True)
+    """
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    matplotlib.rcParams.update(_STYLE)  # type: ignore[arg-type]
+    fig = Figure(figsize=(_WIDTH, height), layout="constrained")
+    return fig, fig.subplots(nrows, ncols, **options)
+
+
+def figure(fig: Figure, title: str, *, caption: str, alt: str) -> None:
+    """Show a figure with its message as the title, a caption, and alt text, all plain text.
+
+    >>> fig, ax = subplots()
+    >>> bars = ax.bar(["men", "women"], [18, 18])
+    >>> figure(fig, "Clicks are rare", caption="Clicks by campaign.", alt="Two equal bars.")
+    Clicks are rare. Two equal bars.
+    Clicks by campaign.
+    """
+    heading = escape_plot(textwrap.fill(title, 58))
+    fig.suptitle(heading, x=0.01, ha="left", fontsize=12, fontweight="bold")
+    png = io.BytesIO()
+    fig.savefig(png, format="png", dpi=160, facecolor="white", metadata={"Software": None})
+    description = f"{title.rstrip('.')}. {alt}"
+    _show(
+        description,
+        {"image/png": b64encode(png.getvalue()).decode()},
+        {"image/png": {"alt": description, "width": round(105 * fig.get_figwidth())}},
+    )
+    _show(caption, {"text/html": _caption(caption)})
+
+
+@dataclass(repr=False)
+class _Output:
+    """Rich in a notebook, plain text anywhere else."""
+
+    text: str
+    rich: dict[str, str]
+    metadata: dict[str, Any]
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, str], dict[str, Any]]:
+        return {"text/plain": self.text, **self.rich}, self.metadata
+
+
+def _show(text: str, rich: dict[str, str], metadata: dict[str, Any] | None = None) -> None:
+    from IPython.display import display
+
+    display(_Output(text, rich, metadata or {}))
