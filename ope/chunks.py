@@ -1,0 +1,101 @@
+"""A chunk: a few thousand checked rows, small enough that rows x actions fits in memory."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+T = TypeVar("T")
+
+# Columns with a role. All others keep the names that they came with.
+ROW = "ope:row"  # Int64, place in the source, from 0 and rising
+ACTION = "ope:action"  # the label as text, or a Float64 when actions are continuous
+REWARD = "ope:reward"  # Float64
+PROPENSITY = "ope:propensity"  # Float64
+TIME = "ope:time"  # optional, as are those below; a number or a Datetime
+POSITION = "ope:position"  # Int64: the slot of a slate, or the step of an episode
+USER = "ope:user"  # text
+DOMAIN = "ope:domain"  # text
+EPISODE = "ope:episode"  # text: the slate or episode that the row belongs to
+AVAILABLE = "ope:available"  # a list of labels as text
+COUNT = "ope:count"  # Float64: how many events the row stands for, in a thinned log
+CODE = "ope:code"  # the action's place among the labels; added as a part is loaded
+
+
+def label(value: object) -> str:
+    """The text by which an action is matched: 7, 7.0 and "7" are one action, "007" is another."""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    return str(value).strip()
+
+
+def as_labels(column: pl.Series) -> pl.Series:
+    """`label` for a whole column."""
+    if column.dtype.is_float() or column.dtype == pl.Boolean:
+        values = column.drop_nulls().unique()
+        return column.replace_strict(values, [label(v) for v in values], return_dtype=pl.String)
+    return column.cast(pl.String)
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """Rows of a log as arrays. Matrices have one column per label, and one row or `len(chunk)`."""
+
+    frame: pl.DataFrame
+    labels: tuple[str, ...]
+    own: int  # the first `own` labels are the log's; a candidate brought the rest
+    _memo: dict[object, Any] = field(default_factory=dict, repr=False)
+
+    def __len__(self) -> int:
+        return self.frame.height
+
+    def __getitem__(self, column: str) -> Array:
+        return self.frame[column].to_numpy()
+
+    @cached_property
+    def action(self) -> Array:
+        """Each row's action, as its place in `labels`."""
+        return self[CODE].astype(np.intp)
+
+    @cached_property
+    def available(self) -> Array:
+        """Which actions each row could take."""
+        if AVAILABLE not in self.frame:
+            return np.arange(len(self.labels))[None, :] < self.own
+        offered = self.frame[AVAILABLE]
+        mask = np.zeros((len(self), len(self.labels)), dtype=bool)
+        rows = np.repeat(np.arange(len(self)), offered.list.len().to_numpy())
+        mask[rows, self.codes(offered.explode())] = True
+        return mask
+
+    def codes(self, labels: pl.Series) -> Array:
+        """The places of these labels among the chunk's."""
+        return as_labels(labels).cast(pl.Enum(self.labels)).to_physical().to_numpy()
+
+    def logged(self, matrix: Array) -> Array:
+        """Each row's entry for the action that was taken."""
+        return matrix[np.arange(len(self)) if len(matrix) > 1 else 0, self.action]
+
+    def expect(self, probabilities: Array, values: Array) -> Array:
+        """Each row's sum over actions of probability times value."""
+        return np.broadcast_to(np.vecdot(probabilities, values), len(self))
+
+    def align(self, matrix: Array, labels: Sequence[str]) -> Array:
+        """Put columns that follow `labels` in the chunk's order, with zeros for the others."""
+        if tuple(labels) == self.labels:
+            return matrix
+        aligned = np.zeros((len(matrix), len(self.labels)))
+        aligned[:, self.codes(pl.Series(labels, dtype=pl.String))] = matrix
+        return aligned
+
+    def once(self, key: object, compute: Callable[["Chunk"], T]) -> T:
+        """Share one result, such as a model's predictions, among all who need it."""
+        if key not in self._memo:
+            self._memo[key] = compute(self)
+        result: T = self._memo[key]
+        return result

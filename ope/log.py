@@ -1,0 +1,240 @@
+"""The log: checked rows, held in parts, and the one loop that runs over them."""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial, reduce
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+import polars as pl
+
+from ope.chunks import ACTION, CODE, PROPENSITY, REWARD, ROW, TIME, Array, Chunk, label
+from ope.errors import InputError, check_between, check_choice
+from ope.progress import track
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+T = TypeVar("T")
+
+CHUNK_CELLS = 2**20  # the most rows x actions that exist at once
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Log:
+    """Logged decisions: a context, an action, its propensity and a reward in each row.
+
+    Make one with `read_log` or `load_obd`. Rows stay in the order of their source.
+
+    >>> import ope
+    >>> log = ope.Simulator(seed=0).log(1000, seed=1)
+    >>> [len(part) for part in log.split(0.7)]
+    [700, 300]
+    """
+
+    parts: Sequence[Any]  # Polars frames or scans, or Dask tasks that give frames
+    columns: tuple[str, ...]
+    context: tuple[str, ...] = ()  # what models and policies may look at, position included
+    names: Mapping[str, str] = field(default_factory=dict)  # role column -> the source's name
+    labels: tuple[str, ...] = ()  # empty when actions are continuous
+    extra_labels: tuple[str, ...] = ()  # actions that only a candidate takes
+    source: str = "the log"
+    source_rows: int = 0
+    index: pd.Index | None = None  # a pandas source's own row labels
+    stated_range: tuple[float, float] | None = None
+    estimated: bool = False  # the propensities come from a model
+    fixed_logger: Array | None = None  # the logger's probabilities, if they never vary
+    logger: Any = None  # the logging policy in any candidate form, if it was given
+    items: pl.DataFrame | None = None  # features of the actions: ACTION, then a column each
+    steps: tuple[Callable[[pl.LazyFrame], pl.LazyFrame], ...] = ()  # applied to each part
+
+    @classmethod
+    def from_parts(
+        cls, parts: Sequence[Any], *, actions: Iterable[object] | None = None, **fields: Any
+    ) -> Log:
+        """Wrap checked parts. Without `actions`, they are those that the rows take, sorted."""
+        log = cls(parts, **fields)
+        if actions is None:
+            found = log.per_action(PROPENSITY)[ACTION].to_list()
+            numeric = all(re.fullmatch(r"-?\d+(\.\d+)?", text) for text in found)
+            actions = sorted(found, key=(lambda text: (float(text), text)) if numeric else None)
+        log = replace(log, labels=tuple(map(label, actions)), source_rows=len(log))
+        return replace(log, fixed_logger=log.fixed_table(PROPENSITY)) if log.labels else log
+
+    def __len__(self) -> int:
+        return int(self._rewards["rows"].sum())
+
+    def __repr__(self) -> str:
+        actions = f"{len(self.labels):,}" if self.labels else "continuous"
+        note = ", estimated propensities" if self.estimated else ""
+        return (
+            f"Log({len(self):,} rows, {actions} actions, mean reward {self.mean_reward:.4g}{note})"
+        )
+
+    @property
+    def actions(self) -> list[Any]:
+        """The action labels, in the order that an array's columns must follow."""
+        whole = all(re.fullmatch(r"0|-?[1-9]\d*", text) for text in self.labels)
+        return [int(text) if whole else text for text in self.labels]
+
+    @property
+    def mean_reward(self) -> float:
+        """The average reward of the rows."""
+        return float(self._rewards["total"].sum()) / len(self)
+
+    @property
+    def binary(self) -> bool:
+        """Whether every reward is 0 or 1."""
+        return bool(self._rewards["binary"].all())
+
+    @property
+    def observed_range(self) -> tuple[float, float]:
+        """The smallest and largest reward in the rows."""
+        return min(self._rewards["low"]), max(self._rewards["high"])
+
+    @property
+    def reward_range(self) -> tuple[float, float] | None:
+        """The range that rewards are known to stay in: as stated, or 0 to 1 for clicks."""
+        return self.stated_range or ((0.0, 1.0) if self.binary else None)
+
+    def split(self, fraction: float = 0.7) -> tuple[Log, Log]:
+        """The earliest `fraction` of the rows and the rest: by time, or else in source order."""
+        check_between("fraction", fraction, 0, 1, ends=False)
+        rows = int(len(self) * fraction + 1e-9)
+        if rows == 0:
+            raise InputError(f"{len(self)} rows are too few to split at {fraction:g}.")
+        early = self._earliest(rows)
+        return self.where(early), self.where(~early)
+
+    def head(self, rows: int) -> Log:
+        """The earliest rows."""
+        check_between("rows", rows, 1, np.inf)
+        return self.where(self._earliest(rows)) if rows < len(self) else self
+
+    def groups(self, column: str) -> dict[str, Log]:
+        """One log for each value of a column, such as a segment or a domain."""
+        text = pl.col(self.column(column)).cast(pl.String).fill_null("(empty)")
+        values = self.query(lambda rows: rows.select(text.unique())).to_series().unique().sort()
+        return {value: self.where(text == value) for value in values}
+
+    def to_pandas(self) -> pd.DataFrame:
+        """All rows in memory, under the source's column names and row labels."""
+        frame = self.to_source(self.query(lambda rows: rows.select(self.columns)))
+        return frame.set_axis(self.row_labels())
+
+    def to_source(self, frame: pl.DataFrame) -> pd.DataFrame:
+        """Rows of this log as the user knows them."""
+        if ACTION in frame and self.labels and isinstance(self.actions[0], int):
+            frame = frame.with_columns(pl.col(ACTION).cast(pl.String).cast(pl.Int64, strict=False))
+        names = {role: self.names.get(role, role.removeprefix("ope:")) for role in frame.columns}
+        wide = pl.selectors.integer().cast(pl.Int64)  # storage may be narrow enough to overflow
+        return (
+            frame.drop(ROW, CODE, strict=False)
+            .with_columns(wide)
+            .rename(names.__getitem__)
+            .to_pandas()
+        )
+
+    def row_labels(self) -> pd.Index:
+        """The rows' labels in a pandas source, or else their places in the source."""
+        import pandas as pd
+
+        rows = self.query(lambda rows: rows.select(ROW))[ROW].to_numpy()
+        return pd.Index(rows) if self.index is None else self.index[rows]
+
+    def column(self, name: str) -> str:
+        """The stored name of a column that the user names, in any letter case."""
+        known = {self.names.get(c, c.removeprefix("ope:")): c for c in self.columns if c != ROW}
+        folded = {text.casefold(): stored for text, stored in known.items()}
+        stored = known.get(name) or folded.get(name.strip().casefold(), name)
+        if stored not in self.columns:
+            check_choice(f"column of {self.source}", name, known)
+        return stored
+
+    def where(self, keep: pl.Expr) -> Log:
+        """The rows that meet a condition."""
+        return replace(self, steps=(*self.steps, lambda rows: rows.filter(keep)))
+
+    def widen(self, labels: Iterable[str]) -> Log:
+        """The same rows, with room for actions that the log doesn't know."""
+        known = {*self.labels, *self.extra_labels}
+        new = [text for text in dict.fromkeys(labels) if text not in known]
+        return replace(self, extra_labels=(*self.extra_labels, *new)) if new else self
+
+    def per_action(self, column: str) -> pl.DataFrame:
+        """The lowest and highest value that a column takes under each logged action."""
+        value = pl.col(column).cast(pl.Float64, strict=False)
+        ranges = self.query(
+            lambda rows: rows.group_by(ACTION).agg(low=value.min(), high=value.max())
+        )
+        merged = ranges.group_by(pl.col(ACTION).cast(pl.String))
+        return merged.agg(pl.col("low").min(), pl.col("high").max())
+
+    def fixed_table(self, column: str) -> Array | None:
+        """The whole distribution behind a column of probabilities, if it never varies.
+
+        When each action always has the same probability and these add up to 1, nothing is left
+        for a context to change or for an unseen action to take.
+        """
+        ranges = self.per_action(column)
+        low, high = ranges["low"].to_numpy(), ranges["high"].to_numpy()
+        if not (np.allclose(low, high, rtol=1e-6, atol=0) and abs(high.sum() - 1) < 1e-4):
+            return None
+        table = dict(zip(ranges[ACTION], high, strict=True))
+        return np.array([table.get(text, 0.0) for text in self.labels])
+
+    def query(self, ask: Callable[[pl.LazyFrame], pl.LazyFrame]) -> pl.DataFrame:
+        """Ask each part a Polars question, and stack the answers."""
+        answers = self._each_part(lambda rows: ask(rows).collect())
+        return pl.concat(answers, how="vertical_relaxed", rechunk=False)
+
+    def reduce(self, summarise: Callable[[Chunk], T], *, by_action: bool = True) -> T:
+        """Summarise every chunk, and merge the summaries with `+`.
+
+        `by_action=False` promises that no rows x actions matrix is made, so chunks can be longer.
+        """
+        labels, own = self.labels + self.extra_labels, len(self.labels)
+        size = max(1, CHUNK_CELLS // max(len(labels) if by_action else 0, 16))
+        code = pl.col(ACTION).cast(pl.Enum(labels)).to_physical().alias(CODE)
+
+        def summarise_part(rows: pl.LazyFrame) -> list[T]:
+            frame = (rows.with_columns(code) if labels else rows).collect()
+            summaries = (summarise(Chunk(piece, labels, own)) for piece in frame.iter_slices(size))
+            return [reduce(operator.add, summaries)] if frame.height else []
+
+        found = track(self._each_part(summarise_part), "Scoring", total=len(self.parts))
+        return reduce(operator.add, (summary for some in found for summary in some))
+
+    def _each_part(self, work: Callable[[pl.LazyFrame], T]) -> Iterator[T]:
+        run = partial(_run, self.steps, work)
+        if isinstance(self.parts[0], pl.DataFrame | pl.LazyFrame):
+            return map(run, self.parts)
+        import dask
+
+        task = dask.delayed(run, pure=False)
+        return iter(dask.compute(*(task(part) for part in self.parts)))
+
+    @cached_property
+    def _rewards(self) -> pl.DataFrame:
+        reward = pl.col(REWARD)
+        facts = {"rows": pl.len().cast(pl.Int64), "total": reward.sum(), "low": reward.min()}
+        facts |= {"high": reward.max(), "binary": ((reward == 0) | (reward == 1)).all()}
+        return self.query(lambda rows: rows.select(**facts)).filter(pl.col("rows") > 0)
+
+    def _earliest(self, count: int) -> pl.Expr:
+        """The condition that picks the `count` earliest rows; ties keep their source order."""
+        time = pl.col(TIME if TIME in self.columns else ROW).to_physical()
+        order = self.query(lambda rows: rows.select(ROW, time=time))
+        times = order["time"].to_numpy()
+        cut = np.partition(times, count - 1)[count - 1].item()
+        tied = order[ROW].filter(times == cut)
+        last = tied[count - 1 - int((times < cut).sum())]
+        return (time < cut) | ((time == cut) & (pl.col(ROW) <= last))
+
+
+def _run(steps: Sequence[Any], work: Callable[[pl.LazyFrame], T], part: Any) -> T:
+    return work(reduce(lambda rows, step: step(rows), steps, part.lazy()))
