@@ -57,6 +57,8 @@ _STYLE = {
     "axes.grid": True,
     "axes.axisbelow": True,
     "axes.prop_cycle": f"cycler(color={list(PALETTE)})".replace("#", ""),
+    "figure.constrained_layout.h_pad": 0.08,
+    "figure.constrained_layout.w_pad": 0.08,
     "grid.color": "#E8E8E8",
     "legend.frameon": False,
     "lines.linewidth": 2,
@@ -206,7 +208,7 @@ def figure(fig: Figure, title: str, *, caption: str, alt: str) -> None:
     Clicks by campaign.
     """
     heading = escape_plot(textwrap.fill(title, 58))
-    fig.suptitle(heading, x=0.01, ha="left", fontsize=12, fontweight="bold")
+    fig.suptitle(heading, x=0.015, ha="left", fontsize=12, fontweight="bold")
     png = io.BytesIO()
     fig.savefig(png, format="png", dpi=160, facecolor="white", metadata={"Software": None})
     description = f"{title.rstrip('.')}. {alt}"

@@ -1,0 +1,123 @@
+"""Build the book, then read it from disk in a browser that has no network."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import nbformat
+import pytest
+from bs4 import BeautifulSoup
+from playwright.sync_api import expect, sync_playwright
+
+ROOT = Path(__file__).parents[1]
+PAGES = re.findall(r"(?:file|root): (\S+)", (ROOT / "_toc.yml").read_text("utf-8"))
+PHONE = {"width": 375, "height": 700}
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    out = tmp_path_factory.mktemp("site")
+    command = [sys.executable, ROOT / "make.py", "book", "--path-output", out]
+    build = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
+    assert build.returncode == 0, build.stderr
+    return out / "_build" / "html"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        names = ["chromium", "chromium-browser", "google-chrome"]
+        found = filter(None, map(shutil.which, [*names, playwright.chromium.executable_path]))
+        if not (executable := next(found, None)):
+            stop = pytest.fail if os.getenv("CI") else pytest.skip
+            stop("No browser. Install Chromium, or run: playwright install chromium")
+        yield playwright.chromium.launch(executable_path=executable)
+
+
+@pytest.fixture
+def tab(browser):
+    """A phone-sized tab, which must meet no script error and ask for nothing that is missing."""
+    with browser.new_context(offline=True, viewport=PHONE) as context:
+        tab = context.new_page()
+        tab.problems = []
+        tab.on("pageerror", lambda error: tab.problems.append(error.message))
+        tab.on("requestfailed", lambda request: tab.problems.append(request.url))
+        yield tab
+
+
+def stored_outputs(page):
+    if not page.startswith("notebooks/"):
+        return ""
+    cells = nbformat.read(ROOT / f"{page}.ipynb", as_version=4).cells
+    shown = [
+        c for c in cells if not {"remove-cell", "remove-output"} & {*c.metadata.get("tags", [])}
+    ]
+    return str([output.get("data") for cell in shown for output in cell.get("outputs", [])])
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_a_page_reads_offline_on_a_phone(site, tab, page):
+    tab.goto((site / f"{page}.html").as_uri())
+    tab.evaluate("window.MathJax?.startup?.promise")
+    article = tab.locator("article.bd-article")
+
+    expect(article.locator(".math:not(:has(mjx-container))")).to_have_count(0)
+    assert article.locator("mjx-merror").all_text_contents() == []
+    assert not re.findall(r".*(?:\$\$|\\frac|\\hat|\{cite|^:::).*", prose(article), re.MULTILINE)
+
+    outputs = stored_outputs(page)
+    assert article.locator(".ope-table table").count() == outputs.count('class="ope-table')
+    assert article.locator("img.plot").count() == outputs.count("'image/png'")
+    images = article.locator("img").evaluate_all("all => all.map(i => [i.alt, i.naturalWidth])")
+    for alt, width in images:
+        assert len(alt.split()) >= 4, f"alt text should describe the figure: {alt!r}"
+        assert width > 0, f"did not load: {alt}"
+
+    assert tab.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+    assert article.evaluate("a => a.scrollWidth - a.clientWidth") <= 1
+    assert tab.problems == []
+
+
+def prose(article):
+    """The text outside code and typeset formulas."""
+    soup = BeautifulSoup(article.inner_html(), "html.parser")
+    for element in soup.select("pre, code, script, mjx-container"):
+        element.extract()
+    return soup.get_text()
+
+
+def test_formulas_are_typeset(site, tab):
+    tab.goto((site / "notebooks/estimators.html").as_uri())
+    expect(tab.locator("article div.math mjx-container").first).to_be_visible()
+
+
+def test_search_finds_a_chapter(site, tab):
+    tab.set_viewport_size({"width": 1300, "height": 900})
+    tab.goto((site / "index.html").as_uri())
+    tab.locator(".search-button__button:visible").first.click()
+    tab.keyboard.type("bootstrap")
+    tab.keyboard.press("Enter")
+    hit = tab.locator('#search-results a[href*="notebooks/estimators.html"]').first
+    hit.click()
+    expect(tab).to_have_url(re.compile("notebooks/estimators.html"))
+
+
+def test_no_link_is_broken(site):
+    paths = [(site / f"{page}.html").resolve() for page in PAGES]
+    soups = {path: BeautifulSoup(path.read_text("utf-8"), "html.parser") for path in paths}
+    anchors = {path: {"", *(tag["id"] for tag in s.select("[id]"))} for path, s in soups.items()}
+    broken = []
+    for path, soup in soups.items():
+        for link in soup.select("a[href]"):
+            url = urlsplit(link["href"])
+            if url.scheme:
+                continue
+            target = (path.parent / unquote(url.path)).resolve() if url.path else path
+            lost = target in anchors and unquote(url.fragment) not in anchors[target]
+            if lost or not target.exists():
+                broken.append(f"{path.name}: {link['href']}")
+    assert broken == []
