@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -73,9 +73,27 @@ class Chunk:
         mask[rows, self.codes(offered.explode())] = True
         return mask
 
+    def offered(self, labels: Sequence[str]) -> Array:
+        """Which of these actions each row could take; with none given, which of the log's."""
+        if not labels:
+            return self.available
+        among = self.align(np.ones((1, len(labels))), labels) > 0
+        return among & self.available if AVAILABLE in self.frame else among
+
     def codes(self, labels: pl.Series) -> Array:
         """The places of these labels among the chunk's."""
-        return as_labels(labels).cast(pl.Enum(self.labels)).to_physical().to_numpy()
+        return as_labels(labels).cast(_enum(self.labels)).to_physical().to_numpy()
+
+    def where(self, keep: Array) -> "Chunk":
+        """Some of the rows."""
+        return Chunk(self.frame.filter(keep), self.labels, self.own)
+
+    def distinct(self, columns: Sequence[str]) -> tuple[pl.DataFrame, Array]:
+        """One row for each combination of these columns' values, and each row's place in that."""
+        row = pl.int_range(pl.len())
+        first = self.frame.select(row.first().over(columns) if columns else row * 0).to_series()
+        kept, places = np.unique(first.to_numpy(), return_inverse=True)
+        return self.frame.select(ROW, *columns)[kept], places
 
     def logged(self, matrix: Array) -> Array:
         """Each row's entry for the action that was taken."""
@@ -89,8 +107,9 @@ class Chunk:
         """Put columns that follow `labels` in the chunk's order, with zeros for the others."""
         if tuple(labels) == self.labels:
             return matrix
-        aligned = np.zeros((len(matrix), len(self.labels)))
-        aligned[:, self.codes(pl.Series(labels, dtype=pl.String))] = matrix
+        places = _places(tuple(labels), self.labels)
+        aligned = matrix[:, places]
+        aligned[:, places < 0] = 0
         return aligned
 
     def once(self, key: object, compute: Callable[["Chunk"], T]) -> T:
@@ -99,3 +118,12 @@ class Chunk:
             self._memo[key] = compute(self)
         result: T = self._memo[key]
         return result
+
+
+_enum = lru_cache(maxsize=16)(pl.Enum)
+
+
+@lru_cache(maxsize=64)
+def _places(given: tuple[str, ...], wanted: tuple[str, ...]) -> Array:
+    place = {text: i for i, text in enumerate(given)}
+    return np.array([place.get(text, -1) for text in wanted])

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from ope.chunks import ACTION, CODE, PROPENSITY, REWARD, ROW, TIME, Array, Chunk, label
-from ope.errors import InputError, check_between, check_choice
+from ope.errors import InputError, check_between, check_choice, listing
 from ope.progress import track
 
 if TYPE_CHECKING:
@@ -44,6 +44,7 @@ class Log:
     extra_labels: tuple[str, ...] = ()  # actions that only a candidate takes
     source: str = "the log"
     source_rows: int = 0
+    locate: Callable[[int], str] = "row {}".format  # a row's place as the user would find it
     index: pd.Index | None = None  # a pandas source's own row labels
     stated_range: tuple[float, float] | None = None
     estimated: bool = False  # the propensities come from a model
@@ -59,11 +60,11 @@ class Log:
         """Wrap checked parts. Without `actions`, they are those that the rows take, sorted."""
         log = cls(parts, **fields)
         if actions is None:
-            found = log.per_action(PROPENSITY)[ACTION].to_list()
+            found = log.taken()
             numeric = all(re.fullmatch(r"-?\d+(\.\d+)?", text) for text in found)
             actions = sorted(found, key=(lambda text: (float(text), text)) if numeric else None)
         log = replace(log, labels=tuple(map(label, actions)), source_rows=len(log))
-        return replace(log, fixed_logger=log.fixed_table(PROPENSITY)) if log.labels else log
+        return replace(log, fixed_logger=log.fixed_table(pl.col(PROPENSITY))) if log.labels else log
 
     def __len__(self) -> int:
         return int(self._rewards["rows"].sum())
@@ -139,12 +140,29 @@ class Log:
             .to_pandas()
         )
 
+    def row_numbers(self) -> Array:
+        """The rows' places in the source."""
+        return self.query(lambda rows: rows.select(ROW))[ROW].to_numpy()
+
     def row_labels(self) -> pd.Index:
         """The rows' labels in a pandas source, or else their places in the source."""
         import pandas as pd
 
-        rows = self.query(lambda rows: rows.select(ROW))[ROW].to_numpy()
+        rows = self.row_numbers()
         return pd.Index(rows) if self.index is None else self.index[rows]
+
+    def row_name(self, row: int) -> str:
+        """A row as a message names it."""
+        return self.locate(int(row)) if self.index is None else f"row {self.index[row]}"
+
+    def outline(self, columns: Sequence[str]) -> Log:
+        """The names and labels without the rows, for a model or policy to keep."""
+        return replace(self, parts=(), columns=tuple(columns), logger=None, steps=())
+
+    def check_known_beforehand(self, columns: Sequence[str], what: str) -> None:
+        """Refuse inputs that exist only once the logger has acted."""
+        if later := [self.names.get(c, c) for c in columns if c in (ACTION, REWARD, PROPENSITY)]:
+            raise InputError(f"{what} reads {listing(later)}, unknown until the action is taken.")
 
     def column(self, name: str) -> str:
         """The stored name of a column that the user names, in any letter case."""
@@ -165,16 +183,25 @@ class Log:
         new = [text for text in dict.fromkeys(labels) if text not in known]
         return replace(self, extra_labels=(*self.extra_labels, *new)) if new else self
 
-    def per_action(self, column: str) -> pl.DataFrame:
+    def per_action(self, column: pl.Expr) -> pl.DataFrame:
         """The lowest and highest value that a column takes under each logged action."""
-        value = pl.col(column).cast(pl.Float64, strict=False)
+        value = column.cast(pl.Float64, strict=False)
+        limits = {"low": pl.col("value").min(), "high": pl.col("value").max()}
         ranges = self.query(
-            lambda rows: rows.group_by(ACTION).agg(low=value.min(), high=value.max())
+            lambda rows: rows.select(ACTION, value=value).group_by(ACTION).agg(**limits)
         )
         merged = ranges.group_by(pl.col(ACTION).cast(pl.String))
         return merged.agg(pl.col("low").min(), pl.col("high").max())
 
-    def fixed_table(self, column: str) -> Array | None:
+    def taken(self) -> tuple[str, ...]:
+        """The actions that some row took."""
+        return tuple(self.per_action(pl.col(PROPENSITY))[ACTION])
+
+    def smallest_propensity(self) -> float:
+        """The lowest propensity in the rows."""
+        return float(self.query(lambda rows: rows.select(pl.col(PROPENSITY).min())).min().item())
+
+    def fixed_table(self, column: pl.Expr) -> Array | None:
         """The whole distribution behind a column of probabilities, if it never varies.
 
         When each action always has the same probability and these add up to 1, nothing is left

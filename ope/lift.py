@@ -1,0 +1,103 @@
+"""The per-row score whose mean is at most the lift, and which never falls below a known floor.
+
+Rewards are rescaled to run from 0 to 1. Whatever the log can't speak for counts against the
+candidate: its own unsupported actions earn 0, and the baseline's earn 1.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ope.chunks import PROPENSITY, REWARD, Array, Chunk
+from ope.policies import Policy
+from ope.terms import Scorer
+
+LEVERAGE = 16.0  # the most that a guess at the reward, times its weight, may cost in one row
+
+
+@dataclass(frozen=True)
+class LiftScore:
+    """(candidate's weight - baseline's weight) * (reward - guess) + the guess's own lift.
+
+    The guess is a reward model or a constant. It cancels on average, so a good one only removes
+    noise; but it is used just where the logger is known to take the action.
+    """
+
+    candidate: Policy
+    baseline: Policy | None  # None is the logger
+    scorer: Scorer
+    rewards: tuple[float, float]
+    least: float  # no action that the logger takes is rarer than this; 0 if that isn't known
+    vouched: bool  # the logger takes every action that either policy does
+
+    @property
+    def by_action(self) -> bool:
+        """Whether both policies, and what the logger covers, are known action by action."""
+        baseline = self.baseline or self.scorer.logger
+        covered = self.vouched or self.scorer.logger is not None
+        return covered and self.candidate.whole and baseline is not None and baseline.whole
+
+    @property
+    def can_guess(self) -> bool:
+        """Whether a guess at the reward can be used."""
+        return self.by_action or self.vouched
+
+    @property
+    def uses_model(self) -> bool:
+        """Whether the guess is the reward model's."""
+        return self.by_action and self.scorer.model is not None
+
+    def floor(self, constant: float) -> float:
+        """The lowest score that any row could get."""
+        if not self.can_guess:
+            return -1.0
+        if self.baseline is not None:
+            return -self._leverage - 1
+        guess = 1.0 if self.uses_model else constant
+        return -max(1.0, min(self._leverage, guess / max(self.least, 1e-300))) - guess
+
+    def scores(self, chunk: Chunk, constant: float) -> Array:
+        """The chunk's scores, guessing `constant` where there is no model."""
+        reward, propensity = self.scaled(chunk[REWARD]), chunk[PROPENSITY]
+        gain = self.candidate.logged(chunk) / propensity - self.baseline_weight(chunk)
+        if self.by_action and (constant or self.uses_model or self.baseline):
+            change, guess = self._guesses(chunk, constant)
+            return np.asarray(gain * (reward - chunk.logged(guess)) + chunk.expect(change, guess))
+        if self.vouched:
+            return np.asarray(gain * (reward - min(constant, self._leverage * self.least)))
+        if self.baseline is None:
+            return np.asarray(gain * reward)
+        # Nothing limits the baseline's weight, so count the rewards that it misses instead.
+        if not (self.candidate.whole and self.baseline.whole):
+            return np.asarray(gain * reward + self.baseline_weight(chunk) - 1)
+        moved = np.maximum(self.baseline.on(chunk) - self.candidate.on(chunk), 0).sum(axis=1)
+        return np.asarray(gain * reward + np.maximum(-gain, 0) - moved)
+
+    def baseline_weight(self, chunk: Chunk) -> Array:
+        """The baseline's importance weights."""
+        if self.baseline is None:
+            return np.ones(len(chunk))
+        return np.asarray(self.baseline.logged(chunk) / chunk[PROPENSITY])
+
+    def scaled(self, rewards: Array) -> Array:
+        """Rewards on the scale from 0 to 1."""
+        low, high = self.rewards
+        return (rewards - low) / (high - low)
+
+    @property
+    def _leverage(self) -> float:
+        return 1 / self.least if self.baseline is not None and self.least else LEVERAGE
+
+    def _guesses(self, chunk: Chunk, constant: float) -> tuple[Array, Array]:
+        """The change in each action's probability, and a guess held to the leverage."""
+        baseline, model = self.baseline or self.scorer.logger, self.scorer.model
+        assert baseline is not None
+        change = self.candidate.on(chunk) - baseline.on(chunk)
+        logging = self.scorer.logging(chunk)
+        room = (
+            self._leverage * (self.least if logging is None else logging) / (abs(change) + 1e-300)
+        )
+        guess = constant if model is None else self.scaled(model.rewards(chunk)).clip(0, 1)
+        return change, np.where(change > 0, np.minimum(guess, room), np.maximum(guess, 1 - room))

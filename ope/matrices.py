@@ -1,0 +1,106 @@
+"""Whole rows x actions tables: lining up one that a user gives, and making one for a user."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from ope.chunks import ROW, Array, Chunk, label
+from ope.errors import InputError, listing
+from ope.log import Log
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix:
+    """A number for each row of a log and each action. A single row stands for all rows."""
+
+    values: Array
+    labels: tuple[str, ...]
+    rows: Array  # the log rows that `values` belongs to
+
+    @classmethod
+    def check(cls, log: Log, table: Any, what: str) -> Matrix:
+        """Line up a DataFrame by its index and column labels, or an array by position."""
+        if isinstance(table, pl.DataFrame):
+            labels = tuple(map(label, table.columns))
+        elif hasattr(table, "columns"):
+            labels, table = tuple(map(label, table.columns)), by_index(log, table, what)
+        else:
+            labels = log.labels
+        try:
+            values = np.atleast_2d(np.asarray(table, dtype=float))
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{what} must be a table of numbers: {error}") from error
+        rows = log.row_numbers()
+        if len(values) == log.source_rows > len(rows):
+            values = values[rows]
+        if values.ndim != 2 or len(values) not in (1, len(rows)) or values.shape[1] != len(labels):
+            raise InputError(
+                f"{what} has shape {values.shape}, but the log has {len(rows):,} rows and "
+                f"{len(log.labels):,} actions. A DataFrame can name its actions in its columns."
+            )
+        if len(set(labels)) < len(labels):
+            raise InputError(f"{what} names an action twice: {listing(labels)}.")
+        if not set(labels) & set(log.labels):
+            raise InputError(
+                f"{what} has columns {listing(labels, 8)}, but the log's actions are "
+                f"{listing(log.labels, 8)}."
+            )
+        matrix = cls(values, labels, rows)
+        matrix.refuse(log, ~np.isfinite(values).all(axis=1), f"{what} has a missing value")
+        return matrix
+
+    def refuse(self, log: Log, bad: Array, fault: str) -> None:
+        """Raise if any row is marked bad, and name the first."""
+        if bad.any():
+            first = log.row_name(self.rows[bad.argmax()])
+            raise InputError(f"{fault} in {first} ({bad.sum():,} such rows).")
+
+    def rows_of(self, chunk: Chunk) -> Array:
+        """The chunk's part of the table, in the chunk's order of labels."""
+        if len(self.values) == 1:
+            return chunk.align(self.values, self.labels)
+        places = np.searchsorted(self.rows, chunk[ROW])
+        together = places[-1] - places[0] == len(places) - 1
+        return chunk.align(
+            self.values[slice(places[0], places[-1] + 1) if together else places], self.labels
+        )
+
+
+def by_index(log: Log, table: Any, what: str) -> Any:
+    """A pandas object in the order of the log's rows."""
+    import pandas as pd
+
+    wanted, given = log.row_labels(), table.index
+    if given.equals(wanted) or len(given) == 1:
+        return table
+    numbered = given.equals(pd.RangeIndex(len(given)))
+    if given.is_unique and wanted.isin(given).all():
+        if numbered and len(given) == log.source_rows and log.index is not None:
+            raise InputError(
+                f"{what} is numbered 0, 1, 2, ... but the log's index is in another order, so it "
+                "could follow either. Give it the log's index, or reorder it with .loc[log.index]."
+            )
+        return table.loc[wanted]
+    if numbered and len(given) == len(wanted):
+        return table
+    raise InputError(
+        f"{what} doesn't line up with the log: its index of {len(given):,} rows doesn't name each "
+        f"of the log's {len(wanted):,} rows once."
+    )
+
+
+def as_table(log: Log, matrix: Callable[[Chunk], Array]) -> pd.DataFrame:
+    """Gather a matrix from every chunk into one DataFrame."""
+    import pandas as pd
+
+    pieces = log.reduce(lambda c: [np.broadcast_to(matrix(c), (len(c), len(c.labels)))])
+    columns = [*log.actions, *log.extra_labels]
+    return pd.DataFrame(np.concatenate(pieces), index=log.row_labels(), columns=columns)

@@ -1,0 +1,195 @@
+"""The pipeline of Ye, Mu and Hunter, as published. For decisions, use `ope.certify` instead."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ope.chunks import ACTION, PROPENSITY, REWARD, Array, Chunk, as_labels
+from ope.errors import InputError, check_between
+from ope.evaluation import bootstrap, evaluate
+from ope.features import Encoder
+from ope.log import Log
+from ope.models import RewardModel, fit_reward_model
+from ope.policies import Greedy, Mixture, Policy, Softmax, Uniform
+from ope.training import Witness, training_rows
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SEED = 12345
+
+
+class IPWLearner(Policy):
+    """A classifier of the logged action, with rows weighted by reward / propensity + 0.1."""
+
+    def __init__(self, log: Log, *, seed: int = SEED) -> None:
+        from sklearn.exceptions import ConvergenceWarning
+        from sklearn.linear_model import SGDClassifier
+
+        rows = training_rows(log)
+        weights = (rows[REWARD] / rows[PROPENSITY] + 0.1).to_numpy()
+        if not log.context or weights.min() < 0 or rows[ACTION].n_unique() < 2:
+            raise InputError("The IPW learner needs context, two actions and no negative reward.")
+        self.encoder = Encoder.fit(rows, log.context, rescale=False)
+        # The paper allows 50 passes; stopping there is its setting, not a failure to report.
+        self.classifier = SGDClassifier(loss="log_loss", alpha=1e-4, max_iter=50, random_state=seed)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            self.classifier.fit(
+                self.encoder.transform(rows),
+                as_labels(rows[ACTION]).to_numpy(),
+                sample_weight=weights,
+            )
+        self.labels, self.seen = tuple(self.classifier.classes_), (Witness.of(log),)
+
+    def probabilities(self, chunk: Chunk) -> Array:
+        inputs = self.encoder.transform(chunk.frame)
+        open_to_it = chunk.offered(self.labels)
+        scores = (
+            chunk.align(self.classifier.predict_proba(inputs), self.labels) + 1e-300
+        ) * open_to_it
+        return np.asarray(scores / scores.sum(axis=1, keepdims=True))
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """The paper's split, reward model and policies."""
+
+    train: Log
+    test: Log
+    model: RewardModel
+    policies: dict[str, Policy]
+
+
+def pipeline(
+    log: Log,
+    *,
+    train_share: float = 0.7,
+    reward_model: Any = None,
+    epsilon: float = 0.1,
+    temperature: float = 0.05,
+    ipw_learner: bool = False,
+    rescale: bool = False,
+    seed: int = SEED,
+) -> Pipeline:
+    """Split by time, fit the reward model on the earlier rows, and build the paper's policies.
+
+    The paper leaves numbers unscaled; context on other scales than OBD's needs `rescale=True`.
+
+    >>> import ope
+    >>> list(pipeline(ope.Simulator().log(1000)).policies)
+    ['uniform', 'greedy', 'epsilon_greedy', 'softmax']
+    """
+    train, test = log.split(train_share)
+    model = fit_reward_model(train, reward_model, rescale=rescale)
+    policies: dict[str, Policy] = {
+        "uniform": Uniform(),
+        "greedy": Greedy(model),
+        "epsilon_greedy": Greedy(model, epsilon=epsilon),
+        "softmax": Softmax(model, temperature=temperature),
+    }
+    if ipw_learner:
+        policies["ipw_learner"] = IPWLearner(train, seed=seed)
+    return Pipeline(train, test, model, policies)
+
+
+def cpi_search(
+    log: Log,
+    target: Policy,
+    reward_model: Any,
+    *,
+    caps: Sequence[float] = (1, 2, 5, 10),
+    deltas: Sequence[float] = (0.10, 0.05, 0.01),
+    step: float = 0.05,
+    resamples: int = 200,
+    seed: int = SEED,
+) -> pd.DataFrame:
+    """The published rule: for each cap and delta, the largest mixture that it accepts.
+
+    It mixes the target into the uniform policy while the bootstrap's delta quantile of the
+    clipped-DR lift is at least zero. Clipping biases that lift, so its error rate isn't delta.
+
+    >>> import ope
+    >>> made = pipeline(ope.Simulator().log(1000))
+    >>> len(cpi_search(made.test, made.policies["greedy"], made.model, caps=[1, 5]))
+    6
+    """
+    import pandas as pd
+
+    alphas = np.linspace(0, 1, round(1 / step) + 1).round(10).tolist()
+    uniform = Uniform()
+    mixtures = {str(alpha): Mixture(uniform, target, alpha=alpha) for alpha in alphas}
+    table = _lifts(log, mixtures, "0.0", reward_model, caps, deltas, resamples, seed)
+    table.insert(2, "alpha", table.pop("policy").astype(float))
+    return pd.DataFrame(table[table["lcb"] >= 0].groupby(["cap", "delta"]).tail(1)).reset_index(
+        drop=True
+    )
+
+
+def regret_proxy(
+    log: Log,
+    policies: Mapping[str, Policy],
+    reward_model: Any,
+    *,
+    cap: float = 5,
+    delta: float = 0.10,
+    resamples: int = 200,
+    seed: int = SEED,
+) -> pd.DataFrame:
+    """Each policy's clipped-DR value and its gap to the best of them, best first.
+
+    >>> import ope
+    >>> made = pipeline(ope.Simulator().log(1000))
+    >>> float(regret_proxy(made.test, made.policies, made.model)["regret_proxy"][0])
+    0.0
+    """
+    everyone = {"uniform": Uniform(), **policies}
+    table = _lifts(log, everyone, "uniform", reward_model, [cap], [delta], resamples, seed)
+    table["regret_proxy"] = table["value"].max() - table["value"]
+    return table.drop(columns=["cap", "delta"]).sort_values(
+        "regret_proxy", kind="stable", ignore_index=True
+    )
+
+
+def _lifts(
+    log: Log,
+    policies: Mapping[str, Policy],
+    baseline: str,
+    model: Any,
+    caps: Sequence[float],
+    deltas: Sequence[float],
+    resamples: int,
+    seed: int,
+) -> pd.DataFrame:
+    """Clipped-DR values, with bootstrap intervals and bootstrap bounds on the lift."""
+    import pandas as pd
+
+    for delta in deltas:
+        check_between("delta", delta, 0, 1, ends=False)
+    names = {cap: f"clipped_dr:{cap}" for cap in caps}
+    shared: dict[str, Any] = {"estimators": list(names.values()), "reward_model": model}
+    values = evaluate(log, policies, interval=None, **shared).set_index(["policy", "estimator"])[
+        "value"
+    ]
+    draws = bootstrap(log, policies, resamples=resamples, seed=seed, **shared)
+    rows = []
+    for cap, name in names.items():
+        for policy in policies:
+            own = draws[policy, name].to_numpy()
+            lift = own - draws[baseline, name].to_numpy()
+            low, high = np.nanquantile(own, [0.025, 0.975])
+            common = {
+                "policy": policy,
+                "value": values[policy, name],
+                "ci_low": low,
+                "ci_high": high,
+            }
+            for delta, lcb in zip(deltas, np.nanquantile(lift, deltas), strict=True):
+                rows.append(
+                    {"cap": cap, "delta": delta, **common, "lcb": lcb, "p_worse": np.mean(lift < 0)}
+                )
+    return pd.DataFrame(rows).sort_values(["cap", "delta"], ascending=[True, False], kind="stable")
