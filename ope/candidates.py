@@ -165,7 +165,7 @@ class _Function(Policy):
         result = np.asarray(answer, dtype=float)
         if result.shape != (len(chunk), len(labels)) or not set(labels) <= set(chunk.labels):
             raise InputError(
-                f"{self.what} must give one of the log's actions, or a probability for each, in every row."
+                f"{self.what} must give each row an action of the log, or a probability for each."
             )
         bad = ~((result.min(axis=1) >= 0) & (abs(result.sum(axis=1) - 1) <= TOLERANCE))
         if bad.any():

@@ -90,9 +90,9 @@ class Chunk:
 
     def distinct(self, columns: Sequence[str]) -> tuple[pl.DataFrame, Array]:
         """One row for each combination of these columns' values, and each row's place in that."""
-        row = pl.int_range(pl.len())
-        first = self.frame.select(row.first().over(columns) if columns else row * 0).to_series()
-        kept, places = np.unique(first.to_numpy(), return_inverse=True)
+        first = pl.col(ROW).first().over(columns or pl.lit(0))
+        firsts = self.frame.select(first).to_series().to_numpy()
+        _, kept, places = np.unique(firsts, return_index=True, return_inverse=True)
         return self.frame.select(ROW, *columns)[kept], places
 
     def logged(self, matrix: Array) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,6 +26,7 @@ class Encoder:
     shift: Array
     scale: Array
     levels: dict[str, list[str]]
+    one_hot: bool = True
 
     @classmethod
     def fit(cls, frame: pl.DataFrame, columns: Sequence[str], *, rescale: bool = True) -> Encoder:
@@ -52,62 +53,74 @@ class Encoder:
                 scale[j] = np.abs(values).max(initial=0) or 1.0
         return cls(numeric, shift, scale, levels)
 
+    def ranked(self, frame: pl.DataFrame, by: str) -> Encoder:
+        """For trees: each category becomes one number, its rank by the mean of column `by`."""
+        levels = {}
+        for column in self.levels:
+            means = frame.drop_nulls(column).group_by(column).agg(pl.col(by).mean().round(12))
+            means = means.with_columns(as_labels(means[column])).sort(by, column)
+            levels[column] = means[column].to_list()
+        return replace(self, levels=levels, one_hot=False)
+
     @property
     def names(self) -> list[str]:
         """One name for each column of the matrix."""
         indicators = [f"{c}={level}" for c, levels in self.levels.items() for level in levels]
-        return [name.removeprefix("ope:") for name in self.numeric + indicators]
+        names = [*self.numeric, *(indicators if self.one_hot else self.levels)]
+        return [name.removeprefix("ope:") for name in names]
 
     @property
     def width(self) -> int:
         """The number of columns of the matrix."""
-        return len(self.numeric) + sum(map(len, self.levels.values()))
-
-    def without(self, column: str) -> Encoder:
-        """The encoder of all but one column of categories."""
-        return replace(self, levels={c: v for c, v in self.levels.items() if c != column})
+        return len(self.numeric) + sum(len(v) if self.one_hot else 1 for v in self.levels.values())
 
     def transform(self, frame: pl.DataFrame) -> Any:
         """The matrix: a SciPy sparse array when it is mostly zeros, else a NumPy array."""
         from scipy import sparse
 
-        missing = [c for c in (*self.numeric, *self.levels) if c not in frame]
-        if missing:
-            raise InputError(f"The model needs columns that this log lacks: {listing(missing)}.")
-        rows, entries = frame.height, []  # each entry: rows, matrix columns, values
-        numbers = [
-            frame[c].fill_null(shift) if frame[c].has_nulls() else frame[c]
-            for c, shift in zip(self.numeric, self.shift, strict=True)
-        ]
-        if text := [column.name for column in numbers if not column.dtype.is_numeric()]:
-            raise InputError(f"The model was fitted on numbers, but {listing(text)} hold text.")
-        values = [column.to_numpy() for column in numbers]
-        filled = sum(
-            rows if s else np.count_nonzero(v) for v, s in zip(values, self.shift, strict=True)
+        rows, numbers = frame.height, self._numbers(frame)
+        filled = rows * len(self.levels) + sum(
+            rows if shift else np.count_nonzero(v)
+            for v, shift in zip(numbers, self.shift, strict=True)
         )
-        dense = filled + rows * len(self.levels) > 0.25 * rows * self.width
-        for j, raw in enumerate(values):
-            at = slice(None) if dense else np.flatnonzero(raw != self.shift[j].item())
-            entries.append(
-                (at, j, np.nan_to_num((raw[at] - self.shift[j]) / self.scale[j], copy=False))
-            )
-        start = len(self.numeric)
+        full = not self.one_hot or filled >= 0.25 * rows * self.width
+        entries = self._entries(frame, numbers, full)
+        if full:
+            matrix = np.zeros((rows, self.width), order="F")
+            for at, place, value in entries:
+                matrix[at, place] = value
+            return matrix
+        row, column, data = np.empty(filled, np.int32), np.empty(filled, np.int32), np.empty(filled)
+        end = 0
+        for at, place, value in entries:
+            span = slice(end, end := end + len(at))
+            row[span], column[span], data[span] = at, place, value
+        return sparse.csr_array((data[:end], (row[:end], column[:end])), shape=(rows, self.width))
+
+    def _numbers(self, frame: pl.DataFrame) -> list[Array]:
+        if missing := sorted({*self.numeric, *self.levels} - set(frame.columns)):
+            raise InputError(f"The model needs columns that this log lacks: {listing(missing)}.")
+        columns = [frame[name] for name in self.numeric]
+        if text := [column.name for column in columns if not column.dtype.is_numeric()]:
+            raise InputError(f"The model was fitted on numbers, but {listing(text)} hold text.")
+        return [column.to_numpy() for column in columns]
+
+    def _entries(self, frame: pl.DataFrame, numbers: list[Array], full: bool) -> Iterator[Any]:
+        """Rows, matrix columns and values, for one context column after another."""
+        for j, raw in enumerate(numbers):
+            at: Any = slice(None) if full else np.flatnonzero(raw != (self.shift[j] or 0))
+            values = (raw[at] - self.shift[j]) / self.scale[j]
+            values[~np.isfinite(values)] = 0
+            yield at, j, values
+        start = len(numbers)
         for column, levels in self.levels.items():
             codes = _codes(frame[column], levels)
-            at = np.flatnonzero(codes >= 0)
-            entries.append((at, start + codes[at], np.ones(len(at))))
-            start += len(levels)
-        if dense or not entries:
-            matrix = np.zeros((rows, self.width), order="F")
-            for at, to, value in entries:
-                matrix[at, to] = value
-            return matrix
-        row = np.concatenate([at for at, _, _ in entries], dtype=np.int32)
-        place = np.concatenate(
-            [np.broadcast_to(to, len(v)) for _, to, v in entries], dtype=np.int32
-        )
-        data = np.concatenate([value for _, _, value in entries])
-        return sparse.csr_array((data, (row, place)), shape=(rows, self.width))
+            if self.one_hot:
+                at = np.flatnonzero(codes >= 0)
+                yield at, start + codes[at], 1.0
+            else:
+                yield slice(None), start, np.where(codes < 0, len(levels) / 2, codes)
+            start += len(levels) if self.one_hot else 1
 
 
 def _codes(column: pl.Series, levels: list[str]) -> Array:

@@ -173,6 +173,12 @@ class Log:
             check_choice(f"column of {self.source}", name, known)
         return stored
 
+    def distribute(self, address: str) -> Log:
+        """The same log, scored by the Dask cluster whose scheduler is at `address`."""
+        from ope.cluster import send
+
+        return replace(self, parts=send(self.parts, address))
+
     def where(self, keep: pl.Expr) -> Log:
         """The rows that meet a condition."""
         return replace(self, steps=(*self.steps, lambda rows: rows.filter(keep)))

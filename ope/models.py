@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
-from ope.chunks import ACTION, REWARD, Array, Chunk
-from ope.errors import InputError, listing
-from ope.features import Encoder, dense
+from ope.chunks import ACTION, REWARD, ROW, Array, Chunk
+from ope.errors import InputError, check_choice, listing
 from ope.log import Log
 from ope.matrices import Matrix, as_table
-from ope.training import Witness, fold, training_rows
+from ope.training import Witness, fold, training_log, training_rows
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from ope.design import Design
 
 
 class RewardModel:
@@ -33,13 +35,49 @@ class RewardModel:
         """The prediction for every row and action of a log, in memory."""
         return as_table(log.widen(self.labels), self.rewards)
 
+    def score(self, log: Log) -> dict[str, float]:
+        """The error on a log's rows, beside that of guessing their mean reward for every row.
 
-def fit_reward_model(log: Log, estimator: Any = None, *, rescale: bool = True) -> RewardModel:
-    """Fit a scikit-learn estimator to predict the reward from the context and the action.
+        `skill` is the share of the constant's squared error that the model removes.
+        """
+        from sklearn import metrics
 
-    The default is logistic regression for clicks and ridge regression otherwise. Categories and
-    the action are one-hot encoded and numbers rescaled, unless the estimator is a pipeline with
-    an encoder of its own: that gets a DataFrame of the context and action columns.
+        pairs = log.widen(self.labels).reduce(lambda c: [(c[REWARD], c.logged(self.rewards(c)))])
+        reward, predicted = map(np.concatenate, zip(*pairs, strict=True))
+        error, spread = float(np.mean((reward - predicted) ** 2)), float(reward.var())
+        found = {
+            "mse": error,
+            "constant_mse": spread,
+            "skill": 1 - error / spread if spread else np.nan,
+        }
+        if log.binary and spread:
+            found["log_loss"] = metrics.log_loss(reward, predicted.clip(0, 1))
+            found["constant_log_loss"] = metrics.log_loss(
+                reward, np.full(len(reward), reward.mean())
+            )
+            found["roc_auc"] = float(metrics.roc_auc_score(reward, predicted))
+        return found
+
+
+def fit_reward_model(
+    log: Log,
+    estimator: Any = None,
+    *,
+    interactions: bool = True,
+    rescale: bool = True,
+    weights: Callable[[Chunk], Array] | None = None,
+) -> RewardModel:
+    """Fit a model that predicts the reward from the context and the action.
+
+    Args:
+        log: The rows to learn from. Beyond two million, a sample of them is used.
+        estimator: "linear" (the default: logistic for clicks, else ridge), "boosted", "constant",
+            or any scikit-learn estimator. A pipeline with an encoder of its own gets a DataFrame
+            of the context and action columns; all others get numbers.
+        interactions: Add item features and context-by-action terms. Without them a linear model
+            prefers the same action in every context.
+        rescale: Bring the context's numbers to a common scale.
+        weights: A function from a chunk of training rows to their weights.
 
     >>> import ope
     >>> train, test = ope.Simulator(actions=3, seed=0).log(1000, seed=1).split(0.7)
@@ -47,21 +85,38 @@ def fit_reward_model(log: Log, estimator: Any = None, *, rescale: bool = True) -
     (300, 3)
     """
     from sklearn.base import clone, is_classifier
-    from sklearn.dummy import DummyRegressor
-    from sklearn.linear_model import LogisticRegression, Ridge
 
-    if estimator is None:
-        estimator = LogisticRegression(max_iter=200) if log.binary else Ridge()
+    from ope.design import Design
+
+    if not log.labels:
+        raise InputError("The actions are continuous, so there is no table of them to predict.")
+    if estimator is None or isinstance(estimator, str):
+        estimator = _named(estimator or "linear", log.binary)
     if is_classifier(estimator) and not log.binary:
         raise InputError("The rewards aren't all 0 or 1, so the reward model must be a regressor.")
-    rows = training_rows(log)
+    sample = training_log(log)
+    rows = training_rows(sample)
     reward = rows[REWARD].to_numpy()
-    estimator = clone(estimator) if np.ptp(reward) else DummyRegressor()
-    columns = [*log.context, ACTION]
-    encoder = None if _encodes(estimator) else Encoder.fit(rows, columns, rescale=rescale)
-    model = Fitted(estimator, encoder, log.outline(columns), log.labels, (Witness.of(log),))
-    estimator.fit(model.inputs(rows), reward)
-    return model
+    estimator = clone(estimator) if np.ptp(reward) else _named("constant", log.binary)
+    if (
+        getattr(estimator, "early_stopping", None) is True
+        and min(np.count_nonzero(reward), np.sum(reward != 1)) < 10
+    ):
+        estimator.set_params(early_stopping=False)  # too few rewards to hold any back
+    layout, kind = log.outline([*log.context, ACTION]), type(estimator).__name__
+    extra = {}
+    if weights is not None:
+        last = "".join(f"{name}__" for name, _ in getattr(estimator, "steps", [])[-1:])
+        by_row = np.concatenate(sample.reduce(lambda chunk: [weights(chunk)]))
+        extra[f"{last}sample_weight"] = by_row[rows[ROW].rank().to_numpy().astype(int) - 1]
+    if _encodes(estimator):
+        design, inputs = None, layout.to_source(rows.select(layout.columns))
+    else:
+        design = Design.fit(log, rows, kind, rich=interactions, rescale=rescale)
+        inputs = design.logged(rows)
+    del rows
+    estimator.fit(inputs, reward, **extra)
+    return Fitted(estimator, design, layout, log.labels, (Witness.of(log),))
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,53 +124,48 @@ class Fitted(RewardModel):
     """A scikit-learn estimator, and the way from a chunk to its inputs."""
 
     estimator: Any
-    encoder: Encoder | None
+    design: Design | None = field(repr=False)  # None if the estimator takes a DataFrame
     layout: Log = field(repr=False)  # no rows: only the columns that it reads, and their names
     labels: tuple[str, ...] = field(default=(), repr=False)
     seen: tuple[Witness, ...] = field(default=(), repr=False)
 
-    def inputs(self, frame: pl.DataFrame) -> Any:
-        """What the estimator is given for these rows."""
-        if self.encoder is None:
-            return self.layout.to_source(frame.select(self.layout.columns))
-        matrix = self.encoder.transform(frame)
-        return matrix if self._linear else dense(matrix)
-
     def rewards(self, chunk: Chunk) -> Array:
-        return chunk.once(self, self._by_sum if self._linear else self._by_action)
-
-    @property
-    def _linear(self) -> bool:
-        plain = {"LogisticRegression", "LinearRegression", "Ridge", "Lasso", "ElasticNet"}
-        return self.encoder is not None and type(self.estimator).__name__ in plain
+        return chunk.once(
+            self, self._by_sum if self.design and self.design.linear else self._by_pair
+        )
 
     def _by_sum(self, chunk: Chunk) -> Array:
-        """A linear model's score is a context term plus an action term."""
-        assert self.encoder is not None
-        context, actions = self.encoder.without(ACTION), self.encoder.levels[ACTION]
-        weights = np.ravel(self.estimator.coef_)
-        by_row = (
-            context.transform(chunk.frame) @ weights[: context.width] + self.estimator.intercept_
+        """A linear model's score is a context term plus an action term, and perhaps others."""
+        assert self.design is not None
+        by_row, by_action, *others = self.design.linear_scores(
+            chunk.frame, chunk.labels, np.ravel(self.estimator.coef_)
         )
-        by_action = chunk.align(weights[None, context.width :], actions)
+        by_row = by_row + self.estimator.intercept_
         if not hasattr(self.estimator, "predict_proba"):
-            return np.asarray(by_row[:, None] + by_action)
-        odds_against = np.exp(-by_row.clip(-300, 300))[:, None] * np.exp(-by_action.clip(-300, 300))
+            return np.asarray(sum(others, by_row + by_action))
+        # The odds multiply, which spares an exponential for every pair.
+        odds_against = np.exp(-by_row.clip(-200, 200)) * np.exp(-by_action.clip(-200, 200))
+        if others:
+            odds_against *= np.exp(-np.clip(sum(others), -200, 200))
         odds_against += 1
         return np.asarray(np.reciprocal(odds_against, out=odds_against))
 
-    def _by_action(self, chunk: Chunk) -> Array:
+    def _by_pair(self, chunk: Chunk) -> Array:
         """Any other estimator is asked about each distinct context with each action."""
-        context = [column for column in self.layout.columns if column != ACTION]
-        distinct, places = chunk.distinct(context)
-        actions = pl.DataFrame({ACTION: chunk.labels})
-        width = self.encoder.width if self.encoder else len(self.layout.columns)
-        batches = distinct.iter_slices(max(1, 2**22 // (width * actions.height)))
-        pairs = (rows.join(actions, how="cross", maintain_order="left_right") for rows in batches)
-        predicted = np.concatenate([self._predict(self.inputs(frame)) for frame in pairs])
-        return predicted.reshape(-1, actions.height)[places]
+        distinct, places = chunk.distinct([c for c in self.layout.columns if c != ACTION])
+        width = len(self.design.names if self.design else self.layout.columns)
+        batches = distinct.iter_slices(max(1, 2**22 // (width * len(chunk.labels))))
+        predicted = np.concatenate([self._predict(rows, chunk.labels) for rows in batches])
+        return predicted.reshape(-1, len(chunk.labels))[places]
 
-    def _predict(self, inputs: Any) -> Array:
+    def _predict(self, rows: pl.DataFrame, labels: tuple[str, ...]) -> Array:
+        if self.design is None:
+            pairs = rows.join(
+                pl.DataFrame({ACTION: labels}), how="cross", maintain_order="left_right"
+            )
+            inputs: Any = self.layout.to_source(pairs.select(self.layout.columns))
+        else:
+            inputs = self.design.pairs(rows, labels)
         if hasattr(self.estimator, "predict_proba"):
             return np.asarray(self.estimator.predict_proba(inputs) @ self.estimator.classes_)
         return np.asarray(self.estimator.predict(inputs), dtype=float)
@@ -129,13 +179,13 @@ class CrossFitted(RewardModel):
     fold: pl.Expr
 
     @classmethod
-    def fit(cls, log: Log, estimator: Any = None, *, folds: int = 3) -> CrossFitted:
-        """Fit one model per fold."""
+    def fit(cls, log: Log, estimator: Any = None, *, folds: int = 3, **options: Any) -> CrossFitted:
+        """Fit one model per fold. Options go to `fit_reward_model`."""
         which = fold(log, folds)
         others = [log.where(which != k) for k in range(folds)]
         if not all(map(len, others)):
             raise InputError(f"{len(log)} rows are too few to cross-fit a reward model.")
-        return cls([fit_reward_model(rows, estimator) for rows in others], which)
+        return cls([fit_reward_model(rows, estimator, **options) for rows in others], which)
 
     @property
     def seen(self) -> tuple[Witness, ...]:  # type: ignore[override]
@@ -163,7 +213,9 @@ class Predictions(RewardModel):
 
 
 def needs_fitting(model: Any) -> bool:
-    """Whether this is a scikit-learn estimator that hasn't been fitted."""
+    """Whether this is a model's name, or a scikit-learn estimator that hasn't been fitted."""
+    if isinstance(model, str):
+        return True
     if not hasattr(model, "fit") or isinstance(model, RewardModel):
         return False
     from sklearn.exceptions import NotFittedError
@@ -195,6 +247,30 @@ def as_model(log: Log, model: Any) -> RewardModel:
     if missing := sorted(set(log.labels) - set(matrix.labels)):
         raise InputError(f"The reward model has no predictions for actions {listing(missing)}.")
     return Predictions(matrix)
+
+
+def _named(name: str, binary: bool) -> Any:
+    """A ready-made estimator."""
+    check_choice("reward model", name, ["linear", "logistic", "boosted", "constant"])
+    if name == "constant":
+        from sklearn.dummy import DummyRegressor
+
+        return DummyRegressor()
+    if name == "boosted":
+        from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+
+        boosting = HistGradientBoostingClassifier if binary else HistGradientBoostingRegressor
+        return boosting(
+            max_leaf_nodes=15,
+            min_samples_leaf=50,
+            l2_regularization=10,
+            n_iter_no_change=5,
+            early_stopping=True,
+            random_state=0,
+        )
+    from sklearn.linear_model import LogisticRegression, Ridge
+
+    return LogisticRegression(max_iter=200) if binary or name == "logistic" else Ridge()
 
 
 def _encodes(estimator: Any) -> bool:

@@ -73,6 +73,7 @@ def pipeline(
     epsilon: float = 0.1,
     temperature: float = 0.05,
     ipw_learner: bool = False,
+    interactions: bool = False,
     rescale: bool = False,
     seed: int = SEED,
 ) -> Pipeline:
@@ -85,7 +86,7 @@ def pipeline(
     ['uniform', 'greedy', 'epsilon_greedy', 'softmax']
     """
     train, test = log.split(train_share)
-    model = fit_reward_model(train, reward_model, rescale=rescale)
+    model = fit_reward_model(train, reward_model, interactions=interactions, rescale=rescale)
     policies: dict[str, Policy] = {
         "uniform": Uniform(),
         "greedy": Greedy(model),

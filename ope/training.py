@@ -4,22 +4,25 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import numpy as np
 import polars as pl
 
-from ope.chunks import ACTION, EPISODE, PROPENSITY, REWARD, ROW, TIME, USER, Array
+from ope.chunks import ACTION, EPISODE, PROPENSITY, REWARD, ROW, TIME, USER
 from ope.log import Log
 
 MOST_ROWS, MOST_CELLS = 2_000_000, 64_000_000  # a longer log is sampled for fitting
 
 
+def training_log(log: Log) -> Log:
+    """The log, or a fixed pseudo-random sample of it if it is too long to fit on."""
+    share = min(MOST_ROWS, MOST_CELLS / (len(log.context) + 4)) / len(log)
+    return log if share >= 0.99 else log.where(scatter(pl.col(ROW) + 2**20) < share)
+
+
 def training_rows(log: Log) -> pl.DataFrame:
-    """The log's rows in time order; a fixed pseudo-random sample of them if they are too many."""
-    columns = dict.fromkeys([ROW, ACTION, REWARD, PROPENSITY, *log.context])
+    """Those rows in memory, in time order."""
     order = [TIME, ROW] if TIME in log.columns else [ROW]
-    share = min(MOST_ROWS, MOST_CELLS / len(columns)) / len(log)
-    sample = log if share >= 1 else log.where(scatter(pl.col(ROW)) < share)
-    frame = sample.query(lambda rows: rows.select(list(dict.fromkeys([*columns, *order]))))
+    columns = list(dict.fromkeys([*order, ACTION, REWARD, PROPENSITY, *log.context]))
+    frame = training_log(log).query(lambda rows: rows.select(columns))
     return frame if frame[order[0]].is_sorted() else frame.sort(order)
 
 

@@ -1,0 +1,125 @@
+"""What an estimator sees of a context paired with an action."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from ope.chunks import ACTION, REWARD, Array, as_labels
+from ope.features import Encoder, dense
+from ope.log import Log
+
+LINEAR = {"LogisticRegression", "LinearRegression", "Ridge", "RidgeCV", "Lasso", "ElasticNet"}
+TREES = ("Boost", "Forest", "Tree", "LGBM", "XGB")
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Context features, then the action's, then those of the pair.
+
+    A pair's features are its affinities, such as `affinity_7` for action 7 where the context has
+    such a column for every action. A linear model also gets each context-by-action product.
+    """
+
+    context: Encoder
+    action: Encoder
+    items: pl.DataFrame
+    affinities: list[str]  # the columns' common prefixes
+    linear: bool
+    products: bool
+    _described: dict[tuple[str, ...], Any] = field(default_factory=dict)
+
+    @classmethod
+    def fit(cls, log: Log, rows: pl.DataFrame, kind: str, *, rich: bool, rescale: bool) -> Design:
+        """Learn the encodings for an estimator of class `kind`. Only `rich` ones pair anything."""
+        items = log.items if rich and log.items is not None else pl.DataFrame({ACTION: log.labels})
+        first = log.labels[0]
+        prefixes = [c.removesuffix(first) for c in log.context if rich and c.endswith(first)]
+        numeric = {c for c in log.context if rows[c].dtype.is_numeric()}
+        affinities = [p for p in prefixes if all(p + text in numeric for text in log.labels)]
+        taken = pl.DataFrame({ACTION: as_labels(rows[ACTION].unique()).sort()})
+        context = Encoder.fit(rows, log.context, rescale=rescale)
+        action = Encoder.fit(taken.join(items, on=ACTION, how="left"), items.columns)
+        if any(word in kind for word in TREES):
+            context = context.ranked(rows, REWARD)
+            named = rows.select(as_labels(rows[ACTION]), REWARD).join(items, on=ACTION, how="left")
+            action = action.ranked(named, REWARD)
+        return cls(context, action, items, affinities, kind in LINEAR, rich and kind in LINEAR)
+
+    @property
+    def names(self) -> list[str]:
+        """One name for each feature."""
+        context, action = self.context.names, self.action.names
+        products = [f"{c} * {a}" for c in context for a in action] if self.products else []
+        return [*context, *action, *(f"{prefix}[action]" for prefix in self.affinities), *products]
+
+    def logged(self, rows: pl.DataFrame) -> Any:
+        """The features of each row with the action that it took."""
+        labels = tuple(as_labels(rows[ACTION].unique()))
+        taken = rows[ACTION].cast(pl.Enum(labels)).to_physical().to_numpy()
+        context, action = self.context.transform(rows), self._actions(labels)[taken]
+        own = [table[np.arange(len(taken)), taken][:, None] for table in self._own(rows, labels)]
+        blocks = [context, action, *own]
+        if self.products:
+            blocks.append(_row_products(sparse.csr_array(context), sparse.csr_array(action)))
+        narrow = isinstance(context, np.ndarray) and action.shape[1] <= 16 and not self.products
+        if narrow or not self.linear:
+            return np.hstack([dense(block) for block in blocks])
+        return sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")
+
+    def pairs(self, rows: pl.DataFrame, labels: tuple[str, ...]) -> Array:
+        """The features of each row with every action in turn."""
+        context, action = dense(self.context.transform(rows)), dense(self._actions(labels))
+        blocks = [context[:, None], action[None], *(t[..., None] for t in self._own(rows, labels))]
+        spread = [np.broadcast_to(b, (rows.height, len(labels), b.shape[2])) for b in blocks]
+        return np.concatenate(spread, axis=2).reshape(rows.height * len(labels), -1)
+
+    def linear_scores(
+        self, rows: pl.DataFrame, labels: tuple[str, ...], weights: Array
+    ) -> list[Array]:
+        """`pairs` times `weights`, as terms that add up to rows x actions, without the pairs."""
+        context, action = self.context.transform(rows), self._actions(labels)
+        cuts = np.cumsum([self.context.width, self.action.width, len(self.affinities)])
+        by_context, by_action, by_own, by_product = np.split(weights, cuts)
+        terms = [(context @ by_context)[:, None], (action @ by_action)[None]]
+        terms += [w * table for w, table in zip(by_own, self._own(rows, labels), strict=True)]
+        if by_product.size:
+            terms.append(context @ (action @ by_product.reshape(self.context.width, -1).T).T)
+        return terms
+
+    def _actions(self, labels: tuple[str, ...]) -> Any:
+        if labels not in self._described:
+            frame = pl.DataFrame({ACTION: labels}).join(
+                self.items, on=ACTION, how="left", maintain_order="left"
+            )
+            matrix = self.action.transform(frame)
+            self._described[labels] = sparse.csr_array(matrix) if self.linear else matrix
+        return self._described[labels]
+
+    def _own(self, rows: pl.DataFrame, labels: Sequence[str]) -> list[Array]:
+        """For each kind of affinity, its rows x actions table, on one common scale."""
+        scales = dict(zip(self.context.numeric, self.context.scale, strict=True))
+        tables = []
+        for prefix in self.affinities:
+            columns = {
+                text: pl.col(prefix + text) if prefix + text in scales else 0 for text in labels
+            }
+            table = rows.select(**columns).fill_null(0).to_numpy()
+            tables.append(table / max(s for c, s in scales.items() if c.startswith(prefix)))
+        return tables
+
+
+def _row_products(left: Any, right: Any) -> Any:
+    """Each row's products of every left column with every right column."""
+    counts = np.diff(left.indptr)
+    repeated = right[np.repeat(np.arange(left.shape[0]), counts)]  # once for each left entry
+    lengths = np.diff(repeated.indptr)
+    data = repeated.data * np.repeat(left.data, lengths)
+    columns = repeated.indices + np.repeat(left.indices * right.shape[1], lengths)
+    shape = (left.shape[0], left.shape[1] * right.shape[1])
+    return sparse.csr_array((data, columns, repeated.indptr[left.indptr]), shape=shape)
