@@ -83,7 +83,8 @@ def by_index(log: Log, table: Any, what: str) -> Any:
         return table
     numbered = given.equals(pd.RangeIndex(len(given)))
     if given.is_unique and wanted.isin(given).all():
-        if numbered and len(given) == log.source_rows and log.index is not None:
+        reordered = log.index is not None and not log.index.equals(given)
+        if numbered and reordered and len(given) == log.source_rows:
             raise InputError(
                 f"{what} is numbered 0, 1, 2, ... but the log's index is in another order, so it "
                 "could follow either. Give it the log's index, or reorder it with .loc[log.index]."

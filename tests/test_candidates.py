@@ -1,0 +1,144 @@
+"""Every form of a candidate gives the value that a plain loop gives, or a clear refusal."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from sklearn.tree import DecisionTreeClassifier
+
+import ope
+
+
+def case(actions, rows=400, seed=0):
+    """A uniform log, a random candidate, and the action that it likes best."""
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(rng.dirichlet(np.ones(len(actions)), size=rows), columns=actions)
+    taken = rng.integers(len(actions), size=rows)
+    frame = pd.DataFrame(
+        {
+            "x": rng.normal(size=rows),
+            "action": np.array(actions)[taken],
+            "reward": rng.integers(2, size=rows),
+            "propensity": 1 / len(actions),
+            "new_p": table.to_numpy()[np.arange(rows), taken],
+            "new_action": table.idxmax(axis=1),
+        }
+    )
+    return frame, table
+
+
+def ips(log, candidate):
+    return ope.evaluate(log, candidate, estimators="ips", interval=None)["value"][0]
+
+
+def expected(frame, probability):
+    return (probability * frame["reward"] / frame["propensity"]).mean()
+
+
+@pytest.mark.parametrize("actions", [[0, 1, 2], [9, 101, 205], ["007", "7", "sku-9"]])
+def test_all_forms_agree(actions):
+    frame, table = case(actions)
+    log = ope.read_log(frame, context="x")
+    stochastic = [
+        "new_p",
+        frame["new_p"].sample(frac=1, random_state=0),
+        table,
+        table[log.actions].to_numpy(),
+        table.iloc[::-1, ::-1],
+        pl.from_pandas(table.rename(columns=str)),
+    ]
+    for candidate in stochastic:
+        assert ips(log, candidate) == pytest.approx(expected(frame, frame["new_p"]))
+    tree = DecisionTreeClassifier().fit(frame[["x"]], frame["new_action"])
+    for candidate in ["new_action", frame["new_action"], tree, tree.predict]:
+        matched = frame["new_action"] == frame["action"]
+        assert ips(log, candidate) == pytest.approx(expected(frame, matched))
+    for candidate in [{actions[0]: 1}, pd.Series({actions[0]: 1.0}), ope.Fixed({actions[0]: 1})]:
+        assert ips(log, candidate) == pytest.approx(expected(frame, frame["action"] == actions[0]))
+
+
+def test_a_table_may_cover_the_split_or_the_whole_source():
+    frame, table = case([0, 1, 2])
+    _, test = ope.read_log(frame).split(0.7)
+    late = table.iloc[280:]
+    for candidate in [table, table.to_numpy(), late, late.to_numpy(), late.reset_index(drop=True)]:
+        assert ips(test, candidate) == pytest.approx(expected(frame[280:], frame["new_p"][280:]))
+
+
+def test_a_shuffled_log_is_aligned_by_index_or_refused():
+    frame, table = case([0, 1, 2])
+    shuffled = frame.sample(frac=1, random_state=0)
+    log = ope.read_log(shuffled)
+    assert ips(log, table.loc[shuffled.index]) == pytest.approx(expected(frame, frame["new_p"]))
+    with pytest.raises(ope.InputError, match="could follow either"):
+        ips(log, table)
+    with pytest.raises(ope.InputError, match="doesn't line up"):
+        ips(log, table.set_axis(range(1, 401)))
+
+
+@pytest.mark.parametrize(
+    ("row", "fault"),
+    [
+        ([0.5, 0.6, -0.1], "negative"),
+        ([0.5, 0.2, 0.1], "sum to 1"),
+        ([0.5, np.nan, 0.5], "missing"),
+    ],
+)
+def test_a_bad_row_is_named(row, fault):
+    frame, table = case([0, 1, 2])
+    table.iloc[17] = row
+    with pytest.raises(ope.InputError, match=f"{fault}.* row 17"):
+        ips(ope.read_log(frame), table)
+
+
+@pytest.mark.parametrize("value", [1.7, -0.2, np.nan])
+def test_one_bad_probability_does_not_turn_a_column_into_actions(value):
+    frame, _ = case([0, 1, 2])
+    frame.loc[17, "new_p"] = value
+    with pytest.raises(ope.InputError, match=r"'new_p'.* row 17"):
+        ips(ope.read_log(frame), "new_p")
+
+
+def test_zeros_and_ones_are_read_by_their_weights():
+    frame, _ = case(list(range(6)), rows=4000)
+    frame["matches"] = (frame["new_action"] == frame["action"]).astype(int)
+    frame["first_two"] = (frame["x"] > 0).astype(int)
+    log = ope.read_log(frame)
+    assert ips(log, "matches") == pytest.approx(expected(frame, frame["matches"]))
+    chosen = frame["first_two"] == frame["action"]
+    assert ips(log, "first_two") == pytest.approx(expected(frame, chosen))
+
+
+def test_zeros_and_ones_with_two_actions_must_be_declared():
+    frame, _ = case([0, 1])
+    log = ope.read_log(frame)
+    with pytest.raises(ope.InputError, match="actions or probabilities"):
+        ips(log, "new_action")
+    matched = frame["new_action"] == frame["action"]
+    assert ips(log, ope.Chooses("new_action")) == pytest.approx(expected(frame, matched))
+    as_given = expected(frame, frame["new_action"])
+    assert ips(log, ope.Probability("new_action")) == pytest.approx(as_given)
+
+
+def test_outcomes_cannot_feed_a_policy():
+    frame, _ = case([0, 1, 2])
+    log = ope.read_log(frame)
+    peeking = DecisionTreeClassifier().fit(frame[["x", "reward"]], frame["action"])
+    for candidate in ["reward", "action", peeking]:
+        with pytest.raises(ope.InputError, match=r"outcome|unknown until"):
+            ips(log, candidate)
+
+
+def test_policies_keep_to_the_available_actions():
+    frame = pd.DataFrame(
+        {
+            "action": ["a", "c", "b"],
+            "reward": [1, 0, 1],
+            "propensity": [0.5, 0.25, 1],
+            "offered": [["a", "b"], ["a", "b", "c"], ["b"]],
+        }
+    )
+    log = ope.read_log(frame, available="offered")
+    assert ips(log, ope.Uniform()) == pytest.approx(2 / 3)
+    with pytest.raises(ope.InputError, match="isn't available in row 2"):
+        ips(log, {"a": 1})
