@@ -1,0 +1,77 @@
+"""`ope` beside its peers, and as logs grow. See README.md in this folder."""
+
+import argparse
+import math
+import sys
+from typing import Any
+
+from _timing import DATA, HERE, OPE, log, run, save
+
+JOBS = HERE / "jobs"
+PIPELINES = [  # name, shape, rows, reward model
+    ("reference", "obd", 1_000_000, "logistic"),
+    ("dense contexts", "dense", 1_000_000, "logistic"),
+    ("OBD-small", "small", 0, "logistic"),
+    ("boosted trees", "obd", 200_000, "boosted"),
+    ("boosted trees, dense contexts", "dense", 200_000, "boosted"),
+]
+
+
+def check_agreement(ours: dict[str, Any], theirs: dict[str, Any]) -> None:
+    """Stop unless two runs printed the same estimates."""
+    for name, value in theirs["printed"].items():
+        if name != "call seconds" and not math.isclose(ours["printed"][name], value, abs_tol=1e-9):
+            raise SystemExit(f"{name}: we found {ours['printed'][name]}, the peer {value}.")
+
+
+def pipelines(peers: str) -> None:
+    """Read, split, fit, score and bootstrap, in three programs."""
+    programs = {
+        "ope": [sys.executable, JOBS / "with_ope.py"],
+        "Open Bandit Pipeline": [peers, JOBS / "with_obp.py"],
+        "scikit-learn script": [sys.executable, JOBS / "with_sklearn.py"],
+    }
+    shared = [log("obd", 20_000), "logistic", DATA / "predictions.npy"]
+    for peer in list(programs)[1:]:
+        theirs = run(*programs[peer], *shared)
+        check_agreement(run(*programs["ope"], *shared), theirs)
+    rows = []
+    for job, shape, length, model in PIPELINES:
+        for program, command in programs.items():
+            repeats = 3 if program == "ope" or not length else 1
+            found = run(*command, log(shape, length), model, repeats=repeats)
+            rows.append({"job": job, "rows": length or 10_000, "program": program, **found})
+    save("speed_pipelines", rows)
+
+
+def column(peers: str) -> None:
+    """A million rows with the candidate as a column."""
+    path, ours = log("column", 1_000_000), [sys.executable, JOBS / "column_with_ope.py"]
+    runs = {f"ope.{name}": run(*ours, path, name, repeats=5) for name in ("evaluate", "certify")}
+    for kind, repeats in (("asymptotic", 3), ("finite-sample", 1)):
+        runs[f"vw-estimators, {kind}"] = run(
+            peers, JOBS / "with_vw.py", path, kind, repeats=repeats
+        )
+        check_agreement(runs["ope.evaluate"], runs[f"vw-estimators, {kind}"])
+    calls = {name: round(found["printed"]["call seconds"], 3) for name, found in runs.items()}
+    save("speed_column", [{"program": k, "call_seconds": calls[k], **v} for k, v in runs.items()])
+
+
+def growth(_: str) -> None:
+    """From an OBD-shaped file to a certificate, with ten times the rows or the actions."""
+    sizes = [("obd", 80, rows) for rows in (124_000, 1_240_000, 12_400_000)]
+    sizes += [(f"obd{actions}", actions, 300_000) for actions in (100, 1_000, 10_000)]
+    rows = [
+        {"rows": length, "actions": actions, **run(*OPE, "certify", log(shape, length), "--json")}
+        for shape, actions, length in sizes
+    ]
+    save("speed_growth", rows)
+
+
+if __name__ == "__main__":
+    studies = {study.__name__: study for study in (pipelines, column, growth)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("study", choices=studies)
+    parser.add_argument("--peers", default=sys.executable, help="the Python that has the peers")
+    arguments = parser.parse_args()
+    studies[arguments.study](arguments.peers)
