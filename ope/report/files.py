@@ -1,0 +1,61 @@
+"""What a run reads, and how it writes: whole files or none, and never over an input."""
+
+import glob
+import json
+import tempfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ope.errors import InputError
+
+PATHS = ("log", "join", "items", "data_dir", "parameters")  # the settings that name files
+MARK = "made by ope report"
+
+
+def inputs(settings: Mapping[str, Any]) -> list[Path]:
+    """The files that the settings name, directly or as a folder or pattern."""
+    found: list[Path] = []
+    for name in PATHS:
+        if name in settings:
+            path = Path(settings[name]).expanduser()
+            if path.is_dir():
+                one = f"{settings.get('logger', 'random')}/{settings.get('campaign')}/*"
+                found += path.rglob(one if name == "data_dir" else "*")
+            else:
+                found += (
+                    [path] if path.exists() else map(Path, glob.glob(str(path), recursive=True))
+                )  # noqa: PTH207
+    return sorted(
+        path for path in found if path.is_file() and path.suffix not in (".html", ".ipynb")
+    )
+
+
+def check_output(path: Path, suffix: str, read: Iterable[Path], *, named: bool = True) -> None:
+    """Refuse a place that would lose something. A file that the user hasn't named must be ours."""
+    if path.exists() and any(map(path.samefile, read)):
+        raise InputError(f"{path} is an input. Choose another out=.")
+    if path.suffix.lower() != suffix or path.is_dir():
+        raise InputError(f"out= must name a {suffix} file, not {str(path)!r}.")
+    if not named and path.exists() and MARK.encode() not in path.read_bytes():
+        raise InputError(f"{path} exists and isn't a report. Move it, or choose another out=.")
+
+
+def write(texts: Mapping[Path, str]) -> None:
+    """Write files of one folder aside, then move them into place."""
+    folder = next(iter(texts)).parent
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder, prefix=".ope-") as scratch:
+            for path, text in texts.items():
+                Path(scratch, path.name).write_bytes(text.encode())
+            for path in texts:
+                Path(scratch, path.name).replace(path)
+    except OSError as error:
+        raise InputError(f"Can't write to {folder}: {error.strerror}.") from error
+
+
+def plain(value: Any) -> Any:
+    """Data that JSON can hold: NumPy's numbers become Python's, NaN and infinity become None."""
+    text = json.dumps(value, default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x))
+    return json.loads(text, parse_constant=lambda _: None)

@@ -1,0 +1,249 @@
+"""What the report says, one function for each section. Only totals appear, never a row."""
+
+import hashlib
+import html
+import math
+import platform
+import shlex
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from IPython.display import display
+
+import ope
+from ope import obd, show
+from ope.planning import TRIAL_BUDGET
+from ope.report import files, plots
+from ope.report.study import FEWEST_SEGMENT_ROWS, Study
+from ope.show import escape, say
+
+
+def verdict(study: Study) -> None:
+    """The answer, and the numbers behind it."""
+    result, log, digits = study.certificate, study.log, _digits(study)
+    head, _, rest = result.verdict.partition(":")
+    budget, actions = result.budget or TRIAL_BUDGET, f"{len(log.labels):,}"
+    cautions = "".join(f"\n>\n> {escape(note)}" for note in result.notes)
+    say(
+        f"# Is it safe to ship?\n\n{escape(_title(study))} · {len(study.whole_log):,} rows · "
+        f"{actions if log.labels else 'continuous'} actions\n\n"
+        f"> **{head}:**{escape(rest)}{cautions}\n\n"
+        f"- **{show.number(result.lift, '+' + digits)}** estimated lift per row\n"
+        f"- **{show.number(result.lower_bound, '+' + digits)}** lower bound on the lift\n"
+        f"- **{result.baseline_value:{digits}}** reward per row of {result.baseline}\n"
+        f"- **{_percent(result.share(budget))}** of the traffic, "
+        + ("shown safe" if result.certified else f"if you can lose {_percent(budget)}")
+    )
+    if made := study.pipeline:
+        blind = " No context column was named, so they treat everyone alike." * (not log.context)
+        say(
+            f"No candidate was given, so policies were learned from the earliest "
+            f"{len(made.train):,} rows and judged on the other {len(log):,}.{blind}"
+        )
+
+
+def next_steps(study: Study) -> None:
+    """What to do, and how much traffic the candidate may have."""
+    result = study.certificate
+    if result.certified:
+        steps = ["Ship it, and keep logging propensities so that the next change can be judged."]
+        steps.append("The bound is for traffic like this log's. Check again if yours shifts.")
+    elif math.isnan(result.lower_bound):
+        steps = ["Don't ship on this log. Record the true probability of each action, then rerun."]
+    else:
+        steps = ["Don't give it all the traffic yet: the log hasn't shown that it is better."]
+    steps += result.advice
+    if result.looks:
+        steps.append(f"The guarantee allows {result.looks} looks in all as this log grows.")
+    say("## What to do next\n\n" + "\n".join(f"- {escape(step)}" for step in steps))
+    if not result.certified:
+        budgets = sorted({0.01, 0.02, 0.05, 0.1, result.budget} - {0})
+        rollout = {"loss you accept": budgets, "share of traffic": map(result.share, budgets)}
+        caption = "The most traffic that it can take, for a loss given as a share of the reward."
+        show.table(pd.DataFrame(rollout), caption, formats=".1%")
+
+
+def lifts(study: Study) -> None:
+    """Every candidate's certificate, when there are several."""
+    if several := study.certificate.candidates:
+        say(
+            f"## The candidates\n\nChoosing the best of {study.certificate.tried} flatters it, so "
+            "they share the error rate. The best is the one with the highest lower bound."
+        )
+        _certificates(study, "candidate", {result.candidate: result for result in several})
+
+
+def estimates(study: Study) -> None:
+    """Each policy's value under each estimator."""
+    table, today, digits = study.estimates, study.log.mean_reward, _digits(study)
+    kind, level = study.settings.get("interval", "safe"), study.settings.get("confidence", 0.95)
+    say(
+        "## Estimators side by side\n\nThe verdict comes from a bound on the lift itself, not from "
+        "these intervals. They are a cross-check: estimators that disagree point to heavy weights "
+        "or a poor reward model."
+    )
+    above = table.groupby("policy")["ci_low"].min().gt(today)
+    title = f"{above.sum()} of {len(above)} policies have every interval above the logger"
+    if len(above) == 1 or not above.any():
+        title = f"{'Every' if above.all() else 'Not every'} interval is above the logger's reward"
+    if not table["ci_low"].gt(today).any():
+        title = "No interval is wholly above the logger's reward"
+    lines = f"with {_percent(level)} {kind} intervals" if kind != "none" else "alone"
+    lines += ", from estimated propensities" * study.log.estimated
+    show.figure(
+        plots.ranges(table, today, "Reward per row"),
+        title,
+        caption=f"Estimates {lines}. The dashed line is the logger's {today:{digits}}.",
+        alt="A dot and an interval for each policy and estimator; the table below has them all.",
+    )
+    columns = ["policy", "estimator", "value", "ci_low", "ci_high"]
+    columns += ["covers"] * (table["covers"].nunique() > 1)
+    show.table(table[columns].rename(columns={"ci_low": "from", "ci_high": "to"}), formats=digits)
+    if study.notes:
+        say("\n".join(f"- {escape(note)}" for note in study.notes))
+
+
+def overlap(study: Study) -> None:
+    """How much of the log speaks for the candidate."""
+    result = study.certificate
+    policy, who = study.policies[result.candidate], show.name(result.candidate)
+    bands, actions = plots.shares(study.log, policy)
+    say(
+        "## Weights and overlap\n\nA row's weight is the candidate's probability of the logged "
+        "action over the logger's. Weights should average 1, and the more uneven they are, the "
+        "fewer rows the estimate really rests on."
+    )
+    ess = result.diagnostics["ess"]
+    show.figure(
+        plots.bars(bands, "Share (%)"),
+        f"{result.rows:,} rows count for about {ess:,.0f} once weighted",
+        caption=f"The weights of {who}.",
+        alt="Bars: the share of the rows and of the total weight in each band of weight.",
+    )
+    if len(actions):
+        top = actions.loc[actions["candidate"].idxmax()]
+        how = "" if policy.whole else " The candidate's shares are estimated from the weights."
+        show.figure(
+            plots.bars(actions, "Share of traffic (%)"),
+            f"The candidate's favourite action has {top['logger']:.1%} of the logged rows",
+            caption=f"The {len(actions)} actions that the logger or {who} takes most.{how}",
+            alt="Bars: each action's share of the traffic under the logger and the candidate.",
+        )
+    formats = {"effective rows": ",.0f", "mean weight": ".2f", "largest weight": ",.1f"}
+    formats |= {"rewarded rows": ",", "unsupported": ".1%"}
+    columns = ["ess", "mean_weight", "max_weight", "rewarded_rows", "unsupported"]
+    found = study.estimates.groupby("policy", sort=False)[columns].first()
+    caption = "Unsupported is the share of a policy on actions that the log doesn't cover."
+    show.table(found.set_axis(list(formats), axis=1), caption, formats=formats)
+
+
+def segments(study: Study) -> None:
+    """The lift within each value of a column."""
+    if "segment" not in study.settings:
+        return
+    column, shown = study.settings["segment"], {k: r for k, r in study.segments.items() if r}
+    hidden = len(study.segments) - len(shown)
+    say(
+        f"## By {escape(column)}\n\nThe error rate is shared among {len(study.segments)} segments, "
+        "so you may act on whichever are certified."
+        + f" Not shown, having under {FEWEST_SEGMENT_ROWS} rows: {hidden} of them."
+        * (hidden > 0)
+    )
+    if shown:
+        _certificates(study, "segment", shown)
+
+
+def published_rule(study: Study) -> None:
+    """The paper's conservative policy improvement, for a campaign."""
+    if not (study.campaign and (made := study.pipeline)):
+        return
+    options = study.options(ope.paper.cpi_search)
+    table = ope.paper.cpi_search(made.test, made.policies["greedy"], made.model, **options)
+    say(f"""
+        ## The paper's rule, reproduced
+
+        Ye, Mu and Hunter mix the greedy policy into the uniform one, and keep the largest share α
+        at which a bootstrap bound on the clipped-DR lift is at least zero. Here it accepts some
+        share in **{(table["alpha"] > 0).sum()} of {len(table)}** settings. That is not a
+        certificate: clipping pulls the estimate towards the reward model that chose the policy,
+        so the rule can accept a policy that is no better, far more often than δ.
+        """)
+    names = {"cap": "cap", "delta": "δ", "alpha": "α", "value": "Clipped DR"}
+    names |= {"lcb": "bootstrap bound", "p_worse": "P(worse)"}
+    formats = {"cap": "g", "δ": ".2f", "α": ".2f", "P(worse)": ".3f"}
+    show.table(table[list(names)].rename(columns=names), formats=formats)
+
+
+def provenance(study: Study) -> None:
+    """The command, the inputs' hashes and the versions."""
+    result, log, hashes = study.certificate, study.log, []
+    fetched = [obd.fetch()] if study.campaign and "data_dir" not in study.settings else []
+    for path in fetched + files.inputs(study.settings):
+        with path.open("rb") as stream:
+            hashes.append(f"{hashlib.file_digest(stream, 'sha256').hexdigest()}  {path.name}")
+    libraries = ("ope-book", "numpy", "pandas", "polars", "scikit-learn", "scipy", "papermill")
+    used = {role.removeprefix("ope:"): name for role, name in log.names.items()}
+    used |= {"context": f"{len(log.context)} columns", "delta": f"{result.delta:g}"}
+    used |= {"bound": result.method, "rewards": "{:g} to {:g}".format(*result.reward_range)}
+    credit = "The Open Bandit Dataset is by Saito, Aihara, Matsutani and Narita of ZOZO, Inc."
+    say(
+        f"## To reproduce it\n\n{_code(_command(study.settings))}\n\n"
+        f"The SHA-256 of the input:\n\n{_code(*hashes)}\n\n"
+        f"**Settings.** {escape('; '.join(f'{name}: {value}' for name, value in used.items()))}.\n\n"
+        f"**Versions.** Python {platform.python_version()}, "
+        f"{', '.join(f'{name} {version(name)}' for name in libraries)}.\n\n"
+        + credit
+        * bool(study.campaign)
+    )
+
+
+def result(study: Study) -> None:
+    """The certificate as data, for the index and for `--json`."""
+    fields = files.plain(study.certificate.to_dict()) | {"title": _title(study)}
+    display({"application/json": fields}, raw=True)
+
+
+def _certificates(study: Study, kind: str, results: dict[str, ope.Certificate]) -> None:
+    rows = [
+        (name, r.lift, r.lower_bound, r.certified, r.rows, round(r.diagnostics["ess"]))
+        for name, r in results.items()
+    ]
+    columns = [kind, "lift", "lower bound", "certified", "rows", "effective rows"]
+    show.table(pd.DataFrame(rows, columns=columns), formats=f"+{_digits(study)}")
+
+
+def _command(settings: dict[str, Any]) -> str:
+    words = ["ope", "report"]
+    for name, value in settings.items():
+        option = f"--{'no-' * (value is False)}{name.replace('_', '-')}"
+        if name == "log" or isinstance(value, bool):
+            words.append(value if name == "log" else option)
+        elif name == "reward_range":
+            words += [option, *value]
+        else:
+            words += [
+                w for v in (value if isinstance(value, list) else [value]) for w in (option, v)
+            ]
+    return shlex.join(map(str, [*words, "--out", "report.html"]))
+
+
+def _code(*lines: str) -> str:
+    return "<pre>" + html.escape("\n".join(lines)) + "</pre>"
+
+
+def _title(study: Study) -> str:
+    if study.campaign:
+        return f"Open Bandit Dataset, {study.settings.get('logger', 'random')}/{study.campaign}"
+    return Path(study.settings["log"]).name
+
+
+def _digits(study: Study) -> str:
+    """A format that gives rewards of this size about three significant digits."""
+    size = max(abs(study.log.mean_reward), abs(study.certificate.lift)) or 0.01
+    return f",.{max(0, 2 - math.floor(math.log10(size)))}f"
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.3g}%"

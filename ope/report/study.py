@@ -1,0 +1,229 @@
+"""From named settings to a log, its policies and the answers. Commands and reports share this."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import ope
+from ope.candidates import as_policies
+from ope.chunks import ROW, Array, Chunk, label
+from ope.errors import InputError, check_choice, listing
+from ope.log import Log
+from ope.policies import TOLERANCE, Policy
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+CANDIDATES = ("candidate", "chooses", "probability")
+OWN = ("log", "campaign", "data_dir", "scheduler", "segment", "estimator", *CANDIDATES)
+MOST_SEGMENTS, FEWEST_SEGMENT_ROWS = 30, 20  # a tiny segment would give away single rows
+
+
+def keywords(function: Callable[..., Any]) -> list[str]:
+    """The names of a function's options."""
+    parameters = inspect.signature(function).parameters.values()
+    return [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
+
+
+class Study:
+    """One analysis. Each setting goes to the library function that has an option of its name.
+
+    >>> Study(campaign="men").certificate.certified
+    False
+    """
+
+    def __init__(self, **settings: Any) -> None:
+        users = [ope.read_log, ope.paper.pipeline, ope.evaluate, ope.certify]
+        if "target" in settings:
+            users.append(ope.evaluate_across)
+        known = sorted({*OWN, *(name for function in users for name in keywords(function))})
+        for name in settings:
+            check_choice("parameter", name, known)
+        self.settings = settings
+        self.campaign: str | None = settings.get("campaign")
+        self.given = [(kind, name) for kind in CANDIDATES for name in _many(settings.get(kind))]
+        if ("log" in settings) == ("campaign" in settings):
+            raise InputError("Give either a log file or campaign=, one of all, men and women.")
+        if "data_dir" in settings and not self.campaign:
+            raise InputError("data_dir= says where a campaign is, so it needs campaign=.")
+        learning = set(keywords(ope.paper.pipeline)) - {"reward_model", "seed"}
+        if self.given and (idle := sorted(learning & set(settings))):
+            raise InputError(f"{idle[0]}= shapes the policies learned when no candidate is given.")
+
+    def options(self, function: Callable[..., Any]) -> dict[str, Any]:
+        """The settings that a function takes."""
+        options = {k: self.settings[k] for k in keywords(function) if k in self.settings}
+        if loggers := _many(options.get("loggers")):
+            pairs = [text.partition("=") for text in loggers]
+            if len(pairs) > 1 and not all(equals for _, equals, _ in pairs):
+                raise InputError("Give each of loggers= in the form DOMAIN=COLUMN.")
+            by_domain = {domain: _policy(self.log, "candidate", name) for domain, _, name in pairs}
+            options["loggers"] = by_domain if pairs[0][1] else loggers[0]
+        return {name: False if value == "" else value for name, value in options.items()}
+
+    @cached_property
+    def whole_log(self) -> Log:
+        """Every row, read once."""
+        settings, options = self.settings, self.options(ope.read_log)
+        if self.campaign:
+            log = ope.load_obd(self.campaign, data_dir=settings.get("data_dir"), **options)
+        else:
+            logger = options.pop("logger", None)
+            log = ope.read_log(settings["log"], **options)
+        # A wide context pattern may also have caught the policies' own columns.
+        named = [name for _, name in self.given] + _many(settings.get("baseline"))
+        taken = {column for name in named for column in _columns(log, name).values()}
+        log = replace(log, context=tuple(c for c in log.context if c not in taken))
+        if not self.campaign and logger:
+            log = replace(log, logger=_policy(log, "candidate", logger))
+        return log.distribute(settings["scheduler"]) if "scheduler" in settings else log
+
+    @cached_property
+    def pipeline(self) -> ope.paper.Pipeline | None:
+        """The paper's split, model and policies, when no candidate was given."""
+        if self.given:
+            return None
+        obd = "user_feature_0" in self.whole_log.context
+        usual: dict[str, Any] = {"rescale": not obd, "ipw_learner": bool(self.campaign)}
+        return ope.paper.pipeline(self.whole_log, **usual | self.options(ope.paper.pipeline))
+
+    @property
+    def log(self) -> Log:
+        """The rows that judge the policies."""
+        return self.pipeline.test if self.pipeline else self.whole_log
+
+    @cached_property
+    def policies(self) -> dict[str, Policy]:
+        """The candidates, checked."""
+        if self.pipeline:
+            return self.pipeline.policies
+        given = {name: _policy(self.log, kind, name) for kind, name in self.given}
+        return as_policies(self.log, given)[1]
+
+    @cached_property
+    def estimates(self) -> pd.DataFrame:
+        """The table of `ope.evaluate`."""
+        options = self._with_model(ope.evaluate)
+        if names := [n for text in _many(self.settings.get("estimator")) for n in text.split(",")]:
+            options["estimators"] = "auto" if names == ["auto"] else names
+        if options.get("interval") == "none":
+            options["interval"] = None
+        return ope.evaluate(self.log, self.policies, **options)
+
+    @property
+    def notes(self) -> list[str]:
+        """The table's notes, each once, after the names of those that it is about."""
+        table, lines = self.estimates, []
+        rows = table.assign(note=table["note"].str.split(r"(?<=\.) (?=[A-Z\d])")).explode("note")
+        for note, about in rows[rows["note"] != ""].groupby("note", sort=False):
+            names = list(about["policy"].unique())
+            if len(about) < table["policy"].isin(names).sum():
+                names = list(about["policy"] + " " + about["estimator"])
+            lines.append(f"{', '.join(names)}: {note}")
+        return lines
+
+    @cached_property
+    def across(self) -> Any:
+        """The result of `ope.evaluate_across`."""
+        if len(self.given) != 1:
+            raise InputError("Give one candidate, with candidate=.")
+        options = self.options(ope.evaluate_across)
+        if options.get("cluster", "auto") not in ("auto", "mean_reward", "all", "target"):
+            options["cluster"] = [name.strip() for name in options["cluster"].split(",")]
+        return ope.evaluate_across(self.log, *self.policies.values(), **options)
+
+    @cached_property
+    def certificate(self) -> ope.Certificate:
+        """The best candidate's certificate, corrected for the choice among them."""
+        policies, fixed = dict(self.policies), self.log.fixed_logger
+        uniform = fixed is not None and np.ptp(fixed) < 1e-6
+        if self.pipeline and uniform and "baseline" not in self.settings:
+            del policies["uniform"]  # it is the logger, and can't beat itself
+        return ope.certify(self.log, policies, **self._certifying)
+
+    @cached_property
+    def segments(self) -> dict[str, ope.Certificate | None]:
+        """The best candidate in each segment; None where there are too few rows to show."""
+        name, best = self.settings["segment"], self.certificate
+        self.log.check_known_beforehand([self.log.column(name)], "segment=")
+        logs = self.log.groups(name)
+        if len(logs) > MOST_SEGMENTS:
+            raise InputError(
+                f"Column {name!r} has {len(logs):,} values; segment= takes at most {MOST_SEGMENTS}."
+            )
+        policy = {best.candidate: self.policies[best.candidate]}
+        options = self._certifying | {"tried": best.tried * len(logs)}
+        return {
+            value: ope.certify(log, policy, **options) if len(log) >= FEWEST_SEGMENT_ROWS else None
+            for value, log in logs.items()
+        }
+
+    @cached_property
+    def _certifying(self) -> dict[str, Any]:
+        options = self._with_model(ope.certify)
+        if "baseline" in options:
+            given = {"baseline": _policy(self.log, "candidate", options["baseline"])}
+            options |= as_policies(self.log, given)[1]
+        return options | ({"looks": None} if options.get("looks") == 0 else {})
+
+    def _with_model(self, function: Callable[..., Any]) -> dict[str, Any]:
+        fitted = {"reward_model": self.pipeline.model} if self.pipeline else {}
+        return self.options(function) | fitted
+
+
+class _Columns(Policy):
+    """A policy given as one column of probabilities for each action."""
+
+    def __init__(self, log: Log, pattern: str) -> None:
+        found, self.what = _columns(log, pattern), f"Columns {pattern!r} of {log.source}"
+        self.labels, self.columns, self.layout = tuple(found), [*found.values()], log.outline([])
+        if not set(found) & set(log.labels):
+            raise InputError(
+                f"{self.what} name no action. The * must stand for {listing(log.labels, 8)}, "
+                f"but it matches {listing(found, 8) or 'nothing'}."
+            )
+        log.check_known_beforehand(self.columns, "A policy")
+
+    def probabilities(self, chunk: Chunk) -> Array:
+        table = chunk.frame.select(self.columns).cast(float, strict=False).to_numpy()  # type: ignore[arg-type]
+        bad = ~((table.min(axis=1) >= 0) & (abs(table.sum(axis=1) - 1) <= TOLERANCE))
+        if bad.any():
+            raise InputError(
+                f"{self.what} ({listing(self.columns, 8)}) must be numbers from 0 to 1 that sum "
+                f"to 1, and aren't in {self.layout.row_name(chunk[ROW][bad.argmax()])}."
+            )
+        return chunk.align(table, self.labels)
+
+
+def _columns(log: Log, pattern: str) -> dict[str, str]:
+    """The columns that a name or pattern means, by the action that its * stands for."""
+    before, star, after = pattern.strip().casefold().partition("*")
+    own = [column for column in log.columns if not column.startswith("ope:")]
+    if not star:
+        return {column: column for column in own if column.casefold() == before}
+    actions = {text.casefold(): text for text in log.labels}
+    middles = {
+        label(column[len(before) : len(column) - len(after)]): column
+        for column in own
+        if column.casefold().startswith(before) and column.casefold().endswith(after)
+    }
+    return {m if m in log.labels else actions.get(m.casefold(), m): c for m, c in middles.items()}
+
+
+def _policy(log: Log, kind: str, name: str) -> Any:
+    """What a policy's name on the command line means."""
+    if kind != "candidate":
+        return ope.Chooses(name) if kind == "chooses" else ope.Probability(name)
+    if name == "uniform" and not _columns(log, name):
+        return ope.Uniform()
+    return _Columns(log, name) if "*" in name and name not in log.columns else name
+
+
+def _many(value: Any) -> list[Any]:
+    return [] if value is None else [value] if isinstance(value, str) else list(value)

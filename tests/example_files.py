@@ -1,0 +1,37 @@
+"""The files that the manual and the command's tests start from."""
+
+import numpy as np
+import pandas as pd
+
+ACTIONS = np.array(["banner", "coupon", "video"])
+RATES = np.array([0.10, 0.22, 0.08])
+CANDIDATE = np.array([[0.1, 0.8, 0.1], [0.2, 0.7, 0.1]])  # for small and large baskets
+
+
+def example_log(rows=6000):
+    rng = np.random.default_rng(0)
+    action, basket = rng.choice(3, rows, p=[0.5, 0.3, 0.2]), rng.gamma(2, 20, rows).round(2)
+    table = CANDIDATE[(basket > 40).astype(int)]
+    columns = {
+        "request_id": [f"r{i:05}" for i in range(rows)],
+        "timestamp": pd.date_range("2025-03-13", periods=rows, freq="min"),
+        "device": rng.choice(["phone", "desktop", "tablet"], rows, p=[0.6, 0.3, 0.1]),
+        "basket": basket,
+        "action": ACTIONS[action],
+        "propensity": np.array([0.5, 0.3, 0.2])[action],
+        "reward": (rng.random(rows) < RATES[action]).astype(int),
+        "new_p": table[np.arange(rows), action],
+        "new_action": np.where(basket > 80, "banner", "coupon"),
+    }
+    return pd.DataFrame(columns | {f"p_{name}": table[:, j] for j, name in enumerate(ACTIONS)})
+
+
+def write_examples(folder):
+    log = example_log()
+    log.to_csv(folder / "log.csv", index=False)
+    log.to_parquet(folder / "log.parquet", index=False)
+    shop = log.rename(columns={"action": "item", "reward": "click", "propensity": "p"})
+    shop["revenue"] = shop["click"] * shop["basket"].clip(upper=200)
+    shop.to_csv(folder / "shop.csv", index=False)
+    scores = log[["request_id"]].assign(v2_p=log["new_p"]).sample(frac=1, random_state=0)
+    scores.to_csv(folder / "scores.csv", index=False)
