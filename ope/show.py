@@ -132,11 +132,13 @@ def table(
     caption: str = "",
     *,
     formats: str | Mapping[Any, str] | None = None,
+    folded: bool = False,
 ) -> None:
     """Show every row and column of a frame, under a plain-text caption.
 
     `formats` is one format for all floats, or one per column (see `number`). The index is shown
     if it has a name or holds labels. Policies and estimators get their display names.
+    A `folded` table shows only its caption until the reader opens it.
 
     >>> table(pd.DataFrame({"policy": ["greedy"], "ips": [0.01533], "rows": [3000]}))
     policy     IPS   rows
@@ -164,9 +166,14 @@ def table(
             "<tr>" + "".join(_cell(x, right, head=i == 0) for x, right, _ in cells) + "</tr>"
         )
     markup = (
-        f'{_caption(caption)}<div class="ope-table {_NO_MATH}" tabindex="0"><table>'
+        f'<div class="ope-table {_NO_MATH}" tabindex="0"><table>'
         f"<thead>{rows[0]}</thead><tbody>\n" + "\n".join(rows[1:]) + "\n</tbody></table></div>"
     )
+    if folded:
+        summary = f'<summary class="{_NO_MATH}">{html.escape(caption)}</summary>'
+        markup = f'<details class="ope-folded">{summary}{markup}</details>'
+    else:
+        markup = _caption(caption) + markup
     _show("\n".join(line.rstrip() for line in lines), {"text/html": markup})
 
 

@@ -1,0 +1,299 @@
+# %% [markdown]
+# # Conservative policy improvement
+#
+# The [estimates](estimators.ipynb) are too noisy to justify a full launch. "Then give the new
+# policy only part of the traffic," says your colleague. How large a part?
+#
+# This chapter builds the paper's answer and reproduces its decisions. Then it hands the same rule
+# a log in which nobody clicks at all.
+
+# %% tags=["parameters"]
+campaign = "women"  # "all", "men" or "women"
+logger = "random"  # "random" or "bts"
+epsilon = 0.1
+cap = 5
+delta = 0.10
+resamples = 200
+seed = 12345
+
+# %%
+import numpy as np
+import pandas as pd
+from _reproduction import count, interval, numbered
+
+import ope
+from ope import paper, show
+
+settings = {"epsilon": epsilon, "ipw_learner": True, "seed": seed}
+made = paper.pipeline(ope.load_obd(campaign, logger=logger), **settings)
+baseline, candidate = made.policies["uniform"], made.policies["epsilon_greedy"]
+
+# %% [markdown]
+# ## The rule
+#
+# The rule has three parts. **Mix.** Conservative policy improvement (CPI), after
+# {cite:t}`kakade2002`, moves only a share $\alpha$ of the way from the baseline to the candidate:
+#
+# $$
+# \pi_\alpha = (1 - \alpha) \, \pi_b + \alpha \, \pi .
+# $$
+#
+# **Clip.** A single heavy click can throw DR about, so no weight may exceed a cap $M$:
+#
+# $$
+# \hat V_M(\pi) = \overline{\hat q(x, \pi) + \min(w, M) \, (r - \hat q)} .
+# $$
+
+# %%
+rows = made.test.to_pandas()
+shown = (np.arange(len(rows)), rows["item_id"])
+clicks, p = rows["click"].to_numpy(), rows["propensity_score"].to_numpy()
+q = made.model.predict(made.test).to_numpy()
+pi_b, pi = (policy.predict(made.test).to_numpy() for policy in (baseline, candidate))
+
+
+def scores(alpha, cap, r=clicks):
+    """Each row's clipped-DR score for the mixture."""
+    mixture = (1 - alpha) * pi_b + alpha * pi
+    w = mixture[shown] / p
+    return (mixture * q).sum(axis=1) + np.minimum(w, cap) * (r - q[shown])
+
+
+# %% [markdown]
+# **Bound.** The **lift** is the mixture's value less the baseline's. Bootstrap it, take the
+# $\delta$ quantile as a lower bound, and accept the largest $\alpha$ whose bound is not negative.
+# Both policies are scored on the *same* resample, so the luck that they share cancels.
+
+# %%
+picks = np.random.default_rng(seed).integers(len(rows), size=(resamples, len(rows)))
+
+
+def lift(alpha, cap, r=clicks):
+    """The estimated lift over the baseline, and its lower bound."""
+    gain = scores(alpha, cap, r) - scores(0, cap, r)
+    return gain.mean(), np.quantile(gain[picks].mean(axis=1), delta)
+
+
+def chosen_share(cap, r=clicks):
+    return max(alpha for alpha in np.linspace(0, 1, 21) if lift(alpha, cap, r)[1] >= 0)
+
+
+print(f"{chosen_share(cap):.0%}")
+
+# %% [markdown]
+# At $\alpha = 0$ the lift is exactly zero, so the rule always has an answer: keep the baseline.
+# Here is what it sees along the way, with the cap and without.
+
+# %% tags=["hide-input"]
+shares = np.linspace(0, 1, 21)
+fig, axes = show.subplots(1, 2, sharey=True)
+curves = {}
+for ax, (label, m) in zip(axes, {f"Cap {cap:g}": cap, "No cap": np.inf}.items(), strict=True):
+    estimate, bound = np.transpose([lift(alpha, m) for alpha in shares])
+    curves |= {f"{label}: lift": estimate, f"{label}: bound": bound}
+    ax.axhline(0, color=show.BLACK, linewidth=1)
+    ax.plot(shares, 100 * estimate, color=show.BLUE, label="Estimate")
+    ax.plot(shares, 100 * bound, "--", color=show.ORANGE, label="Lower bound")
+    ax.set(title=label, xlabel="Share α")
+axes[0].set_ylabel("Lift (percentage points)")
+axes[0].legend()
+show.figure(
+    fig,
+    f"With a cap of {cap:g} the rule rolls out {chosen_share(cap):.0%}; "
+    f"with no cap, {chosen_share(np.inf):.0%}",
+    caption=f"The lift of each mixture over the uniform policy on {logger}/{campaign}, "
+    f"and its lower bound at δ = {delta:g}.",
+    alt="Two panels of lift against share. Without a cap both lines are straight.",
+)
+curves = pd.DataFrame(curves, index=pd.Index(shares, name="α")).iloc[::4]
+show.table(curves, "Every fourth point of the curves.", formats={"α": ".1f"})
+
+# %% [markdown]
+# ## The paper's decisions
+#
+# `paper.cpi_search` applies the rule at the paper's four caps and three error rates. Its estimates
+# equal ours. Its resamples are different ones, so a bound close to zero can fall the other way.
+
+# %%
+bootstrap = {"resamples": resamples, "seed": seed}
+search = paper.cpi_search(made.test, candidate, made.model, **bootstrap)
+
+for row in search.itertuples():
+    assert np.isclose(row.value, scores(row.alpha, row.cap).mean())
+
+# %% tags=["hide-input"]
+is_figure = (campaign, logger) == ("women", "random")
+grid = search.pivot(index="delta", columns="cap", values="alpha").iloc[::-1]
+fig, ax = show.subplots(height=3)
+ax.imshow(grid, cmap="Blues", vmin=-0.1, vmax=1.2, aspect="auto")
+for (i, j), alpha in np.ndenumerate(grid):
+    ink = "white" if alpha > 0.6 else show.BLACK
+    ax.text(j, i, f"{alpha:.0%}", ha="center", va="center", color=ink)
+ax.set_xticks(range(4), grid.columns)
+ax.set_yticks(range(3), [f"{each:.2f}" for each in grid.index])
+ax.set(xlabel="Cap M", ylabel="Error rate δ")
+ax.grid(False)
+show.figure(
+    fig,
+    f"The rule rolls the candidate out in {(search['alpha'] > 0).sum()} of 12 settings",
+    caption=f"{numbered('Figure 4', is_figure)} The chosen share α, {logger}/{campaign}.",
+    alt="A grid of four caps by three error rates, darker where the share is larger.",
+)
+
+# %% tags=["hide-input"]
+loosest = search[search["delta"] == 0.10]
+places = [f"M = {row.cap}\nα = {row.alpha:.0%}" for row in loosest.itertuples()]
+colors = [show.BLUE if alpha else show.GREY for alpha in loosest["alpha"]]
+fig, ax = show.subplots()
+ax.vlines(places, 100 * loosest["ci_low"], 100 * loosest["ci_high"], colors=colors)
+ax.scatter(places, 100 * loosest["value"], color=colors, s=60, zorder=3)
+level = [100 * scores(0, m).mean() for m in loosest["cap"]]
+ax.plot(places, level, "--", color=show.BLACK, linewidth=1, label="Uniform")
+ax.set(xlabel="Cap, and the share chosen", ylabel="Clipped-DR click rate (%)")
+ax.margins(x=0.15)
+ax.legend(loc="upper left")
+passing = loosest.loc[loosest["alpha"] > 0, "cap"]
+show.figure(
+    fig,
+    f"At δ = 0.10 the largest cap that allows a rollout is {passing.max()}"
+    if len(passing)
+    else "At δ = 0.10 no cap allows a rollout",
+    caption=f"{numbered('Figure 3', is_figure)} Return and risk of the chosen mixture: "
+    f"its value and 95% bootstrap interval, {logger}/{campaign}.",
+    alt="A dot and a vertical interval for each of four caps, beside the baseline.",
+)
+
+
+# %% tags=["hide-input"]
+def tidy(table):
+    """Put the interval in one column, and use the book's words."""
+    table = table.assign(ci_low=table["ci_low"].combine(table["ci_high"], interval))
+    words = {"cap": "M", "delta": "δ", "alpha": "α", "ci_low": "95% interval"}
+    words |= {
+        "lcb": "lift bound",
+        "p_worse": "P(worse)",
+        "regret_proxy": "regret proxy",
+    }
+    return table.drop(columns="ci_high").rename(columns=words)
+
+
+other = "women" if campaign == "men" else "men"
+twin = paper.pipeline(ope.load_obd(other, logger=logger), **settings)
+target = twin.policies["epsilon_greedy"]
+second = paper.cpi_search(twin.test, target, twin.model, **bootstrap)
+for name, table in {campaign: search, other: second}.items():
+    label = "Table 7a" if name == "men" else "Table 7b"
+    show.table(
+        tidy(table),
+        f"{numbered(label, logger == 'random' and name != 'all')} The rule's decisions, "
+        f"{logger}/{name}. P(worse) is the share of resamples with a negative lift. Rows "
+        "with α = 0 describe the baseline.",
+        formats={"δ": ".2f", "α": ".2f", "P(worse)": ".3f"},
+    )
+
+# %% tags=["remove-input"]
+note = """
+    These logs were written by Thompson sampling, so the uniform baseline is not the policy
+    that was running, and its own weights are clipped too. The paper uses only the random
+    logs here."""
+show.say(f"""
+    A share is accepted roughly when its P(worse) is below $\\delta$. With {resamples:,}
+    resamples, a P(worse) near 0.10 has a standard error of {(0.09 / resamples) ** 0.5:.3f},
+    so close calls depend on the seed. The [scorecard](scorecard.ipynb) shows which of the
+    paper's decisions are close calls. {note if logger == "bts" else ""}
+""")
+
+# %% [markdown]
+# ## Ranking the candidates
+#
+# Regret is the gap to the best possible policy, which no log reveals. The paper's **regret proxy**
+# is the gap to the best *estimate* among the five.
+
+# %% tags=["hide-input"]
+ranked = {
+    name: paper.regret_proxy(
+        study.test, study.policies, study.model, cap=cap, delta=delta, **bootstrap
+    )
+    for name, study in {campaign: made, other: twin}.items()
+}
+table = pd.concat(ranked, names=["campaign", None]).droplevel(1)
+as_published = (logger, cap, delta) == ("random", 5, 0.10) and campaign != "all"
+show.table(
+    tidy(table).drop(columns="P(worse)"),
+    f"{numbered('Table 11', as_published)} Clipped DR with M = {cap:g} on the {logger} "
+    f"logs, and the bound on the lift over the uniform policy at δ = {delta:g}.",
+)
+
+# %% tags=["remove-input"]
+seen = ope.evaluate(twin.test, {"greedy": twin.policies["greedy"]}, interval=None)
+place = ranked[other]["policy"].tolist().index("greedy")
+show.say(f"""
+    On `{other}`, greedy comes **{["first", "second", "third", "fourth", "last"][place]}**.
+    Its one item earned **{count(seen["rewarded_rows"][0], "click")}** in the evaluation
+    rows. Where does its value of {ranked[other]["value"][place]:.4f} come from?
+""")
+
+# %% [markdown]
+# ## Where it breaks
+#
+# DR is the model's opinion plus a correction from the log. Clipping shrinks the correction and
+# leaves the opinion whole. The tighter the cap, the closer clipped DR comes to the direct method,
+# and the model's opinion of its own favourite is [too high](policies.ipynb). The bootstrap can't
+# notice: it measures how much an estimate varies, not how far off it is.
+#
+# There is a quick way to test this. Erase every click from the evaluation rows. In such a world
+# all policies earn nothing, and the true lift is exactly zero.
+
+# %%
+silence = np.zeros(len(rows))
+sabotage = pd.DataFrame(
+    [(m, *lift(1, m, silence), chosen_share(m, silence)) for m in (1, 2, 5, 10, np.inf)],
+    columns=["M", "lift", "lift bound", "α"],
+)
+
+# %% tags=["remove-input"]
+show.table(
+    sabotage.replace({"M": {np.inf: "none"}}),
+    f"The rule on a log with no clicks, at δ = {delta:g}. The lift and its bound are "
+    "those of the whole candidate.",
+    formats={"M": "g", "α": ".2f"},
+)
+fooled = (sabotage["α"][:4] > 0).sum()
+show.say(f"""
+    With no click to go on, the rule **rolls the candidate out at {fooled} of the paper's
+    4 caps**. At $M = 1$ its bound on the lift is {sabotage["lift bound"][0]:.4f}, where
+    the real clicks give {lift(1, 1)[1]:.4f}.
+""")
+
+# %% [markdown]
+# The paper is careful to call its gains small and fragile, and to say that they hold only under
+# its chosen estimator. But it treats clipping as a form of pessimism, and here it is the reverse.
+# [The audit](audit.ipynb) measures how often the rule accepts a policy that is no better, and
+# [the chapter after it](certify.ipynb) builds `ope.certify`, the rule to use for real decisions.
+#
+# ## Recap
+#
+# - The published rule mixes, clips, and takes the largest share whose bootstrap bound is not
+#   negative.
+# - Clipping DR buys a narrow interval by trusting the model, the very model that chose the
+#   candidate.
+# - Before you trust a rule, give it a case in which the right answer is "no".
+#
+# ## Exercises
+#
+# **1.** Without a cap, why does the rule only ever choose 0% or 100%?
+#
+# :::{dropdown} Solution
+# DR is linear in the policy, so in every resample the mixture's lift is $\alpha$ times the
+# candidate's. So is the quantile, which therefore has the same sign for every $\alpha > 0$. A
+# small rollout loses less if you are wrong, but it is no more likely to be right. To get a share
+# in between, you must say how much you can afford to lose.
+# :::
+#
+# **2.** Clipped *IPS*, the mean of $\min(w, M) \, r$, really is pessimistic. Why isn't clipped DR?
+#
+# :::{dropdown} Solution
+# Rewards are never negative, so clipping can only lower IPS. DR clips $w (r - \hat q)$, which has
+# either sign. Its bias is $\mathbb{E}[(w - M)_+ \, (\hat q - q)]$, where $q$ is the true mean
+# reward. That is positive when the model overrates the actions that the candidate favours.
+# :::

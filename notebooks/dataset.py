@@ -1,0 +1,258 @@
+# %% [markdown]
+# # The Open Bandit logs
+#
+# A colleague has built a new recommender and wants it live on Monday. You have last week's logs,
+# written while the *old* recommender was running. Can they tell you how the new one would do?
+#
+# Sometimes they can, and answering is called **off-policy evaluation**. The next five chapters
+# learn it by rebuilding one study from its raw data: {cite:t}`ye_ope_cpi`, "the paper" from here
+# on. Its tables and figures keep their numbers, so you can read the two side by side. This chapter
+# shows what a log must hold, and how to tell in three lines whether it holds enough.
+#
+# The data is the small release of the Open Bandit Dataset {cite:p}`saito2020`, which ZOZO, Inc.
+# recorded on its fashion shop ZOZOTOWN. It is downloaded on first use. Change the settings below
+# and run the chapter again: every number in the text follows them.
+
+# %% tags=["parameters"]
+campaign = "women"  # "all", "men" or "women"
+logger = "random"  # "random" or "bts"
+train_share = 0.7
+resamples = 200
+seed = 12345
+
+# %%
+import numpy as np
+import pandas as pd
+from _reproduction import count, interval, log_facts, numbered
+
+import ope
+from ope import show
+
+log = ope.load_obd(campaign, logger=logger)
+log
+
+# %% [markdown]
+# ## One row is one decision
+#
+# A visitor opens a page with three slots. For each slot the shop picks an item, and notes whether
+# the visitor clicks it.
+
+# %%
+rows = log.to_pandas()
+show.table(
+    rows[["position", "item_id", "propensity_score", "click"]].head(),
+    "The first five rows, without their timestamps and visitor features.",
+    formats={"click": ".0f"},
+)
+
+# %% [markdown]
+# Every log in this book has the same four parts.
+#
+# | Part | Symbol | Here |
+# |---|---|---|
+# | Context | $x$ | The slot's position, four hashed visitor features, an affinity for each item |
+# | Action | $a$ | The item shown, one of $K$ |
+# | Reward | $r$ | 1 for a click, otherwise 0 |
+# | Propensity | $p = \pi_0(a \mid x)$ | The chance that this item had of being shown |
+#
+# A **policy** $\pi(a \mid x)$ gives each action a probability. The one that wrote the log is the
+# **logger**, $\pi_0$. A policy's **value** $V(\pi)$ is the mean reward that it would earn: here,
+# its click rate. The difficulty is that a row shows the reward of one item, and says nothing of
+# the other $K - 1$.
+#
+# ## Two loggers, three campaigns
+#
+# ZOZO ran two loggers side by side. `random` picks every item with the same chance. `bts`,
+# Bernoulli Thompson sampling, favours the items that have been clicked most.
+
+# %% tags=["hide-input"]
+logs = {
+    (name, by): ope.load_obd(name, logger=by)
+    for name in ("men", "women", "all")
+    for by in ("random", "bts")
+}
+facts = pd.DataFrame([log_facts(each) for each in logs.values()])
+facts.index = pd.MultiIndex.from_tuples(logs, names=["campaign", "logger"])
+facts.columns = ["rows", "items", "click rate", "mean p", "smallest p", "largest p"]
+show.table(
+    facts,
+    "Table 1. The logs and their propensities p. The paper uses the first four.",
+    formats=dict.fromkeys(["mean p", "smallest p", "largest p"], ".6f"),
+)
+
+# %% [markdown]
+# The click rates are alike. The propensities are not.
+
+# %% tags=["hide-input"]
+propensities = {by: logs[campaign, by].to_pandas()["propensity_score"] for by in ("random", "bts")}
+fig, ax = show.subplots()
+for (by, p), color in zip(propensities.items(), (show.GREY, show.ORANGE), strict=True):
+    ax.hist(p, bins=np.logspace(-6.1, 0, 50), color=color, alpha=0.8, label=by)
+ax.set(xscale="log", yscale="log", xlabel="Propensity of the item shown", ylabel="Rows")
+ax.legend(title="Logger", loc="upper left")
+span = propensities["bts"].max() / propensities["bts"].min()
+show.figure(
+    fig,
+    f"Thompson sampling's propensities differ by a factor of {span:,.0f}; "
+    "the random logger's are all equal",
+    caption=f"{numbered('Figure 6', campaign == 'women')} Propensities in the "
+    f"'{campaign}' campaign. Both axes are logarithmic.",
+    alt="Two histograms: a single spike, and a broad hill with a long left tail.",
+)
+edges = [0, 0.0001, 0.001, 0.01, 0.1, 1]
+bands = {by: np.histogram(p, edges)[0] for by, p in propensities.items()}
+names = pd.Index([f"{edge:g}" for edge in edges[1:]], name="propensity up to")
+show.table(pd.DataFrame(bands, index=names), "Rows in each band of propensity.")
+
+# %% [markdown]
+# ## What the propensity is for
+#
+# Suppose that you have only the `bts` log, and want the click rate of the *uniform* policy. The
+# log's own average won't do: it is mostly made of Thompson sampling's favourites. So give each row
+# a **weight** that says how much more often the new policy would have made that choice:
+#
+# $$
+# w_i = \frac{\pi(a_i \mid x_i)}{p_i}, \qquad \hat V = \frac{1}{n} \sum_{i=1}^n w_i r_i .
+# $$
+#
+# An item that the logger showed ten times too rarely now counts ten times. The price is noise,
+# since a few heavy rows can drown out the rest. The **effective sample size** (ESS) says roughly
+# how many equally weighted rows the log is worth.
+
+# %%
+bts = logs[campaign, "bts"]
+shown = bts.to_pandas()
+
+w = (1 / len(bts.actions)) / shown["propensity_score"]
+value = np.mean(w * shown["click"])
+ess = w.sum() ** 2 / (w**2).sum()
+
+# %% [markdown]
+# `ope.evaluate` does the same sum, under the name IPS.
+
+# %%
+uniform = {"uniform": ope.Uniform()}
+options = {"interval": "bootstrap", "resamples": resamples, "seed": seed}
+result = ope.evaluate(bts, uniform, estimators="ips", **options).iloc[0]
+assert np.allclose([value, ess], [result["value"], result["ess"]])
+
+# %% [markdown]
+# This dataset lets us mark the answer, because the `random` log *is* the uniform policy at work.
+
+# %% tags=["hide-input"]
+marked = {}
+for name in ("men", "women", "all"):
+    found = ope.evaluate(logs[name, "bts"], uniform, estimators="ips", **options).iloc[0]
+    marked[name] = {
+        "random log": logs[name, "random"].mean_reward,
+        "bts, weighted": found["value"],
+        "95% interval": interval(found["ci_low"], found["ci_high"]),
+        "mean w": found["mean_weight"],
+        "largest w": found["max_weight"],
+        "ESS": found["ess"],
+    }
+marked = pd.DataFrame.from_dict(marked, orient="index").rename_axis("campaign")
+show.table(
+    marked,
+    "The uniform policy's click rate: observed, and estimated from the other logger.",
+    formats={"mean w": ".2f", "largest w": ",.0f", "ESS": ",.0f"},
+)
+
+# %% tags=["remove-input"]
+worst = marked["ESS"].idxmin()
+show.say(f"""
+    ## Where it breaks
+
+    **One tiny propensity can swallow a log.** Even the best of these logs shrinks from
+    {len(bts):,} rows to an effective {marked["ESS"].max():,.0f}. In the `{worst}`
+    campaign, one row weighs {marked["largest w"][worst]:,.0f}. The weights, which should
+    average 1, average {marked["mean w"][worst]:.2f}, and the effective sample size is
+    **{marked["ESS"][worst]:.0f}**. The estimate and its interval look
+    plausible only because that row was not clicked. Read the weights before the estimate.
+""")
+heaviest = logs[worst, "bts"].to_pandas().nsmallest(1, "propensity_score")
+assert not heaviest["click"].any()
+
+# %% [markdown]
+# **Clicks are what count, and there are few.** A policy must not be judged on the rows that it
+# learned from, so the paper trains on the earlier rows and evaluates on the later ones, much as a
+# launch would.
+
+# %%
+train, test = log.split(train_share)
+
+# %% tags=["hide-input"]
+parts = {"training": train.to_pandas(), "evaluation": test.to_pandas()}
+split = pd.DataFrame(
+    {
+        "part": name,
+        "from (UTC)": f"{part['timestamp'].min():%Y-%m-%d %H:%M}",
+        "rows": len(part),
+        "clicks": int(part["click"].sum()),
+        "items ever clicked": part.loc[part["click"] == 1, "item_id"].nunique(),
+    }
+    for name, part in parts.items()
+).set_index("part")
+show.table(split, f"The {logger}/{campaign} log, split by time.")
+
+# %%
+show.say(f"""
+    Everything that follows rests on **{count(split["clicks"]["evaluation"], "click")}**
+    in the evaluation rows. Of the {len(log.actions)} items,
+    {len(log.actions) - split["items ever clicked"]["evaluation"]} get none there.
+
+    **Slots are treated as strangers.** Items on one page compete for a click, but the
+    sample holds {rows["timestamp"].nunique():,} distinct timestamps in {len(rows):,} rows,
+    so pages can't be put back together. Like the paper, we treat each row as a decision
+    of its own. [Rankings](rankings.ipynb) takes up whole pages.
+""")
+
+# %% [markdown]
+# ## The plan
+#
+# ![Six steps: log, reward model, candidates, estimates, uncertainty and
+# decision.](../book/_static/workflow.svg)
+#
+# **Figure 1.** The paper's workflow. This chapter was step 1. Then come
+# [the model and the candidates](policies.ipynb), [estimates and their
+# uncertainty](estimators.ipynb), and [the decision](cpi.ipynb).
+#
+# **Table 2.** The paper's settings, which are also the defaults of these chapters.
+#
+# | Step | Setting |
+# |---|---|
+# | Split | The first 70% of each log by time for training, the last 30% for evaluation |
+# | Features | One-hot visitor features, position and item; affinities as they are |
+# | Reward model | Logistic regression, L2 penalty with `C=1`, L-BFGS, at most 200 iterations |
+# | Candidates | Greedy; ε-greedy with $\varepsilon = 0.1$; softmax with $\tau = 0.05$ |
+# | IPW learner | SGD on log loss, penalty $10^{-4}$, at most 50 passes, row weights $r/p + 0.1$ |
+# | Estimators | IPS, SNIPS, DM and DR |
+# | Intervals | Percentile bootstrap, 200 resamples |
+# | Decision | Clipped DR with caps 1, 2, 5 and 10; rollout shares in steps of 0.05 |
+# | Error rates | $\delta$ of 0.10, 0.05 and 0.01, one-sided |
+# | Seed | 12345 |
+#
+# ## Recap
+#
+# - A log can speak for another policy only if it records each action's propensity.
+# - Weighting by $\pi / p$ removes the logger's taste, and costs precision.
+# - The size of a log is its effective sample size and its number of clicks, not its row count.
+#
+# ## Exercises
+#
+# **1.** Why should the weights average 1?
+#
+# :::{dropdown} Solution
+# The logger takes action $a$ with chance $\pi_0(a \mid x)$, so the expected weight is
+# $\sum_a \pi_0(a \mid x) \, \pi(a \mid x) / \pi_0(a \mid x) = \sum_a \pi(a \mid x) = 1$. This
+# needs the logger to try everything that $\pi$ does. A mean far from 1 therefore points to wrong
+# propensities, to actions that the logger never takes, or to too few rows.
+# :::
+#
+# **2.** A candidate always shows the same item. What is its effective sample size on a uniform log
+# of $n$ rows and $K$ items?
+#
+# :::{dropdown} Solution
+# About $n / K$. The weight is $K$ on the $m$ rows that show the item and 0 elsewhere, so the ESS
+# is $(mK)^2 / (mK^2) = m$. The other rows tell you nothing about this candidate.
+# :::

@@ -1,0 +1,328 @@
+# %% [markdown]
+# # Estimating a policy's value
+#
+# You have [five policies](policies.ipynb), and rows that none of them has seen. What click rate
+# would each one earn, and how sure can you be?
+#
+# This chapter builds the four standard estimators, a line of NumPy each, and puts intervals round
+# them. Then it takes the paper's most promising result apart to see what it is made of.
+
+# %% tags=["parameters"]
+campaign = "women"  # "all", "men" or "women"
+logger = "random"  # "random" or "bts"
+epsilon = 0.1
+temperature = 0.05
+resamples = 200
+seed = 12345
+
+# %%
+import numpy as np
+import pandas as pd
+from _reproduction import count, interval, numbered
+
+import ope
+from ope import paper, show
+
+settings = {"epsilon": epsilon, "temperature": temperature, "seed": seed}
+log = ope.load_obd(campaign, logger=logger)
+made = paper.pipeline(log, ipw_learner=True, **settings)  # the last chapter in one call
+
+# %% [markdown]
+# ## Four numbers for each row
+#
+# Take ε-greedy as the candidate $\pi$. All that any estimator needs from a row is its reward, its
+# weight, the model's prediction for the item shown, and the model's prediction for the candidate:
+#
+# $$
+# \hat q(x_i, \pi) = \sum_a \pi(a \mid x_i) \, \hat q(x_i, a) .
+# $$
+
+# %%
+rows = made.test.to_pandas()
+shown = (np.arange(len(rows)), rows["item_id"])
+pi = made.policies["epsilon_greedy"].predict(made.test).to_numpy()
+q = made.model.predict(made.test).to_numpy()
+
+r = rows["click"].to_numpy()
+w = pi[shown] / rows["propensity_score"].to_numpy()
+q_shown = q[shown]
+q_policy = (pi * q).sum(axis=1)
+
+# %% [markdown]
+# **Inverse propensity scoring** (IPS) trusts the log alone. It is the weighted average from
+# [the first chapter](dataset.ipynb): right on average, and noisy.
+
+# %%
+ips = np.mean(w * r)
+
+# %% [markdown]
+# **Self-normalised IPS** (SNIPS) divides by the weights' actual total instead of their expected
+# one. If the candidate's items happened to be logged unusually often, that luck cancels
+# {cite:p}`swaminathan2015snips`.
+
+# %%
+snips = np.sum(w * r) / np.sum(w)
+
+# %% [markdown]
+# The **direct method** (DM) trusts the model alone. It is very steady, and exactly as wrong as the
+# model is.
+
+# %%
+dm = np.mean(q_policy)
+
+# %% [markdown]
+# The **doubly robust** estimator (DR) starts from DM, and uses IPS to estimate the model's error
+# and take it off {cite:p}`dudik2011`. With true propensities it is right on average whatever the
+# model says, and a good model makes it less noisy.
+
+# %%
+dr = np.mean(q_policy + w * (r - q_shown))
+
+# %% [markdown]
+# **Table 4.** The estimators. A bar is a mean over rows, and $\hat q$ alone is the prediction for
+# the item shown. Clipped DR is the subject of [the next chapter](cpi.ipynb).
+#
+# | Estimator | Formula | Bias | Noise |
+# |---|---|---|---|
+# | IPS | $\overline{w r}$ | None | High |
+# | SNIPS | $\overline{w r} \,/\, \overline{w}$ | Fades with more rows | Often lower |
+# | DM | $\overline{\hat q(x, \pi)}$ | The model's error | Very low |
+# | DR | $\overline{\hat q(x, \pi) + w (r - \hat q)}$ | None | Lower, if the model is good |
+# | Clipped DR | $\overline{\hat q(x, \pi) + \min(w, M) (r - \hat q)}$ | Part of DM's | Low |
+#
+# ## How sure? The bootstrap
+#
+# Another week would have given another log. The bootstrap imitates that by drawing $n$ rows from
+# this one, with replacement, and estimating again {cite:p}`efron1993`. The middle 95% of the
+# results is the interval.
+
+# %%
+rng = np.random.default_rng(seed)
+picks = rng.integers(len(r), size=(resamples, len(r)))
+ips_draws = (w * r)[picks].mean(axis=1)
+print(interval(*np.quantile(ips_draws, [0.025, 0.975])))
+
+# %% [markdown]
+# `ope.evaluate` does all this for every policy and estimator at once. It draws how often each row
+# appears from a Poisson distribution, which comes to nearly the same and lets a log be read in
+# pieces.
+
+# %%
+bootstrap = {"interval": "bootstrap", "resamples": resamples, "seed": seed}
+results = ope.evaluate(made.test, made.policies, reward_model=made.model, **bootstrap)
+
+ours = results[results["policy"] == "epsilon_greedy"]
+assert np.allclose(ours["value"], [ips, snips, dm, dr])
+
+# %% [markdown]
+# ## The paper's results
+
+# %% tags=["hide-input"]
+is_figure = (campaign, logger) == ("women", "random")
+by_dr = results[results["estimator"] == "dr"].set_index("policy")
+baseline = by_dr["value"]["uniform"]
+
+fig, ax = show.subplots()
+for name, row in by_dr.iterrows():
+    color, label = show.COLORS[name], show.name(name)
+    ax.plot([100 * row["ci_low"], 100 * row["ci_high"]], [label] * 2, color=color)
+    ax.plot(100 * row["value"], label, "o", color=color, markersize=8)
+ax.axvline(100 * baseline, color=show.BLACK, linestyle="--", linewidth=1)
+ax.set_xlabel("Estimated click rate (%)")
+ax.invert_yaxis()
+above = (by_dr["ci_low"].drop("uniform") > baseline).sum()
+show.figure(
+    fig,
+    f"{above or 'None'} of the four candidates' intervals "
+    f"{'lie' if above > 1 else 'lies'} wholly above the uniform policy's estimate",
+    caption=f"{numbered('Figure 2', is_figure)} DR estimates with 95% bootstrap "
+    f"intervals, {logger}/{campaign}. The dashed line is the uniform policy's estimate.",
+    alt="One dot and one horizontal interval for each of the five policies.",
+)
+
+
+# %% tags=["hide-input"]
+def show_estimates(results, campaign):
+    cells = results.set_index(["estimator", "policy"]).sort_index()
+    table = cells["value"].unstack("estimator")[["ips", "snips", "dm", "dr"]]
+    for name in ("dr", "snips"):
+        ends = cells.loc[name]
+        table[f"{show.name(name)} interval"] = ends["ci_low"].combine(ends["ci_high"], interval)
+    label = "Table 5" if campaign == "men" else "Table 6"
+    show.table(
+        table.loc[list(made.policies)],
+        f"{numbered(label, logger == 'random' and campaign != 'all')} Estimated click "
+        f"rates with 95% bootstrap intervals, {logger}/{campaign}.",
+    )
+
+
+show_estimates(results, campaign)
+
+# %% [markdown]
+# The paper repeats everything on a second campaign, and so do we.
+
+# %%
+other = "women" if campaign == "men" else "men"
+twin = paper.pipeline(ope.load_obd(other, logger=logger), ipw_learner=True, **settings)
+second = ope.evaluate(twin.test, twin.policies, reward_model=twin.model, **bootstrap)
+show_estimates(second, other)
+
+
+# %% tags=["remove-input"]
+def greedy_against_uniform(results, estimator):
+    values = results.set_index(["policy", "estimator"])["value"]
+    return f"{values['greedy', estimator] / values['uniform', estimator]:.1f}"
+
+
+show.say(f"""
+    According to DM, greedy earns {greedy_against_uniform(results, "dm")} times the
+    uniform policy's clicks on `{campaign}` and {greedy_against_uniform(second, "dm")}
+    times on `{other}`. But DM is bound to favour greedy: it asks the model to mark its
+    own choice. IPS, which asks the visitors, says {greedy_against_uniform(results, "ips")}
+    and {greedy_against_uniform(second, "ips")} times. How many visitors did it ask?
+""")
+
+# %% [markdown]
+# ## Where it breaks
+#
+# ### An estimate can be one click
+#
+# `ope.evaluate` reports what each estimate rests on. Only rows with a click *and* some weight add
+# anything to IPS.
+
+# %% tags=["hide-input"]
+support = by_dr[["ess", "max_weight", "rewarded_rows"]]
+show.table(
+    support.set_axis(["effective rows", "largest weight", "clicks used"], axis=1),
+    f"What stands behind each estimate, {logger}/{campaign}.",
+    formats={"effective rows": ",.0f", "largest weight": ",.1f"},
+)
+
+# %% tags=["remove-input"]
+heaviest = np.argmax(w * r)
+share = (w * r)[heaviest] / np.sum(w * r)
+without = np.delete(w * r, heaviest).mean()
+thin = [show.name(name) for name in by_dr.index if "too small" in by_dr["note"][name]]
+warning = f"""
+    For {", ".join(thin[:-1])}{" and " * (len(thin) > 1)}{"".join(thin[-1:])}, the
+    effective sample size is too small to conclude anything, and the result's `note`
+    column says so."""
+show.say(f"""
+    Greedy's IPS estimate rests on **{count(support["rewarded_rows"]["greedy"], "click")}**.
+    For ε-greedy, the heaviest click has a weight of {w[heaviest]:.1f} and supplies
+    {share:.0%} of the total. Without that one row, the estimate falls from {ips:.4f} to
+    {without:.4f}. {warning if thin else ""}
+
+    To see what this does to the bootstrap, sort our resamples by how often they drew that
+    row.
+""")
+
+# %% tags=["hide-input"]
+copies = np.minimum((picks == heaviest).sum(axis=1), 3)
+labels = ["never", "once", "twice", "3 times or more"]
+fig, ax = show.subplots()
+groups = [100 * ips_draws[copies == k] for k in range(4)]
+colors = [show.GREY, show.SKY, show.BLUE, show.BLACK]
+ax.hist(groups, bins=50, stacked=True, label=labels, color=colors)
+ax.set(xlabel="IPS estimate of ε-greedy's click rate (%)", ylabel="Resamples")
+ax.legend(title="The click was drawn")
+show.figure(
+    fig,
+    f"One click supplies {share:.0%} of ε-greedy's estimate",
+    caption=f"The bootstrap distribution on {logger}/{campaign}, coloured by how often "
+    "the heaviest click was drawn.",
+    alt="A histogram of resampled estimates, in which more copies lie further right.",
+)
+lumps = pd.Series(ips_draws).groupby(copies).agg(["size", "mean"])
+lumps = lumps.rename(index=dict(enumerate(labels))).rename_axis("drawn")
+show.table(lumps.set_axis(["resamples", "mean estimate"], axis=1), "The same resamples.")
+
+# %% [markdown]
+# ### A narrow interval can mean no evidence
+#
+# Intervals ought to shrink like $1 / \sqrt{n}$. The paper checks this on the first 500, 1,000,
+# 2,000 and 3,000 evaluation rows.
+
+# %% tags=["hide-input"]
+sizes, pair = [500, 1000, 2000, 3000], ["uniform", "epsilon_greedy"]
+widths = pd.DataFrame(index=pd.Index(sizes, name="rows"))
+for name, study in {campaign: made, other: twin}.items():
+    two = {policy: study.policies[policy] for policy in pair}
+    options = {"estimators": "dr", "reward_model": study.model, **bootstrap}
+    found = [ope.evaluate(study.test.head(n), two, **options) for n in sizes]
+    columns = [f"{name}, {show.name(policy)}" for policy in pair]
+    widths[columns] = [(each["ci_high"] - each["ci_low"]).tolist() for each in found]
+
+fig, ax = show.subplots()
+for policy, column in zip(pair, widths.columns, strict=False):
+    style = {"color": show.COLORS[policy], "label": show.name(policy)}
+    ax.plot(100 * widths[column], "o-", **style)
+ax.set(xlabel="Evaluation rows", ylabel="Width (percentage points)", xticks=sizes)
+ax.set_ylim(bottom=0)
+ax.legend()
+own = widths.iloc[:, 1]
+show.figure(
+    fig,
+    f"ε-greedy's interval is widest at {own.idxmax():,} rows"
+    + (", not at the fewest" if own.idxmax() > sizes[0] else ""),
+    caption=f"{numbered('Figure 5', is_figure)} Width of the 95% bootstrap interval "
+    f"for DR, {logger}/{campaign}.",
+    alt="Interval width against the number of rows, one line for each of two policies.",
+)
+show.table(
+    widths,
+    f"{numbered('Table 8', logger == 'random' and campaign != 'all')} Width of the 95% "
+    "bootstrap interval for DR on the earliest evaluation rows.",
+)
+
+# %%
+show.say(f"""
+    The heaviest click is in evaluation row {heaviest + 1:,}. A bootstrap of the rows
+    before it has no way to know that such a click can happen, because it only ever redraws
+    what it has seen. At the extreme, a policy with no click at all gets the interval
+    [0, 0], which reads as certainty and means the opposite.
+
+    So the bootstrap is not `ope`'s default. The default interval also allows for the
+    heavy rows that *could* have turned up:
+""")
+
+# %%
+safe = ope.evaluate(twin.test, twin.policies, estimators="ips")
+
+# %% tags=["hide-input"]
+resampled = second[second["estimator"] == "ips"].reset_index()
+both = safe[["policy", "value"]].rename(columns={"value": "ips"})
+both["clicks used"] = safe["rewarded_rows"]
+for name, table in {"bootstrap": resampled, "default": safe}.items():
+    both[f"{name} interval"] = table["ci_low"].combine(table["ci_high"], interval)
+show.table(both, f"Two 95% intervals for the same estimates, {logger}/{other}.")
+
+# %% [markdown]
+# [Guarantees](../book/guarantees.md) says what the default promises, and
+# [a later chapter](does_it_work.ipynb) tests the estimators where the truth is known.
+#
+# ## Recap
+#
+# - IPS and SNIPS trust the log, DM trusts the model, and DR uses the log to correct the model.
+# - DM can't judge a policy that was built from its own model.
+# - Count the clicks behind an estimate. With only a few, the bootstrap describes those clicks and
+#   not the policy.
+#
+# ## Exercises
+#
+# **1.** Click rates can't be negative. How can a DR estimate be?
+#
+# :::{dropdown} Solution
+# Take greedy on rows where its item is never clicked. DR is then the mean of
+# $\hat q(x_i, \pi) - w_i \, \hat q(x_i, a_i)$. The two terms cancel on average, so the result is
+# about as likely to fall below zero as above it. Being right on average doesn't keep each single
+# estimate in range.
+# :::
+#
+# **2.** An estimate rests on exactly one click. In what share of resamples does it vanish, and
+# what is the lower end of its 95% bootstrap interval under IPS?
+#
+# :::{dropdown} Solution
+# A resample misses a given row with chance $(1 - 1/n)^n \approx e^{-1} \approx 37\%$. That is far
+# above 2.5%, so the lower end is 0. It stays 0 up to three clicks, since $e^{-3} \approx 5\%$.
+# :::

@@ -1,0 +1,201 @@
+# %% [markdown]
+# # Scorecard: the paper, cell by cell
+#
+# "Did it reproduce?" deserves a better answer than "more or less". This chapter sets every number
+# in the paper's tables of results beside ours, and lets the code give the verdict.
+#
+# It always uses the paper's own logs and settings, so it has no campaign or logger to choose.
+
+# %% tags=["parameters"]
+seed = 12345
+resamples = 200
+runs = 100  # how often the analysis is repeated with fresh random numbers
+fits = 20  # how many IPW learners those runs share
+
+# %% [markdown]
+# ## What should match?
+#
+# Some cells follow from the data alone, and must match to the last printed digit. Others come from
+# a bootstrap or from stochastic gradient descent, and a seed means nothing outside the program
+# that used it. We could try seeds until one fitted, which would prove nothing. Instead we repeat
+# the analysis many times, and ask whether the paper's number looks like one more repeat.
+#
+# | Verdict | Meaning |
+# |---|---|
+# | Same digits | Our result, rounded as in the paper, is what the paper prints. |
+# | Within spread | It isn't, but the printed value lies in the range of our reruns. |
+# | Different | Neither. |
+
+# %%
+import time
+
+import pandas as pd
+from _reproduction import DIFFERENT, SAME, WITHIN, count, published, scorecard
+
+import ope
+from ope import paper, show
+
+card = scorecard(seed=seed, resamples=resamples, runs=runs, fits=fits)
+
+# %% tags=["hide-input"]
+subjects = {1: "Logs", 5: "Estimates, men", 6: "Estimates, women", 7: "CPI decisions"}
+subjects |= {8: "Interval widths", 10: "Reward model", 11: "Regret proxy"}
+tally = pd.crosstab(card["table"], card["verdict"])
+tally = tally.reindex(columns=[SAME, WITHIN, DIFFERENT], fill_value=0)
+tally.index = [f"{number}. {subjects[number]}" for number in tally.index]
+totals = tally.sum()
+
+fig, ax = show.subplots(height=4)
+colors = [show.BLUE, show.SKY, show.RED]
+for (verdict, cells), color in zip(tally.items(), colors, strict=True):
+    start = tally.cumsum(axis=1)[verdict] - cells
+    ax.barh(tally.index, cells, left=start, color=color, label=verdict)
+ax.set_xlabel("Cells")
+ax.invert_yaxis()
+ax.legend(loc="lower right")
+show.figure(
+    fig,
+    f"{totals[SAME] + totals[WITHIN]} of the paper's {len(card)} cells reproduce, "
+    f"{totals[SAME]} of them to the digit",
+    caption="Verdicts for each table of the paper. Tables 2 to 4 hold settings and "
+    "definitions, and Table 9 holds timings.",
+    alt="One stacked bar for each table, divided by verdict.",
+)
+show.table(tally.rename_axis("table"), "Cells by verdict.")
+
+# %% tags=["remove-input"]
+fixed = card[card["low"] == card["high"]]
+show.say(f"""
+    {len(fixed)} cells came out the same in every rerun, so they have no spread to hide in.
+    {(fixed["verdict"] == SAME).sum()} of them match the paper. Those include the IPS, SNIPS,
+    DM and DR estimates of every policy but the IPW learner.
+""")
+estimates = card[card["column"].isin(["ips", "snips", "dm", "dr"])]
+assert (estimates.query("row != 'ipw_learner'")["verdict"] == SAME).all()
+
+# %% [markdown]
+# ## The cells that differ
+
+
+# %% tags=["hide-input"]
+def beside(cells):
+    """The paper's value, ours, and the range of our reruns."""
+    spread = "[" + cells["low"] + ", " + cells["high"] + "]"
+    cells = cells.assign(reruns=spread.where(cells["low"] != cells["high"], "–"))
+    return cells[["campaign", "row", "column", "paper", "ours", "reruns", "verdict"]]
+
+
+def cause(cell):
+    if cell["row"] == "ipw_learner":
+        return "the learner's seed"
+    return "unexplained" if cell["low"] == cell["high"] else "the bootstrap's seed"
+
+
+odd = card[card["verdict"] == DIFFERENT]
+if len(odd):
+    listed = beside(odd).drop(columns="verdict").set_index(odd["table"])
+    listed["depends on"] = [cause(cell) for _, cell in odd.iterrows()]
+    show.table(listed, "Published values outside the range of our reruns.")
+
+# %%
+show.say(f"""
+    That leaves **{count(len(odd), "cell")}** outside our range, of which
+    {(odd["row"] == "ipw_learner").sum()} concern the IPW learner. It is fitted by
+    stochastic gradient descent on a few dozen clicks, and each seed gives a noticeably
+    different policy. A range of {fits} fits misses one more fit with chance
+    $2 / {fits + 1}$, so among the learner's {(card["row"] == "ipw_learner").sum()} cells
+    a few misses are to be expected. Raise `fits` to see whether they close.
+""")
+
+# %% [markdown]
+# ## Decisions that depend on the seed
+#
+# "Within spread" is no comfort for a decision whose spread runs from "keep the baseline" to
+# "launch". For those, it says more to count how often a rerun decides as the paper did.
+
+# %% tags=["hide-input"]
+decisions = card[card["column"] == "alpha"]
+close = decisions[decisions["hits"] < 1]
+words = {"row": "setting", "paper": "paper's α", "ours": "our α", "hits": "reruns that agree"}
+show.table(
+    close[["campaign", *words]].rename(columns=words),
+    "The decisions of Table 7 that at least one rerun made differently.",
+    formats=".0%",
+)
+
+# %%
+show.say(f"""
+    Of the paper's {len(decisions)} decisions, {len(decisions) - len(close)} came out its
+    way in all {runs} reruns, and **{(close["hits"] < 0.9).sum()} changed in more than one
+    rerun in ten**. More resamples would settle them, though they would not cure
+    [the rule's bias](cpi.ipynb).
+""")
+
+# %% [markdown]
+# ## Running time
+#
+# Timings belong to a machine, so they get no verdict, and the tests don't compare them.
+
+
+# %% tags=["hide-input", "nbval-ignore-output"]
+def timed(work, *arguments, **options):
+    start = time.process_time()
+    return work(*arguments, **options), time.process_time() - start
+
+
+seconds = published()[9].droplevel("row").astype(float).unstack()
+seconds = seconds[["fit", "predict", "bootstrap", "total"]]
+ours = seconds.copy()
+for campaign in seconds.index:
+    made, fit = timed(paper.pipeline, ope.load_obd(campaign))
+    _, predict = timed(made.model.predict, made.test)
+    options = {"reward_model": made.model, "resamples": resamples, "seed": seed}
+    _, resample = timed(ope.bootstrap, made.test, made.policies, **options)
+    ours.loc[campaign] = [fit, predict, resample, fit + predict + resample]
+show.table(
+    pd.concat({"paper": seconds, "ours": ours}, names=["source"]),
+    "Table 9. Seconds for each step. Ours are CPU time on the machine that last ran this "
+    "chapter, and our bootstrap scores four policies under four estimators.",
+    formats=".3f",
+)
+
+# %% [markdown]
+# ## Notes for a reader of the paper
+#
+# - Table 2 gives the step of the $\alpha$ grid as 0.055. The text's 0.05 is the one that fits.
+# - Section IV.K puts the women's result partly down to a higher click rate in the evaluation
+#   rows. Tables 5 and 6 show the same rate for both. The difference is
+#   [one click](estimators.ipynb) on the greedy item.
+# - Table 7 prints P(worse) values such as 0.067, which 200 resamples can't produce and 300 can.
+#   The paper states the number only for Tables 5 and 6. Our default is 200 throughout.
+# - The AUCs of Table 10 depend on [when the optimiser stops](policies.ipynb).
+#
+# ## Every cell
+#
+# A dash means that all reruns agreed. In Table 7, $\alpha$ is our own choice, and the other
+# columns are computed at the *paper's* $\alpha$, so that both describe the same policy.
+
+# %% tags=["remove-input"]
+for number, cells in card.groupby("table"):
+    caption = f"Table {number}, {subjects[number]}: {len(cells)} cells"
+    show.table(beside(cells), caption, folded=True)
+
+# %% [markdown]
+# ## Recap
+#
+# - What follows from the data alone reproduces to the printed digit.
+# - What depends on random numbers is judged against its measured spread, not a lucky seed.
+# - Reproducing a result shows that it was computed as described. Whether the method is sound is
+#   another question, and [the audit](audit.ipynb) asks it.
+#
+# ## Exercise
+#
+# A setting's true P(worse) is 0.06, and $\delta = 0.05$. How often does a bootstrap of 200
+# resamples accept it? How often does one of 20,000?
+#
+# :::{dropdown} Solution
+# The rule accepts when at most about 10 of the 200 lifts are negative. That count is binomial with
+# mean 12 and standard deviation 3.4, so it accepts roughly three times in ten. With 20,000
+# resamples, the threshold of 1,000 is six standard deviations below the mean of 1,200, and it
+# practically never does.
+# :::
