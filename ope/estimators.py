@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ope.chunks import Array
-from ope.errors import InputError, check_choice
+from ope.chunks import PROPENSITY, Array
+from ope.errors import InputError, check_between, check_choice
 from ope.terms import Terms
 
 
@@ -18,56 +19,124 @@ class Estimator:
     """An estimate is `combine` of the means of `scores`.
 
     `base` is the one of ips, snips, dr and sndr that it refines, and that gives its default
-    interval. `biased` says that more data wouldn't bring it to the policy's value.
+    interval. `biased` says that it may centre on something other than the policy's value.
     """
 
     scores: Callable[[Terms], tuple[Array, ...]]
     combine: Callable[..., Any] = lambda mean: mean
     base: str = "ips"
     biased: bool = False
+    weighting: str = ""  # how its weights are made, if not in the usual way
+    tuning: str = ""  # what the data must settle before it can be used
+    settings: tuple[float, ...] = ()  # the values to tune among, if the user named some
+    note: str = ""
 
     @property
     def uses_model(self) -> bool:
-        """Whether it needs predicted rewards."""
-        return self.base in ("dr", "sndr")
+        """Whether it needs the job's reward model."""
+        return self.base in ("dr", "sndr") and self.weighting not in ("mrdr", "pseudo_inverse")
 
 
-def reweighted(shrink: Callable[[Array], Array], *, model: bool) -> Estimator:
-    """IPS or DR with tamer weights."""
+def tamed(weight: Callable[[Terms], Array], *, model: bool) -> Estimator:
+    """IPS or DR with other weights."""
     if model:
-        return Estimator(
-            lambda t: (t.direct + shrink(t.weight) * t.residual,), base="dr", biased=True
-        )
-    return Estimator(lambda t: (shrink(t.weight) * t.reward,), biased=True)
+        return Estimator(lambda t: (t.direct + weight(t) * t.residual,), base="dr", biased=True)
+    return Estimator(lambda t: (weight(t) * t.reward,), biased=True)
 
+
+def _best_baseline(paid: Any, weight: Any, paid_by_weight: Any, square: Any) -> Any:
+    """IPS about the baseline that leaves the least variance, Cov(wr, w) / Var(w)."""
+    return paid + (1 - weight) * (paid_by_weight - paid * weight) / (square - weight**2 + 1e-12)
+
+
+def _harmonic(share: float, *, model: bool) -> Estimator:
+    """The harmonic mean of each weight and 1, which is never above 1 / share."""
+    check_between("A sub-Gaussian estimator's setting", share, 0, 1)
+    return tamed(lambda t: t.weight / (1 - share + share * t.weight + 1e-300), model=model)
+
+
+def _smoothed(rate: float) -> Estimator:
+    """A logarithm, which leaves small scores as they are and flattens large ones."""
+    return Estimator(
+        lambda t: (np.sign(t.reward) * np.log1p(rate * t.weight * abs(t.reward)) / rate,),
+        biased=True,
+    )
+
+
+IPS = Estimator(lambda t: (t.weight * t.reward,))
+SNIPS = Estimator(lambda t: (t.weight * t.reward, t.weight), np.divide, "snips")
+DR = Estimator(lambda t: (t.direct + t.weight * t.residual,), base="dr")
 
 PLAIN = {
-    "ips": Estimator(lambda t: (t.weight * t.reward,)),
-    "snips": Estimator(lambda t: (t.weight * t.reward, t.weight), np.divide, "snips"),
+    "ips": IPS,
+    "snips": SNIPS,
     "dm": Estimator(lambda t: (t.direct,), base="dr", biased=True),
-    "dr": Estimator(lambda t: (t.direct + t.weight * t.residual,), base="dr"),
+    "dr": DR,
     "sndr": Estimator(
         lambda t: (t.direct, t.weight * t.residual, t.weight),
         lambda direct, correction, weight: direct + np.divide(correction, weight),
         "sndr",
     ),
+    "replay": replace(
+        SNIPS,
+        scores=lambda t: tuple(score * t.chunk[PROPENSITY] for score in SNIPS.scores(t)),
+        biased=True,  # unless the logger is uniform
+    ),
+    "beta_ips": Estimator(
+        lambda t: (t.weight * t.reward, t.weight, t.weight**2 * t.reward, t.weight**2),
+        _best_baseline,
+    ),
+    "auto": replace(DR, tuning="auto"),
+    "mrdr": replace(DR, weighting="mrdr"),
+    # Several loggers
+    "balanced_ips": replace(IPS, weighting="balanced"),
+    "balanced_dr": replace(DR, weighting="balanced"),
+    "weighted_ips": replace(IPS, tuning="loggers"),
+    "weighted_dr": replace(DR, tuning="loggers"),
+    # Many actions
+    "mips": replace(IPS, weighting="embedded"),
+    "snmips": replace(SNIPS, weighting="embedded"),
+    # Slates and episodes
+    "sips": replace(IPS, weighting="whole"),
+    "snsips": replace(SNIPS, weighting="whole"),
+    "rips": replace(IPS, weighting="prefix"),
+    "cascade_dr": replace(DR, weighting="prefix"),
+    "iips": replace(IPS, weighting="slot"),
+    "pseudo_inverse": replace(DR, weighting="pseudo_inverse"),
+    # Continuous actions
+    "kernel_ips": replace(IPS, weighting="kernel"),
+    "kernel_snips": replace(SNIPS, weighting="kernel"),
+    "kernel_dr": replace(DR, weighting="kernel"),
 }
 
-# These take a number after a colon, as in "clipped_dr:5".
-TUNABLE: dict[str, Callable[[float], Estimator]] = {
-    "clipped_ips": lambda cap: reweighted(lambda w: np.minimum(w, cap), model=False),
-    "clipped_dr": lambda cap: reweighted(lambda w: np.minimum(w, cap), model=True),
+# Each takes a number, as in "clipped_dr:5". Its power turns a weight into the setting at which
+# that weight starts to be tamed.
+TUNABLE: dict[str, tuple[Callable[[float], Estimator], int]] = {
+    "clipped_ips": (lambda cap: tamed(lambda t: np.minimum(t.weight, cap), model=False), 1),
+    "clipped_dr": (lambda cap: tamed(lambda t: np.minimum(t.weight, cap), model=True), 1),
+    "switch_dr": (lambda cap: tamed(lambda t: t.weight * (t.weight <= cap), model=True), 1),
+    "dros": (lambda size: tamed(lambda t: t.weight / (1 + t.weight**2 / size), model=True), 2),
+    "subgaussian_ips": (lambda share: _harmonic(share, model=False), -1),
+    "subgaussian_dr": (lambda share: _harmonic(share, model=True), -1),
+    "log_smoothing": (_smoothed, -1),
 }
+
+NAMES = (*PLAIN, *TUNABLE)
 
 
 def find(name: str) -> Estimator:
-    """The estimator with this name."""
-    family, _, setting = str(name).strip().lower().partition(":")
-    check_choice("estimator", family, [*PLAIN, *TUNABLE])
-    if family in PLAIN and not setting:
+    """The estimator with this name: "dr", "dros:50", or "dros" and "dros:10/50/200" to be tuned."""
+    family, _, given = str(name).strip().lower().partition(":")
+    check_choice("estimator", family, NAMES)
+    if family in PLAIN:
+        if given:
+            raise InputError(f"Estimator {family!r} takes no setting.")
         return PLAIN[family]
     try:
-        return TUNABLE[family](float(setting))
-    except (KeyError, ValueError):
-        hint = "no setting" if family in PLAIN else f"a number, as in '{family}:5'"
-        raise InputError(f"Estimator {family!r} takes {hint}.") from None
+        settings = tuple(map(float, re.split("[/,]", given))) if given else ()
+    except ValueError:
+        raise InputError(f"Estimator {family!r} takes a number, as in '{family}:0.5'.") from None
+    for setting in settings:
+        check_between(f"The setting of {family!r}", setting, 0, np.inf, ends=False)
+    first, *others = map(TUNABLE[family][0], settings or [1.0])
+    return first if settings and not others else replace(first, tuning=family, settings=settings)

@@ -3,29 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from statistics import NormalDist
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-import polars as pl
-
+from ope import bids, sequences, weights
 from ope.candidates import as_policies, named
-from ope.chunks import ROW, Array, Chunk
-from ope.errors import check_between, check_choice
-from ope.estimators import PLAIN, Estimator, find
-from ope.intervals import ValueScore
+from ope.errors import InputError, check_between, check_choice, listing
+from ope.estimators import PLAIN, find
+from ope.job import Job
 from ope.log import Log
-from ope.models import CrossFitted, as_model
-from ope.policies import Policy
-from ope.sums import Scores, Sums, tally
-from ope.terms import Scorer, cautions, diagnostics, refuse_leaks
-from ope.training import scatter
+from ope.tuning import tuned
 
 if TYPE_CHECKING:
     import pandas as pd
-
-PILOT_ROWS = 20_000
 
 
 def evaluate(
@@ -34,6 +24,11 @@ def evaluate(
     *,
     estimators: str | Sequence[str] | None = None,
     reward_model: Any = None,
+    loggers: Mapping[Any, Any] | None = None,
+    embedding: str | None = None,
+    marginals: Any = None,
+    logger_marginals: str | None = None,
+    bandwidth: float | None = None,
     interval: str | None = "safe",
     confidence: float = 0.95,
     resamples: int = 200,
@@ -41,9 +36,26 @@ def evaluate(
 ) -> pd.DataFrame:
     """Estimate each candidate's value: one row for each policy and estimator.
 
-    `estimators` defaults to IPS and SNIPS, and also DM and DR when there is a `reward_model`.
-    The "safe" interval covers the policy's value even beside a biased estimator. The "bootstrap"
-    and "normal" ones are approximate, and their `covers` column says what they aim at.
+    Args:
+        log: The logged decisions. If it names episodes, a value is an episode's total reward.
+        candidates: A policy in any form, or a dict of them. For continuous actions, the column
+            of the actions that it would take.
+        estimators: Names from `ope.estimators.NAMES`. The default suits the log: IPS and SNIPS,
+            and also DM and DR when there is a `reward_model`. "auto" aims at the least error.
+            "dros:50" fixes a setting, while "dros" and "dros:10/50/200" tune it.
+        reward_model: A model or its predictions. An unfitted one is cross-fitted.
+        loggers: For balanced estimators, the policy behind each value of the log's domain column.
+        embedding: For MIPS, the column of the log or its items that holds each action's category.
+        marginals: For IIPS and the pseudo-inverse, the column of the candidate's chance of showing
+            the logged item in its slot, or a dict of them by candidate.
+        logger_marginals: The same column for the logger.
+        bandwidth: For kernel estimators, how far a bid is blurred to each side. Tuned if not given.
+        interval: "safe" holds in small samples, and covers the policy's value even beside a biased
+            estimator. "bootstrap" and "normal" are approximate. The `covers` column says what each
+            interval aims at, and on what assumption.
+        confidence: The interval's level.
+        resamples: How many the bootstrap draws.
+        seed: The bootstrap's seed.
 
     >>> import ope
     >>> world = ope.Simulator(actions=3, seed=0)
@@ -55,8 +67,15 @@ def evaluate(
 
     check_choice("interval", interval, ["safe", "bootstrap", "normal", None])
     check_between("confidence", confidence, 0.5, 1, ends=False)
-    job = Job.prepare(log, candidates, estimators, reward_model)
-    return pd.DataFrame(job.records(interval, (1 - confidence) / 2, resamples, seed))
+    resamples = _checked(resamples, seed) if interval == "bootstrap" else 0
+    extras = weights.Extras(loggers, embedding, marginals, logger_marginals, bandwidth)
+    pairs, jobs = _plan(log, candidates, estimators, reward_model, extras)
+    found = {
+        (record["policy"], record["estimator"]): record
+        for job in jobs
+        for record in job.records(interval, (1 - confidence) / 2, resamples, seed)
+    }
+    return pd.DataFrame([found[pair] for pair in pairs])
 
 
 def bootstrap(
@@ -67,10 +86,12 @@ def bootstrap(
     reward_model: Any = None,
     resamples: int = 200,
     seed: int = 0,
+    **extras: Any,
 ) -> pd.DataFrame:
     """Every estimate in each resample of the rows. Columns are (policy, estimator).
 
-    All share the same resamples, so the difference of two columns is a paired difference.
+    All share the same resamples, so the difference of two columns is a paired difference. Models
+    and tuned settings are held fixed. It takes `evaluate`'s options from `loggers` to `bandwidth`.
 
     >>> import ope
     >>> ope.bootstrap(ope.Simulator().log(500), {"uniform": ope.Uniform()}, resamples=50).shape
@@ -78,157 +99,87 @@ def bootstrap(
     """
     import pandas as pd
 
-    job = Job.prepare(log, candidates, estimators, reward_model)
-    sums = job.tally(resamples=_checked(resamples, seed), seed=seed)
-    pairs = [(policy, name) for policy in job.policies for name in job.estimators]
-    table = pd.DataFrame({pair: job.replicates(sums, *pair) for pair in pairs})
+    resamples, found = _checked(resamples, seed), {}
+    pairs, jobs = _plan(log, candidates, estimators, reward_model, weights.Extras(**extras))
+    for job in jobs:
+        sums = job.tally(resamples=resamples, seed=seed)
+        found |= {(p, e): job.replicates(sums, p, e) for p in job.policies for e in job.estimators}
+    table = pd.DataFrame({pair: found[pair] for pair in pairs})
     return table.rename_axis(index="resample", columns=["policy", "estimator"])
 
 
-@dataclass(frozen=True)
-class Job:
-    """Checked policies and estimators, and the passes over the log that they need."""
+def _plan(
+    log: Log, candidates: Any, asked: str | Sequence[str] | None, model: Any, extras: weights.Extras
+) -> tuple[list[tuple[str, str]], list[Job]]:
+    """The table's rows and the jobs that fill them. All that needs nothing special shares one."""
+    as_policies(log, {})  # refuses anything but a log
+    candidates, names = named(candidates), [asked] if isinstance(asked, str) else list(asked or ())
+    bidding = bids.are_meant(log, candidates, names, extras.bandwidth)
+    usual = "whole" if sequences.has_steps(log) else "kernel" if bidding else ""
+    names = list(dict.fromkeys(names or _defaults(usual, model is not None, extras)))
+    _check_fit(names, usual)
+    if bidding:
+        log, candidates = bids.smoothed(log, candidates, model, extras.bandwidth)
+    _, policies = as_policies(log, candidates)
+    # Auto fits a model where one can help, and otherwise does without.
+    helps = bidding or (
+        usual == "" and bool(log.labels) and all(p.whole for p in policies.values())
+    )
+    needed = [name for name in names if helps or find(name).tuning != "auto"]
+    job = Job.prepare(log, policies, needed, model)
 
-    log: Log
-    policies: Mapping[str, Policy]
-    estimators: Mapping[str, Estimator]
-    scorer: Scorer
+    groups: dict[tuple[str, bool], dict[str, Any]] = {}
+    for name in names:
+        estimator = find(name)
+        auto = "balanced" if extras.loggers and estimator.tuning == "auto" else ""
+        key = estimator.weighting or usual or auto, bool(estimator.tuning)
+        groups.setdefault(key, {})[name] = estimator
+    jobs = [replace(job, estimators=groups.pop(("", False)))] if ("", False) in groups else []
+    for (weighting, _), estimators in groups.items():
+        for name, policy in policies.items():
+            single = replace(job, policies={name: policy}, estimators=estimators)
+            jobs.append(tuned(_reweighted(single, weighting, model, extras)))
+    return [(policy, name) for policy in policies for name in names], jobs
 
-    @classmethod
-    def prepare(
-        cls, log: Log, candidates: Any, names: str | Sequence[str] | None, model: Any
-    ) -> Job:
-        """Check the arguments of `evaluate`. An estimator that lacks a model gets the default."""
-        default = ["ips", "snips"] if model is None else ["ips", "snips", "dm", "dr"]
-        estimators = {
-            name: find(name) for name in ([names] if isinstance(names, str) else names or default)
-        }
-        wide, policies = as_policies(log, named(candidates))
-        if model is not None:
-            model = as_model(log, model)
-            wide = wide.widen(model.labels)
-        elif any(estimator.uses_model for estimator in estimators.values()):
-            model = CrossFitted.fit(log)
-        refuse_leaks(
-            log, [*((f"Policy {n!r}", p) for n, p in policies.items()), ("The reward model", model)]
-        )
-        return cls(wide, policies, estimators, Scorer.of(log, model))
 
-    def tally(self, values: Sequence[ValueScore] = (), **options: Any) -> Sums:
-        """One pass over the log."""
-        policies, estimators, scorer = self.policies, self.estimators, self.scorer
+def _reweighted(job: Job, weighting: str, model: Any, extras: weights.Extras) -> Job:
+    if weighting in sequences.AIMS:
+        return sequences.by_episode(job, weighting, extras)
+    if weighting == "balanced":
+        return weights.balanced(job, extras.loggers)
+    if weighting == "embedded":
+        return weights.embedded(job, extras)
+    if weighting == "mrdr":
+        return weights.more_robust(job, model)
+    return bids.described(job) if weighting == "kernel" else job
 
-        def score(chunk: Chunk) -> Scores:
-            scores = Scores()
-            for policy in policies:
-                terms = scorer.terms(chunk, policies[policy])
-                scorer.diagnose(policy, terms, scores)
-                for name, estimator in estimators.items():
-                    for place, column in enumerate(estimator.scores(terms)):
-                        scores.means[policy, name, place] = column
-                for value in values:
-                    if value.policy == policy:
-                        value.add(terms, scores)
-            return scores
 
-        by_action = scorer.model is not None or any(p.whole for p in policies.values())
-        return tally(self.log, score, by_action=by_action, **options)
+def _defaults(usual: str, model: bool, extras: weights.Extras) -> list[str]:
+    if usual == "whole":
+        return ["sips", "rips", *["cascade_dr"] * model, *["iips"] * (extras.marginals is not None)]
+    if usual == "kernel":
+        return ["kernel_ips", "kernel_snips", *["kernel_dr"] * model]
+    more = {"balanced_ips": extras.loggers, "mips": extras.embedding}
+    return ["ips", "snips", *["dm", "dr"] * model, *(name for name in more if more[name])]
 
-    def value(self, sums: Sums, policy: str, name: str) -> float:
-        """One estimate."""
-        return float(self._combine(name, [sums.mean(key) for key in _keys(sums, policy, name)]))
 
-    def replicates(self, sums: Sums, policy: str, name: str) -> Array:
-        """That estimate in each resample."""
-        with np.errstate(invalid="ignore", divide="ignore"):
-            return self._combine(name, [sums.replicates(key) for key in _keys(sums, policy, name)])
-
-    def standard_error(self, sums: Sums, policy: str, name: str) -> float:
-        """That estimate's standard error, by the delta method."""
-        keys = _keys(sums, policy, name)
-        nudged = np.array([sums.mean(key) for key in keys])[:, None] + 1e-20j * np.eye(len(keys))
-        slopes = self._combine(name, list(nudged)).imag * 1e20  # complex-step derivatives
-        covariance = np.array([[sums.covariance(a, b) for a in keys] for b in keys])
-        return float(np.sqrt(np.maximum(slopes @ covariance @ slopes, 0)))
-
-    def records(
-        self, interval: str | None, tail: float, resamples: int, seed: int
-    ) -> list[dict[str, Any]]:
-        """The rows of `evaluate`'s table."""
-        values = self._value_scores() if interval == "safe" else {}
-        bases = {base: PLAIN[base] for _, base in values}
-        job = replace(self, estimators={**bases, **self.estimators})
-        resamples = _checked(resamples, seed) if interval == "bootstrap" else 0
-        sums = job.tally(
-            list(values.values()), resamples=resamples, seed=seed, products=interval == "normal"
-        )
-        rewards = self.log.reward_range or self.log.observed_range
-        records = []
-        for policy in self.policies:
-            found = diagnostics(sums, policy)
-            notes = ["The propensities are estimated."] * self.log.estimated + cautions(
-                sums, policy, found
+def _check_fit(names: list[str], usual: str) -> None:
+    """Refuse estimators that would misread this kind of log."""
+    for name in names:
+        estimator = find(name)
+        if usual == "whole" and not (
+            estimator.weighting in sequences.AIMS or estimator.tuning == "auto"
+        ):
+            fit = [known for known, e in PLAIN.items() if e.weighting in sequences.AIMS]
+            raise InputError(
+                f"Estimator {name!r} takes each row as a decision of its own, but this log's rows "
+                f"are steps of slates or episodes. Choose from {listing([*fit, 'auto'])}."
             )
-            for name, estimator in self.estimators.items():
-                value, low, high = job.value(sums, policy, name), np.nan, np.nan
-                covers = "estimator's own mean" if estimator.biased else "policy value"
-                if interval == "safe":
-                    base = job.value(sums, policy, estimator.base)
-                    low, high = values[policy, estimator.base].interval(
-                        sums, base, rewards, found["unsupported"], tail
-                    )
-                    low, high, covers = np.fmin(low, value), np.fmax(high, value), "policy value"
-                elif interval == "normal":
-                    reach = -NormalDist().inv_cdf(tail) * job.standard_error(sums, policy, name)
-                    low, high = value - reach, value + reach
-                elif interval == "bootstrap" and np.isfinite(value):
-                    low, high = np.nanquantile(job.replicates(sums, policy, name), [tail, 1 - tail])
-                record = {"policy": policy, "estimator": name, "value": value}
-                record |= {
-                    "ci_low": float(low),
-                    "ci_high": float(high),
-                    "covers": covers if interval else "",
-                }
-                records.append(record | found | {"note": " ".join(notes + _oddity(value, rewards))})
-        return records
-
-    def _value_scores(self) -> dict[tuple[str, str], ValueScore]:
-        """The scores behind safe intervals. A small first pass finds where to expand ratios."""
-        bases = dict.fromkeys(estimator.base for estimator in self.estimators.values())
-        shifts = dict.fromkeys(((policy, base) for policy in self.policies for base in bases), 0.0)
-        if ratios := {base: PLAIN[base] for base in bases if base.startswith("sn")}:
-            pilot = self.log.where(scatter(pl.col(ROW)) < PILOT_ROWS / len(self.log))
-            sums = replace(self, log=pilot, estimators=ratios).tally()
-            for policy, base in shifts:
-                if base in ratios:
-                    *_, correction, weight = map(sums.mean, _keys(sums, policy, base))
-                    shifts[policy, base] = correction / weight if weight else 0.0
-        origin = self.log.mean_reward
-        return {pair: ValueScore(*pair, shift, origin) for pair, shift in shifts.items()}
-
-    def _combine(self, name: str, means: list[Any]) -> Array:
-        with np.errstate(invalid="ignore", divide="ignore"):
-            return np.asarray(self.estimators[name].combine(*means))
-
-
-def _keys(sums: Sums, policy: str, name: str) -> list[tuple[str, str, int]]:
-    """The keys of an estimator's score columns."""
-    keys: list[tuple[str, str, int]] = []
-    while ("mean", (policy, name, len(keys))) in sums.totals:
-        keys.append((policy, name, len(keys)))
-    return keys
+        if usual == "kernel" and estimator.weighting not in ("", "kernel"):
+            raise InputError(f"Estimator {name!r} needs discrete actions. Use 'kernel_dr'.")
 
 
 def _checked(resamples: int, seed: int) -> int:
     check_between("resamples", resamples, 2, 1_000_000)
     check_between("seed", seed, 0, 2**63)
     return int(resamples)
-
-
-def _oddity(value: float, rewards: tuple[float, float]) -> list[str]:
-    """Why an estimate that looks impossible is shown all the same."""
-    if np.isnan(value):
-        return ["The policy takes none of the logged actions, so this ratio is undefined."]
-    if rewards[0] - 1e-9 <= value <= rewards[1] + 1e-9:
-        return []
-    return ["The estimate is outside the rewards' range: a few large weights outweigh the rest."]

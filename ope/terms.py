@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,9 @@ from ope.sums import Scores, Sums
 
 FEWEST_EFFECTIVE_ROWS = 100
 
+# Each row's probability of an action that the logger never takes, and the largest possible weight.
+Coverage = tuple[Array, float]
+
 
 @dataclass(frozen=True)
 class Terms:
@@ -29,6 +33,7 @@ class Terms:
     direct: Array  # the model's value of the policy in this context; zero without a model
     chunk: Chunk
     policy: Policy
+    coverage: Coverage | None = None  # given only with weights that aren't the usual ones
 
     @property
     def residual(self) -> Array:
@@ -65,37 +70,17 @@ class Scorer:
         """The logger's probabilities where they are known, checked against the propensities."""
         if self.logger is None:
             return None
-        bad = chunk.once("logger", self._disagrees)
+        bad = chunk.once("logger", partial(disagrees, self.logger))
         if bad.any():
             where = self.log.row_name(chunk[ROW][bad.argmax()])
             raise InputError(f"The logger's probability differs from the propensity in {where}.")
         return self.logger.on(chunk)
 
-    def _disagrees(self, chunk: Chunk) -> Array:
-        assert self.logger is not None
-        return ~np.isclose(self.logger.logged(chunk), chunk[PROPENSITY], rtol=1e-3, atol=1e-6)
-
-    def diagnose(self, name: str, terms: Terms, scores: Scores) -> None:
-        """Add what `diagnostics` needs to a chunk's scores."""
-        chunk, weight, totals, peaks = (
-            terms.chunk,
-            terms.weight,
-            scores.facts.totals,
-            scores.facts.peaks,
-        )
-        scores.bounded[name, "weight"] = weight
-        totals[name, "weights"] = np.array([weight.sum(), weight @ weight])
-        totals[name, "rewarded"] = np.count_nonzero(weight * terms.reward)
-        totals["rows"], totals["rewards"] = (
-            len(chunk),
-            np.array([terms.reward.sum(), terms.reward @ terms.reward]),
-        )
-        peaks[name, "weight"] = peaks[name, "possible weight"] = weight.max()
-        peaks["propensity"] = -chunk[PROPENSITY].min()
-        if self.model is not None:
-            totals["squared error"] = terms.residual @ terms.residual
+    def coverage(self, name: str, terms: Terms) -> Coverage:
+        """How far the logger covers a policy, as far as both are known action by action."""
+        chunk, unsupported, heaviest = terms.chunk, np.zeros(len(terms.chunk)), terms.weight.max()
         if not (terms.policy.whole and chunk.labels):
-            return
+            return unsupported, heaviest
         probabilities, logging = terms.policy.on(chunk), self.logging(chunk)
         check_available(self.log, chunk, probabilities, name)
         if logging is None:
@@ -103,10 +88,44 @@ class Scorer:
         else:
             never = logging == 0
             most = probabilities.max(axis=0) if len(logging) == 1 else probabilities
-            peaks[name, "possible weight"] = (most / np.where(never, np.inf, logging)).max()
-        totals[name, "unsupported"] = (
-            chunk.expect(probabilities, never).sum() if never.any() else 0.0
-        )
+            heaviest = (most / np.where(never, np.inf, logging)).max()
+        return chunk.expect(probabilities, never) if never.any() else unsupported, heaviest
+
+    def diagnose(self, name: str, terms: Terms, scores: Scores) -> None:
+        """Add what `diagnostics` needs to a chunk's scores."""
+        totals, peaks = scores.facts.totals, scores.facts.peaks
+        weight, reward = terms.weight, terms.reward
+        unsupported, heaviest = terms.coverage or self.coverage(name, terms)
+        scores.bounded[name, "weight"] = weight
+        totals[name, "weights"] = np.array([weight.sum(), weight @ weight])
+        totals[name, "rewarded"] = np.count_nonzero(weight * reward)
+        totals[name, "unsupported"] = unsupported.sum()
+        totals["rows"], totals["rewards"] = len(reward), np.array([reward.sum(), reward @ reward])
+        peaks[name, "weight"], peaks[name, "possible weight"] = weight.max(), heaviest
+        # A density of 1 is no sign of a logger that never explores.
+        peaks["propensity"] = -terms.chunk[PROPENSITY].min() if self.log.labels else 0.0
+        if self.model is not None:
+            totals["squared error"] = terms.residual @ terms.residual
+
+
+@dataclass(frozen=True, eq=False)
+class Reweighted(Scorer):
+    """A scorer whose terms are made in another way."""
+
+    make: Callable[[Chunk], Terms]
+
+    @classmethod
+    def like(cls, scorer: Scorer, make: Callable[[Chunk], Terms]) -> Reweighted:
+        """The same scorer, but for its terms."""
+        return cls(scorer.log, scorer.model, scorer.logger, scorer.logged_labels, make)
+
+    def terms(self, chunk: Chunk, policy: Policy) -> Terms:
+        return self.make(chunk)
+
+
+def disagrees(logger: Policy, chunk: Chunk) -> Array:
+    """The rows whose propensity isn't this policy's probability, allowing for rounding."""
+    return ~np.isclose(logger.logged(chunk), chunk[PROPENSITY], rtol=1e-3, atol=1e-6)
 
 
 def weight_limits(sums: Sums, name: str, level: float) -> tuple[float, float]:
