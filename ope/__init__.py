@@ -16,6 +16,7 @@ _HOMES = {
     "evaluation": ["evaluate", "bootstrap"],
     "certificate": ["Certificate"],
     "safety": ["certify"],
+    "iterate": ["improve"],
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
 __all__ = list(_HOME_OF)

@@ -15,7 +15,9 @@ from ope.chunks import Array
 
 _SHIFT = 18  # a bin is a float32's sign, exponent and first five bits: 32 bins to each doubling
 _BINS = 2 ** (32 - _SHIFT)
-STAKES = 0.75 / 2.0 ** np.arange(14)  # the shares of wealth that the bettors put on each row
+STAKES = 0.75 / 2.0 ** np.arange(22)  # the shares of wealth that the bettors put on each row
+# Their starting wealth. Stakes below 1 in 1,000 only matter past ten million rows, and get less.
+FUNDS = STAKES**0.5 / (STAKES + 0.002) ** 0.5
 
 
 def bin_scores(scores: Array) -> Array:
@@ -80,13 +82,13 @@ def betting(scores: Array, count: Array, level: float) -> float:
     """The largest mean that betting on non-negative scores rules out.
 
     Each bettor stakes a fixed share of their wealth on every score beating that mean. If the mean
-    is right, their average wealth ever reaches 1 / level with probability at most `level`
+    is right, their joint wealth ever grows 1 / level times with probability at most `level`
     (Ville's inequality), however the logger adapts and however often anyone looks.
     """
 
     def ruled_out(log_mean: float) -> bool:
         wealth = np.log1p(np.outer(STAKES, scores / np.exp(log_mean) - 1)) @ count
-        return bool(np.logaddexp.reduce(wealth) >= np.log(len(STAKES) / level))
+        return bool(np.logaddexp.reduce(wealth + np.log(FUNDS)) >= np.log(FUNDS.sum() / level))
 
     top = np.log(np.average(scores, weights=count))
     return float(np.exp(_last(ruled_out, top - 40, top)))
@@ -103,7 +105,8 @@ def gaffke(scores: Array, count: Array, level: float) -> float:
     z = -NormalDist().inv_cdf(level)
 
     def tilted_mean(log_offset: float) -> float:
-        return float(np.average(scores, weights=count / (scores + np.exp(log_offset))))
+        weights = count / (scores + np.exp(log_offset))
+        return float(weights @ scores / weights.sum())
 
     def ruled_out(log_offset: float) -> bool:
         mean = tilted_mean(log_offset)
@@ -118,7 +121,7 @@ def gaffke(scores: Array, count: Array, level: float) -> float:
 
 def _last(holds: Callable[[float], bool], low: float, high: float) -> float:
     """Where a condition that holds at `low` stops holding, by bisection."""
-    while high - low > 1e-7:
+    while high - low > 1e-9:
         middle = (low + high) / 2
         low, high = (middle, high) if holds(middle) else (low, middle)
     return low

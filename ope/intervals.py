@@ -53,20 +53,15 @@ class ValueScore:
         if not normaliser:
             return rewards
         ends = []
-        for sign, reward in zip(
-            (1, -1), rewards, strict=True
-        ):  # the upper end, negated, is a lower end
+        for sign, reward in ((1, rewards[0]), (-1, rewards[1])):  # an upper end is a negated lower
             scores = sums.histogram(self) if sign == 1 else -sums.histogram(self)
-            shortfall = min(0.0, sign * (reward - self.shift) - peaks[self, "predicted", sign])
-            floor = (
-                heaviest * shortfall
-                - peaks[self, "direct", -sign]
-                + sign * (self.shift - self.origin)
-            )
-            reach = (scores.average - scores.lower(floor, level)) / normaliser
-            credit = (
-                max(peaks[self, "predicted", sign], peaks[self, "direct", sign]) + sign * self.shift
-            )
-            reach += unsupported * max(0.0, credit - sign * reward)
-            ends.append(float(np.clip(value - sign * reach, *rewards)))
+            predicted, direct = (peaks[self, key, sign] for key in ("predicted", "direct"))
+            shortfall = min(0.0, sign * (reward - self.shift) - predicted)
+            rest = sign * (self.shift - self.origin) - peaks[self, "direct", -sign]
+            reach = scores.average - scores.lower(heaviest * shortfall + rest, level)
+            # Unsupported actions were credited with the guess, and may earn the extreme instead.
+            overrated = max(0.0, max(predicted, direct) + sign * (self.shift - reward))
+            centre = min(sign * value, scores.average + sign * self.origin)
+            end = centre - reach / min(normaliser, 1) - unsupported * overrated
+            ends.append(float(np.clip(sign * end, *rewards)))
         return ends[0], ends[1]

@@ -14,15 +14,18 @@ from ope.chunks import PROPENSITY, REWARD, Array, Chunk
 from ope.policies import Policy
 from ope.terms import Scorer
 
-LEVERAGE = 16.0  # the most that a guess at the reward, times its weight, may cost in one row
+# A guess at the reward removes noise, but lowers the floor by the guess times the weight. Past
+# these weights it is shrunk, which brings back some noise and no bias.
+CANDIDATE_WEIGHT, BASELINE_WEIGHT = 32.0, 16.0
 
 
 @dataclass(frozen=True)
 class LiftScore:
     """(candidate's weight - baseline's weight) * (reward - guess) + the guess's own lift.
 
-    The guess is a reward model or a constant. It cancels on average, so a good one only removes
-    noise; but it is used just where the logger is known to take the action.
+    The guess is a reward model's, or else `typical`, a constant near the mean reward. It cancels
+    on average, so a good one only removes noise; but it is used just where the logger is known
+    to take the action.
     """
 
     candidate: Policy
@@ -31,6 +34,7 @@ class LiftScore:
     rewards: tuple[float, float]
     least: float  # no action that the logger takes is rarer than this; 0 if that isn't known
     vouched: bool  # the logger takes every action that either policy does
+    heaviest: float = np.inf  # the baseline's largest possible weight, if known besides `least`
 
     @property
     def by_action(self) -> bool:
@@ -49,24 +53,24 @@ class LiftScore:
         """Whether the guess is the reward model's."""
         return self.by_action and self.scorer.model is not None
 
-    def floor(self, constant: float) -> float:
+    def floor(self, typical: float) -> float:
         """The lowest score that any row could get."""
         if not self.can_guess:
             return -1.0
-        if self.baseline is not None:
-            return -self._leverage - 1
-        guess = 1.0 if self.uses_model else constant
-        return -max(1.0, min(self._leverage, guess / max(self.least, 1e-300))) - guess
+        guess = 1.0 if self.uses_model else typical
+        missed = min(self._leverage(typical), guess / max(self.least, 1e-300))
+        if self.baseline is None:
+            return -max(1.0, missed) - guess * self.by_action
+        return -max(self._baseline_leverage, missed) - self.by_action
 
-    def scores(self, chunk: Chunk, constant: float) -> Array:
-        """The chunk's scores, guessing `constant` where there is no model."""
-        reward, propensity = self.scaled(chunk[REWARD]), chunk[PROPENSITY]
-        gain = self.candidate.logged(chunk) / propensity - self.baseline_weight(chunk)
-        if self.by_action and (constant or self.uses_model or self.baseline):
-            change, guess = self._guesses(chunk, constant)
+    def scores(self, chunk: Chunk, typical: float) -> Array:
+        """The chunk's scores."""
+        reward, gain = self.scaled(chunk[REWARD]), self.gain(chunk)
+        if self.by_action and (typical or self.uses_model or self.baseline):
+            change, guess = self._guesses(chunk, typical)
             return np.asarray(gain * (reward - chunk.logged(guess)) + chunk.expect(change, guess))
         if self.vouched:
-            return np.asarray(gain * (reward - min(constant, self._leverage * self.least)))
+            return np.asarray(gain * (reward - min(typical, self._leverage(typical) * self.least)))
         if self.baseline is None:
             return np.asarray(gain * reward)
         # Nothing limits the baseline's weight, so count the rewards that it misses instead.
@@ -74,6 +78,11 @@ class LiftScore:
             return np.asarray(gain * reward + self.baseline_weight(chunk) - 1)
         moved = np.maximum(self.baseline.on(chunk) - self.candidate.on(chunk), 0).sum(axis=1)
         return np.asarray(gain * reward + np.maximum(-gain, 0) - moved)
+
+    def gain(self, chunk: Chunk) -> Array:
+        """The candidate's importance weights less the baseline's."""
+        weight = self.candidate.logged(chunk) / chunk[PROPENSITY]
+        return np.asarray(weight - self.baseline_weight(chunk))
 
     def baseline_weight(self, chunk: Chunk) -> Array:
         """The baseline's importance weights."""
@@ -86,18 +95,26 @@ class LiftScore:
         low, high = self.rewards
         return (rewards - low) / (high - low)
 
-    @property
-    def _leverage(self) -> float:
-        return 1 / self.least if self.baseline is not None and self.least else LEVERAGE
+    def _leverage(self, typical: float) -> float:
+        """The most that a wrong guess, times its weight, may cost in one row."""
+        return max(self._baseline_leverage, CANDIDATE_WEIGHT * typical)
 
-    def _guesses(self, chunk: Chunk, constant: float) -> tuple[Array, Array]:
+    @property
+    def _baseline_leverage(self) -> float:
+        if self.baseline is None:
+            return 1.0
+        return min(self.heaviest, 1 / self.least) if self.least else BASELINE_WEIGHT
+
+    def _guesses(self, chunk: Chunk, typical: float) -> tuple[Array, Array]:
         """The change in each action's probability, and a guess held to the leverage."""
         baseline, model = self.baseline or self.scorer.logger, self.scorer.model
         assert baseline is not None
         change = self.candidate.on(chunk) - baseline.on(chunk)
         logging = self.scorer.logging(chunk)
-        room = (
-            self._leverage * (self.least if logging is None else logging) / (abs(change) + 1e-300)
-        )
-        guess = constant if model is None else self.scaled(model.rewards(chunk)).clip(0, 1)
-        return change, np.where(change > 0, np.minimum(guess, room), np.maximum(guess, 1 - room))
+        room = (self.least if logging is None else logging) / (abs(change) + 1e-200)
+        guess = typical if model is None else self.scaled(model.rewards(chunk)).clip(0, 1)
+        gained = np.minimum(guess, self._leverage(typical) * room)
+        lost = guess
+        if self.baseline is not None:
+            lost = np.maximum(guess, 1 - self._baseline_leverage * room)
+        return change, np.where(change > 0, gained, lost)

@@ -10,16 +10,19 @@ from ope.chunks import Array
 
 POWER_Z = 0.8416  # the normal quantile for an 80% chance
 TRIAL_BUDGET = 0.02  # the loss that a suggested trial may risk, when no budget is given
-SHARES = np.array([0, 0.02, 0.05, 0.1, 0.2, 0.35, 0.6, 0.9])
+SHARES = np.array([0, 0.005, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5])  # of traffic, in a trial
 
 
-def rows_needed(scores: Histogram, bound: Callable[[Histogram], float], lift: float) -> float:
+def growth_needed(scores: Histogram, bound: Callable[[Histogram], float], lift: float) -> float:
     """How many times these rows it takes to certify a true `lift` four times in five."""
     factor = 1.0
-    for _ in range(6):  # the bound's distance shrinks about as the square root of the rows
+    for _ in range(12):  # the bound's distance shrinks as the rows, or as their square root
         grown = replace(scores, count=scores.count * factor)
         luck = POWER_Z * scores.deviation / np.sqrt(grown.count.sum())
-        factor *= min((scores.average - bound(grown) + luck) / lift, 1e4) ** 1.6
+        step = float(np.clip((scores.average - bound(grown) + luck) / lift, 0.1, 100)) ** 1.6
+        factor *= step
+        if abs(step - 1) < 0.01 or factor > 1e9:
+            break
     return factor
 
 
@@ -28,3 +31,10 @@ def noise_under_mixtures(scores: Array, weight: Array) -> Array:
     used = scores != 0
     squares, excess = scores[used] ** 2, weight[used] - 1
     return np.array([squares @ (1 / (1 + share * excess)) for share in SHARES])
+
+
+def best_trial(noise: Array, allowed: float) -> tuple[float, float]:
+    """The most informative share up to `allowed`, and the part of the noise that it leaves."""
+    share = min(allowed, float(SHARES[noise.argmin()]))
+    precision = noise[0] / noise if noise[0] else np.ones(len(SHARES))  # nearly linear in share
+    return share, float(1 / np.interp(share, SHARES, precision))

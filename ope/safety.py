@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
+import polars as pl
 
-from ope.bounds import Histogram
-from ope.candidates import as_policies, as_policy, named
+from ope.candidates import Probability, as_policies, as_policy, named
 from ope.certificate import Certificate
-from ope.chunks import REWARD, Chunk
-from ope.errors import InputError, check_between
+from ope.chunks import AVAILABLE, EPISODE, REWARD, TIME, Chunk
+from ope.errors import InputError, check_between, check_choice
 from ope.intervals import LOOKS
 from ope.lift import LiftScore
 from ope.log import Log
 from ope.models import CrossFitted, as_model, fit_reward_model, needs_fitting
-from ope.planning import SHARES, TRIAL_BUDGET, noise_under_mixtures, rows_needed
-from ope.sums import Scores, Sums, tally
-from ope.terms import Scorer, cautions, diagnostics, impossible_weights, refuse_leaks
+from ope.policies import Fixed, Policy, Uniform
+from ope.sums import Scores, tally
+from ope.terms import Scorer, refuse_leaks
+from ope.training import fold
+from ope.trial import ASIDE, Trial
 
-ASIDE = 0.005  # the share of delta spent on each of three bounds that the main one leans on
-MODEL_SHARE = 0.25  # the earliest rows, which fit a reward model that comes unfitted
+MODEL_FOLDS = 4  # a reward model that comes unfitted takes one row in this many
+GRID = np.sin(np.linspace(0, np.pi / 2, 33)) ** 2  # typical rewards, finest near 0 and 1
+UNKNOWN_TYPICAL = 0.125  # sets a model's leverage when the mean reward may not be consulted
 
 
 def certify(
@@ -47,7 +51,8 @@ def certify(
         baseline: The policy to beat.
         delta: The most that the chance of a false certificate may be.
         budget: The share of the baseline's reward that a rollout may lose. It sets `alpha`.
-        reward_model: Narrows the bound. An unfitted one takes the earliest quarter of the log.
+        reward_model: Narrows the bound. An unfitted one takes a quarter of the log. A number is
+            a guess at the mean reward, made before seeing the log.
         reward_range: The lowest and highest possible reward, unless rewards are 0 or 1.
         looks: How many times this question may be asked as the log grows; None for no limit.
         adaptive: Whether the logger learned as it ran. Assumed unless the log shows otherwise.
@@ -65,124 +70,83 @@ def certify(
     check_between("budget", budget, 0, 1)
     check_between("looks", LOOKS if looks is None else looks, 1, 1e6)
     check_between("tried", tried, 1, 1e9)
-    wide, policies = as_policies(log, named(candidate))
+    check_between("expected_lift", 1 if expected_lift is None else expected_lift, 1e-12, 1e300)
+    check_choice("adaptive", adaptive, [True, False, None])
+    given = named(candidate)
+    rows, policies = as_policies(log, given)
+    _check_kind(log, [*given.values(), *([] if baseline is None else [baseline])])
     rewards, least = _reward_range(log, reward_range), _least_propensity(log, min_propensity)
     rival = None if baseline is None else as_policy(log, baseline, "The baseline")
-    if needs_fitting(reward_model):
-        early, wide = wide.split(MODEL_SHARE)
-        reward_model = fit_reward_model(early, reward_model)
-    model = None if reward_model is None else as_model(log, reward_model)
-    if isinstance(model, CrossFitted):
-        raise InputError(
-            "A certificate needs a reward model fitted on other rows, or an unfitted one."
-        )
-    others = {"The baseline": rival, "The reward model": model}
-    refuse_leaks(wide, [*((f"Policy {n!r}", p) for n, p in policies.items()), *others.items()])
-    wide = wide.widen(text for other in others.values() if other for text in other.labels)
-
-    anytime = looks is None or (log.fixed_logger is None if adaptive is None else adaptive)
-    level = delta / max(tried, len(policies)) / (1 if anytime else looks or 1)
-    results = []
-    for name, policy in policies.items():
-        scorer = Scorer.of(log, model if policy.whole else None)
-        lift = LiftScore(policy, rival, scorer, rewards, least, min_propensity is not None)
-        result = Trial(wide, name, lift, level, anytime).run(budget, expected_lift)
-        results.append(replace(result, delta=delta, looks=None if anytime else looks))
-    best = max(
-        results, key=lambda result: (np.nan_to_num(result.lower_bound, nan=-np.inf), result.lift)
+    rows = rows.widen(rival.labels if rival else ())
+    refuse_leaks(
+        log, [*((f"Policy {n!r}", p) for n, p in policies.items()), ("The baseline", rival)]
     )
-    return replace(
-        best, tried=max(tried, len(results)), candidates=tuple(results) if results[1:] else ()
-    )
+    scorer, heaviest = Scorer.of(log, None), _heaviest(rows, rival)
+    rival = None if heaviest < 1 + 1e-4 else rival  # it is the logger
+    lifts = {
+        name: LiftScore(policy, rival, scorer, rewards, least, min_propensity is not None, heaviest)
+        for name, policy in policies.items()
+    }
 
-
-@dataclass(frozen=True)
-class Trial:
-    """One candidate's pass over the log, at its share of the error rate."""
-
-    log: Log
-    name: str
-    lift: LiftScore
-    level: float
-    anytime: bool
-
-    def run(self, budget: float, expected_lift: float | None) -> Certificate:
-        """Score the rows and read off the certificate."""
-        constants = self._constants()
-        sums = self._tally(constants)
-        (low, high), level = self.lift.rewards, self.level * (1 - 3 * ASIDE)
-
-        def bound(scores: Histogram, constant: float = max(constants)) -> float:
-            return scores.lower(self.lift.floor(constant), level, anytime=self.anytime)
-
-        lower = min(bound(sums.histogram(("lift", c)), c) for c in constants)
-        lift = float(np.mean([sums.mean(("lift", c)) for c in constants]))
-        base = sums.histogram("baseline")
-        found = diagnostics(sums, self.name)
-        notes = cautions(sums, self.name, found)
-        if self.log.estimated:
-            notes.insert(0, "The propensities are estimated, and that voids any guarantee.")
-        void = self.log.estimated or impossible_weights(sums, self.name)
-        result = Certificate(
-            candidate=self.name,
-            baseline="the logger" if self.lift.baseline is None else "the baseline",
-            lift=lift * (high - low),
-            lower_bound=np.nan if void else lower * (high - low),
-            baseline_value=low + base.average * (high - low),
-            baseline_lower_bound=low
-            + base.lower(0, self.level * ASIDE, anytime=self.anytime) * (high - low),
-            reward_range=(low, high),
-            budget=budget,
-            rows=len(self.log),
-            method="betting" if self.anytime else "gaffke",
-            diagnostics=found,
-            notes=tuple(notes),
-        )
-        hoped = lift if expected_lift is None else expected_lift / (high - low)
-        if result.certified or void or hoped <= 1e-12:
-            return result
-        rows = len(self.log) * rows_needed(sums.histogram(("lift", constants[0])), bound, hoped)
-        share = result.share(budget or TRIAL_BUDGET)
-        noise = np.interp(share, SHARES, sums.totals["noise"] + 1e-300) / (
-            sums.totals["noise"][0] + 1e-300
-        )
-        return replace(
-            result,
-            rows_needed=round(rows),
-            trial_share=share,
-            rows_needed_in_trial=round(rows * noise),
-        )
-
-    def _constants(self) -> tuple[float, ...]:
-        """Constant guesses at the reward.
-
-        The best is the true mean reward, which the rows may not be used to pick. So the bound
-        must hold at both ends of an interval that contains it.
-        """
-        lift = self.lift
-        if self.anytime or lift.uses_model or not lift.can_guess:
-            return (0.0,)
-        sums = tally(
-            self.log, lambda c: Scores(bounded={"r": lift.scaled(c[REWARD])}), by_action=False
-        )
-        rewards, level = sums.histogram("r"), self.level * ASIDE
-        return rewards.lower(0, level), rewards.upper(1, level)
-
-    def _tally(self, constants: tuple[float, ...]) -> Sums:
-        lift, name = self.lift, self.name
-
-        def score(chunk: Chunk) -> Scores:
-            scores = Scores(bounded={("lift", c): lift.scores(chunk, c) for c in constants})
-            scores.bounded["baseline"] = lift.baseline_weight(chunk) * lift.scaled(chunk[REWARD])
-            terms = lift.scorer.terms(chunk, lift.candidate)
-            lift.scorer.diagnose(name, terms, scores)
-            scores.facts.totals["noise"] = noise_under_mixtures(
-                scores.bounded["lift", constants[0]], terms.weight
+    assumed = adaptive is None and not _evidently_fixed(log)
+    adaptive = adaptive or assumed
+    betting, typical = adaptive or looks is None, None
+    any_looks = betting
+    if isinstance(reward_model, Real):
+        check_between("A guess at the mean reward", reward_model, *rewards)
+        typical = (float(reward_model) - rewards[0]) / (rewards[1] - rewards[0])
+    elif reward_model is not None and any(lift.by_action for lift in lifts.values()):
+        if needs_fitting(reward_model):
+            rows, reward_model = _fit_on_a_part(rows, reward_model, adaptive, looks)
+            any_looks = False  # the next look would fit another model
+        model = as_model(log, reward_model)
+        if isinstance(model, CrossFitted):
+            raise InputError(
+                "A certificate needs a model fitted on other rows, or an unfitted one."
             )
-            return scores
+        refuse_leaks(rows, [("The reward model", model)])
+        rows, scorer = rows.widen(model.labels), replace(scorer, model=model)
+        lifts = {n: replace(s, scorer=scorer) if s.by_action else s for n, s in lifts.items()}
 
-        by_action = lift.candidate.whole or lift.baseline is not None
-        return tally(self.log, score, centred=False, by_action=by_action)
+    looks, tried = None if any_looks else looks, max(int(tried), len(lifts))
+    level = delta / tried / (looks or 1)
+    likely: tuple[float, ...] = (0.0,)
+    if typical is not None:
+        likely = (typical,)
+    elif not adaptive and any(lift.can_guess for lift in lifts.values()):
+        likely = _typical_rewards(rows, rewards, level * ASIDE, betting)
+    results = []
+    for name, lift in lifts.items():
+        guesses = (UNKNOWN_TYPICAL,) if adaptive and lift.uses_model else likely
+        trial = Trial(rows, name, lift, guesses if lift.can_guess else (0.0,), level, betting)
+        result = trial.run(budget, expected_lift)
+        if reward_model is not None and not (lift.can_guess if typical else lift.uses_model):
+            unused = "The reward model wasn't used: it needs to know every action's probability."
+            result = replace(result, notes=(*result.notes, unused))
+        hints = _hints(result, lift, assumed and not looks)
+        results.append(replace(result, delta=delta, looks=looks, hints=hints))
+    best = max(results, key=lambda one: (np.nan_to_num(one.lower_bound, nan=-np.inf), one.lift))
+    return replace(best, tried=tried, candidates=tuple(results) if results[1:] else ())
+
+
+def _check_kind(log: Log, policies: list[Any]) -> None:
+    """Refuse logs in which a row's weight is not the policy's probability over the propensity."""
+    if EPISODE in log.columns:
+        raise InputError(
+            "A certificate treats each row as one decision, which the steps of an episode aren't. "
+            "If they don't affect each other, read that column as user= instead."
+        )
+    if not (log.labels or all(isinstance(policy, Probability) for policy in policies)):
+        raise InputError(
+            "With continuous actions, a certificate needs the policy's density at each logged "
+            "action: ope.Probability(column)."
+        )
+
+
+def _evidently_fixed(log: Log) -> bool:
+    """Whether the propensities come from one rule that sees only the context."""
+    rule = isinstance(log.logger, Policy) and log.logger.whole
+    return rule or callable(log.logger) or log.fixed_logger is not None
 
 
 def _reward_range(log: Log, stated: tuple[float, float] | None) -> tuple[float, float]:
@@ -191,13 +155,15 @@ def _reward_range(log: Log, stated: tuple[float, float] | None) -> tuple[float, 
     if rewards is None:
         raise InputError(
             f"The rewards aren't all 0 or 1 (they run from {lowest:g} to {highest:g}), so a "
-            "certificate needs the lowest and highest that are possible: reward_range=(low, high), "
-            "or --reward-range LOW HIGH."
+            "certificate needs the lowest and highest that are possible: reward_range=(low, high)."
         )
+    if np.shape(rewards) != (2,) or not all(isinstance(end, Real) for end in rewards):
+        raise InputError(f"reward_range must be two numbers, low and high, not {rewards!r}.")
     low, high = map(float, rewards)
     if not (-np.inf < low <= lowest and highest <= high < np.inf and low < high):
         raise InputError(
-            f"The rewards run from {lowest:g} to {highest:g}, which doesn't fit the range {low:g} to {high:g}."
+            f"The rewards run from {lowest:g} to {highest:g}, which doesn't fit the range "
+            f"{low:g} to {high:g}."
         )
     return low, high
 
@@ -205,6 +171,68 @@ def _reward_range(log: Log, stated: tuple[float, float] | None) -> tuple[float, 
 def _least_propensity(log: Log, stated: float | None) -> float:
     """The logger's smallest probability that is known beforehand, or 0."""
     if stated is not None:
-        check_between("min_propensity", stated, 1e-12, log.smallest_propensity() * (1 + 1e-3))
-        return stated
+        smallest = log.smallest_propensity()
+        check_between("min_propensity", stated, 1e-12, smallest * (1 + 1e-3))
+        return min(stated, smallest)
     return 0.0 if log.fixed_logger is None else float(log.fixed_logger[log.fixed_logger > 0].min())
+
+
+def _heaviest(log: Log, policy: Policy | None) -> float:
+    """A policy's largest possible weight, if neither it nor the logger looks at the context."""
+    fixed = log.fixed_logger
+    if fixed is None or type(policy) not in (Fixed, Uniform) or AVAILABLE in log.columns:
+        return np.inf
+    assert policy is not None
+    row = policy.on(Chunk(pl.DataFrame(), log.labels + log.extra_labels, len(log.labels)))[0]
+    return float((row / np.maximum(np.pad(fixed, (0, len(log.extra_labels))), 1e-300)).max())
+
+
+def _fit_on_a_part(log: Log, model: Any, adaptive: bool, looks: int | None) -> tuple[Log, Any]:
+    """The rows that are left, and the model. A file may be sorted by anything, so its first rows
+    are taken only if a time column says that they came first."""
+    if looks is None:
+        raise InputError("With looks=None the reward model must be fitted once, on other rows.")
+    if adaptive and TIME in log.columns:
+        part, rest = log.split(1 / MODEL_FOLDS)
+    else:
+        chosen = fold(log, MODEL_FOLDS) == 0
+        part, rest = log.where(chosen), log.where(~chosen)
+    if not (len(part) and len(rest)):
+        raise InputError("The log is too small to set rows aside for a reward model.")
+    return rest, fit_reward_model(part, model)
+
+
+def _typical_rewards(
+    log: Log, rewards: tuple[float, float], level: float, anytime: bool
+) -> tuple[float, ...]:
+    """Every point of the grid that could be the nearest to the true mean reward.
+
+    That point is a fair guess, since no row picks it. It isn't known, so the bound must hold at
+    each of these (Berger and Boos's way with a nuisance parameter).
+    """
+    low, high = rewards
+
+    def score(chunk: Chunk) -> Scores:
+        return Scores(bounded={"reward": (chunk[REWARD] - low) / (high - low)})
+
+    scaled = tally(log, score, by_action=False).histogram("reward")
+    ends = scaled.lower(0, level, anytime=anytime), scaled.upper(1, level, anytime=anytime)
+    first, last = (abs(GRID - end).argmin() for end in ends)
+    return tuple(GRID[first : last + 1].tolist())
+
+
+def _hints(result: Certificate, lift: LiftScore, assumed_adaptive: bool) -> tuple[str, ...]:
+    """What the user may know, and the log can't show, that would narrow a promising bound."""
+    if result.certified or not result.lift > 0 or np.isnan(result.lower_bound):
+        return ()
+    hints = []
+    if assumed_adaptive:
+        hints.append("If the logger didn't learn as it ran, adaptive=False narrows the bound.")
+    low, high = lift.rewards
+    worthwhile = lift.baseline is not None or (result.baseline_value - low) / (high - low) > 0.15
+    if worthwhile and not (lift.can_guess or result.diagnostics["unsupported"]):
+        hints.append(
+            "If the logger could always take any action that the policies do, give its least "
+            "probability as min_propensity= to narrow the bound."
+        )
+    return tuple(hints)

@@ -11,10 +11,10 @@ import polars as pl
 
 from ope.candidates import as_policy
 from ope.chunks import ACTION, PROPENSITY, REWARD, ROW, USER, Array, Chunk
-from ope.errors import InputError
+from ope.errors import InputError, check_between
 from ope.log import Log
 from ope.models import RewardModel
-from ope.policies import Uniform
+from ope.policies import Policy, Uniform
 
 
 class Simulator:
@@ -40,6 +40,9 @@ class Simulator:
         signal: float = 0.5,
         seed: int = 0,
     ) -> None:
+        check_between("rate", rate, 0, 1, ends=False)
+        check_between("actions", actions, 1, np.inf)
+        check_between("contexts", contexts, 1, np.inf)
         rng = np.random.default_rng(seed)
         x = rng.normal(size=(contexts, features))
         slopes = rng.normal(size=(features, actions)) * signal / np.sqrt(max(features, 1))
@@ -51,9 +54,11 @@ class Simulator:
 
     @classmethod
     def from_rates(cls, rates: Sequence[Any] | Array) -> Simulator:
-        """A world with these click rates: one for each action, or a row of them for each context."""
+        """A world with these click rates: one for each action, or a row for each context."""
         world = cls.__new__(cls)
         world.rates = np.atleast_2d(np.asarray(rates, dtype=float))
+        if world.rates.ndim > 2 or not (world.rates.size and (abs(world.rates - 0.5) <= 0.5).all()):
+            raise InputError("Click rates must be a row or a table of numbers from 0 to 1.")
         ids = pl.DataFrame({"context_id": np.arange(len(world.rates))})
         world.contexts = ids.with_columns(segment=pl.col("context_id").cast(pl.String))
         return world
@@ -63,8 +68,16 @@ class Simulator:
         """The true click rates, as a reward model."""
         return _Truth(self.rates)
 
+    def policy(self, probabilities: Any) -> Policy:
+        """A policy for this world's logs, from a row of probabilities or one for each context."""
+        return _Lookup(self.probabilities(probabilities))
+
     def probabilities(self, policy: Any) -> Array:
-        """A policy's probabilities in every context. An array may have one row, or one a context."""
+        """A policy's probabilities in every context. An array has one row, or one a context."""
+        if isinstance(policy, _Lookup) and policy.table.shape == self.rates.shape:
+            return policy.table
+        if isinstance(policy, Sequence | np.ndarray) and np.shape(policy) == self.rates.shape[1:]:
+            policy = np.broadcast_to(policy, self.rates.shape)
         places = np.arange(len(self.rates))
         log = self._log(places, {ACTION: ["0"] * len(places), REWARD: 0.0, PROPENSITY: 1.0})
         table = as_policy(log, policy).predict(log).to_numpy()
@@ -77,7 +90,9 @@ class Simulator:
         return float(np.vecdot(self.probabilities(policy), self.rates).mean())
 
     def log(self, rows: int, logger: Any = None, *, users: int | None = None, seed: Any = 0) -> Log:
-        """Log a policy (uniform by default). Each of `users` keeps one context for all their rows."""
+        """Log a policy (uniform by default). Each of `users` keeps one context throughout."""
+        check_between("rows", rows, 1, np.inf)
+        check_between("users", 1 if users is None else users, 1, np.inf)
         rng = np.random.default_rng(seed)
         logger = Uniform() if logger is None else logger
         table = self.probabilities(logger)
@@ -97,7 +112,7 @@ class Simulator:
             place,
             {ACTION: labels[action], REWARD: reward, PROPENSITY: table[place, action], **columns},
         )
-        return replace(log, logger=logger if hasattr(logger, "probabilities") else None)
+        return replace(log, logger=logger if isinstance(logger, Policy) else None)
 
     def _log(self, places: Array, columns: dict[str, Any]) -> Log:
         frame = pl.DataFrame({ROW: np.arange(len(places)), **columns}).hstack(self.contexts[places])
@@ -118,3 +133,11 @@ class _Truth(RewardModel):
 
     def rewards(self, chunk: Chunk) -> Array:
         return chunk.align(self.rates[chunk["context_id"]], self.labels)
+
+
+class _Lookup(Policy):
+    def __init__(self, table: Array) -> None:
+        self.table, self.labels = table, tuple(map(str, range(table.shape[1])))
+
+    def probabilities(self, chunk: Chunk) -> Array:
+        return chunk.align(self.table[chunk["context_id"]], self.labels)

@@ -1,0 +1,126 @@
+"""Iterated conservative policy improvement: deploy, log, refit, certify, and go round again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from ope.certificate import Certificate
+from ope.chunks import ROW
+from ope.errors import InputError, check_between
+from ope.log import Log
+from ope.models import fit_reward_model
+from ope.policies import Greedy, Mixture, Policy
+from ope.safety import certify
+
+LARGEST_TRIAL = 0.5  # an even split tells two policies apart soonest
+
+
+@dataclass(frozen=True)
+class Round:
+    """One deployment, and what was concluded from its rows."""
+
+    number: int
+    deployed: Policy
+    share: float  # of that traffic, which went to a candidate on trial
+    certificate: Certificate | None  # against the policy before; None in the first round
+    policy: Policy  # the last one to be certified, or else the one to start with
+
+
+def improve(
+    collect: Callable[[Policy], Log],
+    start: Policy,
+    *,
+    rounds: int = 10,
+    learn: Callable[[Log], Policy] | None = None,
+    budget: float = 0.02,
+    delta: float = 0.05,
+    reward_range: tuple[float, float] | None = None,
+) -> Iterator[Round]:
+    """Improve a policy in rounds, and yield each round as it ends. Stop whenever you like.
+
+    Except with probability `delta` over all rounds together, each certified policy is better than
+    the one before, and no deployment loses more than `budget` of the last certified one's reward.
+
+    Args:
+        collect: Deploys the policy that it is given, and returns a log of only the new rows.
+        start: Today's policy.
+        rounds: The most deployments that there will be.
+        learn: Makes a candidate from all rows so far. The default is epsilon-greedy (0.1) on
+            the default reward model.
+        budget: The share of the reward that a trial may lose.
+        delta: The most that the chance of any error may be.
+        reward_range: The lowest and highest possible reward, unless rewards are 0 or 1.
+
+    >>> import ope
+    >>> world, seeds = ope.Simulator.from_rates([0.1, 0.3]), iter(range(9))
+    >>> collect = lambda policy: world.log(2000, policy, seed=next(seeds))
+    >>> [round(world.value(r.policy), 2) for r in ope.improve(collect, ope.Uniform(), rounds=3)]
+    [0.2, 0.29, 0.29]
+    """
+    check_between("rounds", rounds, 2, 1e6)
+    check_between("budget", budget, 0, 1)
+    check_between("delta", delta, 0, 0.5, ends=False)
+    _checked(start, "start")
+
+    def run() -> Iterator[Round]:
+        policy, share, history = start, 0.0, None
+        candidates: dict[str, Policy] = {}
+        for number in range(1, int(rounds) + 1):
+            deployed = Mixture(policy, candidates["on trial"], alpha=share) if share else policy
+            if history is not None:
+                candidates["refitted"] = _checked((learn or _epsilon_greedy)(history), "learn")
+            log = collect(deployed)
+            if not isinstance(log, Log):
+                raise InputError("collect must return a log from `ope.read_log`.")
+            found, used = None, share
+            if candidates:
+                # These rows are fresh and come from one known policy, so each round is one look.
+                found = certify(
+                    replace(log, logger=deployed, fixed_logger=None),
+                    candidates,
+                    baseline=policy if share else None,
+                    delta=delta / (int(rounds) - 1),
+                    budget=budget,
+                    reward_range=reward_range,
+                    looks=1,
+                )
+                if found.certified:
+                    policy, candidates, share = candidates[found.candidate], {}, 0.0
+                else:  # all bounds hold together, so any candidate may go on trial
+                    hope = max(found.candidates or [found], key=lambda one: one.lift)
+                    candidates = {"on trial": candidates[hope.candidate]}
+                    share = min(hope.alpha, LARGEST_TRIAL)
+            history = log if history is None else _joined(history, log)
+            yield Round(number, deployed, used, found, policy)
+
+    return run()
+
+
+def _epsilon_greedy(log: Log) -> Policy:
+    return Greedy(fit_reward_model(log), epsilon=0.1)
+
+
+def _checked(policy: object, name: str) -> Policy:
+    if not (isinstance(policy, Policy) and policy.whole):
+        raise InputError(f"{name} must give a policy object, such as `ope.Uniform()`.")
+    return policy
+
+
+def _joined(first: Log, second: Log) -> Log:
+    """One log after another, in memory."""
+    if set(first.columns) != set(second.columns):
+        raise InputError("Every round's log must have the same columns.")
+    frames = [log.query(lambda rows: rows.select(first.columns)) for log in (first, second)]
+    rows = pl.concat(frames, how="vertical_relaxed").with_columns(pl.int_range(pl.len()).alias(ROW))
+    return Log.from_parts(
+        [rows],
+        actions=dict.fromkeys(first.labels + second.labels),
+        source="the rounds so far",
+        **{
+            name: getattr(second, name)
+            for name in ("columns", "context", "names", "stated_range", "items")
+        },
+    )

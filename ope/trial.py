@@ -1,0 +1,114 @@
+"""One candidate's pass over the log, and the certificate that is read off its sums."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ope.bounds import Histogram
+from ope.certificate import Certificate
+from ope.chunks import REWARD, Chunk
+from ope.lift import LiftScore
+from ope.log import Log
+from ope.planning import TRIAL_BUDGET, best_trial, growth_needed, noise_under_mixtures
+from ope.sums import Scores, Sums, tally
+from ope.terms import cautions, diagnostics, impossible_weights
+
+ASIDE = 0.005  # the share of the error rate for each of three bounds that the main one leans on
+BASELINE = "ope:baseline"
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A candidate, and its share of the error rate."""
+
+    log: Log
+    name: str
+    lift: LiftScore
+    typical: tuple[float, ...]  # the bound must hold for each of these guesses at the mean reward
+    level: float
+    betting: bool
+
+    def run(self, budget: float, expected_lift: float | None) -> Certificate:
+        """Score the rows and read off the certificate."""
+        by_action = self.lift.candidate.whole or self.lift.baseline is not None
+        by_action = by_action or self.lift.scorer.logger is not None
+        sums = tally(self.log, self._score, centred=False, by_action=by_action)
+        low, high = self.lift.rewards
+        lower = min(self._bound(sums.histogram(("lift", c)), c) for c in self.typical)
+        # Without a guess, the score that has a floor can be far noisier than the plain estimate.
+        lift = sums.mean(("lift", self._middle) if self.lift.can_guess else "plain")
+        identical = sums.peaks["difference"] < 1e-6
+        base = sums.histogram(BASELINE)
+        least_base = base.lower(0, self.level * ASIDE, anytime=self.betting)
+        found, faults = diagnostics(sums, self.name), self._faults(sums)
+        void = bool(faults) or impossible_weights(sums, self.name)
+        result = Certificate(
+            candidate=self.name,
+            baseline="the logger" if self.lift.baseline is None else "the baseline",
+            lift=0.0 if identical else max(lift, lower) * (high - low),
+            lower_bound=np.nan if void else (min(lower, 0) if identical else lower) * (high - low),
+            baseline_value=low + base.average * (high - low),
+            baseline_lower_bound=np.nan if faults else low + least_base * (high - low),
+            reward_range=(low, high),
+            budget=budget,
+            rows=len(self.log),
+            method="betting" if self.betting else "gaffke",
+            diagnostics=found,
+            notes=(*faults, *cautions(sums, self.name, found)),
+            expected_lift=expected_lift,
+            identical=bool(identical),
+        )
+        return result if result.certified or void or identical else self._plan(result, sums)
+
+    @property
+    def _middle(self) -> float:
+        return self.typical[len(self.typical) // 2]
+
+    def _bound(self, scores: Histogram, typical: float) -> float:
+        level = self.level * (1 - 3 * ASIDE)
+        return scores.lower(self.lift.floor(typical), level, anytime=self.betting)
+
+    def _score(self, chunk: Chunk) -> Scores:
+        lift, scorer = self.lift, self.lift.scorer
+        scorer.logging(chunk)  # checks a logger that was given against the propensities
+        reward, gain = lift.scaled(chunk[REWARD]), lift.gain(chunk)
+        scores = Scores(means={"plain": gain * reward})
+        scores.bounded = {("lift", c): lift.scores(chunk, c) for c in self.typical}
+        scores.bounded[BASELINE] = lift.baseline_weight(chunk) * reward
+        terms = scorer.terms(chunk, lift.candidate)
+        scorer.diagnose(self.name, terms, scores)
+        if lift.baseline is not None:
+            scorer.diagnose(BASELINE, scorer.terms(chunk, lift.baseline), scores)
+        noise = noise_under_mixtures(scores.bounded["lift", self._middle], terms.weight)
+        scores.facts.totals["noise"], scores.facts.peaks["difference"] = noise, abs(gain).max()
+        return scores
+
+    def _faults(self, sums: Sums) -> list[str]:
+        """What voids the guarantee for any candidate."""
+        faults = []
+        if self.log.estimated:
+            faults.append("The propensities are estimated, and that voids any guarantee.")
+        if self.lift.baseline is not None and impossible_weights(sums, BASELINE):
+            faults.append(
+                f"The baseline's weights average {sums.mean((BASELINE, 'weight')):.3g}, not 1: "
+                "the propensities or its probabilities are wrong."
+            )
+        return faults
+
+    def _plan(self, result: Certificate, sums: Sums) -> Certificate:
+        """Add the rows that a certificate would take, under this logger and in a trial."""
+        scores, (low, high) = sums.histogram(("lift", self._middle)), result.reward_range
+        hoped = min(scores.average, result.lift / (high - low))
+        if result.expected_lift is not None:
+            hoped = result.expected_lift / (high - low)
+        if hoped <= 1e-12:
+            return result
+        growth = growth_needed(scores, lambda grown: self._bound(grown, self._middle), hoped)
+        rows = len(self.log) * growth
+        result = replace(result, rows_needed=int(np.ceil(rows)))
+        if self.lift.baseline is not None:  # a trial would replace the logger, not the baseline
+            return result
+        share, noise = best_trial(sums.totals["noise"], result.share(result.budget or TRIAL_BUDGET))
+        return replace(result, trial_share=share, rows_needed_in_trial=int(np.ceil(rows * noise)))
