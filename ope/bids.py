@@ -102,7 +102,7 @@ def described(job: Job) -> Job:
 
 def _bid(log: Log, name: str, candidate: Any) -> pl.Expr:
     if isinstance(candidate, str | Chooses):
-        column = log.column(getattr(candidate, "column", candidate))
+        column = log.column(candidate if isinstance(candidate, str) else candidate.column)
         log.check_known_beforehand([column], f"Policy {name!r}")
         bid = pl.col(column).cast(pl.Float64, strict=False)
     elif isinstance(candidate, Real):

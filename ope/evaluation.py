@@ -99,7 +99,8 @@ def bootstrap(
     """
     import pandas as pd
 
-    resamples, found = _checked(resamples, seed), {}
+    resamples = _checked(resamples, seed)
+    found: dict[tuple[str, str], Any] = {}
     pairs, jobs = _plan(log, candidates, estimators, reward_model, weights.Extras(**extras))
     for job in jobs:
         sums = job.tally(resamples=resamples, seed=seed)

@@ -40,7 +40,7 @@ class Job:
 
     @classmethod
     def prepare(cls, log: Log, candidates: Any, names: Sequence[str], model: Any) -> Job:
-        """Check policies, estimators and model. An estimator that lacks a model gets the default."""
+        """Check the policies, estimators and model. If a model is needed, there is a default."""
         estimators = {name: find(name) for name in names}
         wide, policies = as_policies(log, named(candidates))
         if model is not None:

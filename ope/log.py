@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 import polars as pl
 
-from ope.chunks import ACTION, CODE, PROPENSITY, REWARD, ROW, TIME, Array, Chunk, label
+from ope.chunks import ACTION, CODE, EPISODE, PROPENSITY, REWARD, ROW, TIME, Array, Chunk, label
 from ope.errors import InputError, check_between, check_choice, listing
 from ope.progress import track
 
@@ -261,6 +261,13 @@ class Log:
     def _earliest(self, count: int) -> pl.Expr:
         """The condition that picks the `count` earliest rows; ties keep their source order."""
         time = pl.col(TIME if TIME in self.columns else ROW).to_physical()
+        if EPISODE in self.columns:  # whole episodes only, in the order that they began
+            episode = pl.col(EPISODE).cast(pl.String)
+            steps = self.query(lambda rows: rows.select(episode, time=time))
+            began = steps.sort("time", maintain_order=True).group_by(EPISODE, maintain_order=True)
+            sizes = began.len()
+            kept = max(1, int((sizes["len"].cum_sum() <= count).sum()))
+            return episode.is_in(sizes[EPISODE].head(kept).implode())
         order = self.query(lambda rows: rows.select(ROW, time=time))
         times = order["time"].to_numpy()
         cut = np.partition(times, count - 1)[count - 1].item()

@@ -82,7 +82,8 @@ class Steps:
                 f"{log.row_name(odd[ROW][0])}. Each needs all of its steps, once."
             )
         firsts = rows.filter(step=0).sort("episode").select(kept)
-        steps = cls(log, *(rows[c].to_numpy() for c in (ROW, "episode", "step")), firsts, None)
+        numbers, episodes, places = (rows[c].to_numpy() for c in (ROW, "episode", "step"))
+        steps = cls(log, numbers, episodes, places, firsts, None)
         repeats = log.fixed_logger is not None or rows.select(EPISODE, ACTION).is_duplicated().any()
         if repeats or not log.labels:
             return steps
@@ -191,7 +192,7 @@ def _marginal_ratios(steps: Steps, name: str, weighting: str, extras: Extras) ->
     own = extras.marginals.get(name) if isinstance(extras.marginals, Mapping) else extras.marginals
     if own is None or extras.logger_marginals is None:
         raise InputError(
-            f"Weighing by slot needs the chance of each logged item in its slot, for policy {name!r} "
+            f"Weighing by slot needs the chance of each logged item in its slot, for {name!r} "
             "and for the logger: marginals=COLUMN and logger_marginals=COLUMN."
         )
     wanted, offered, propensity = (

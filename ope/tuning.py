@@ -26,7 +26,7 @@ def tuned(job: Job) -> Job:
 
 
 def slope(values: Array, widths: Array) -> int:
-    """The place of the narrowest estimate that agrees with all wider ones (Su and others' SLOPE)."""
+    """The place of the narrowest estimate that agrees with all wider ones: the SLOPE rule."""
     order = np.argsort(-widths, kind="stable")
     for count, place in enumerate(order):
         wider = order[:count]
