@@ -16,6 +16,8 @@ _HOMES = {
     "evaluation": ["evaluate", "bootstrap"],
     "certificate": ["Certificate"],
     "safety": ["certify"],
+    "cope.evaluation": ["evaluate_across"],
+    "cope.learning": ["learn_across"],
     "iterate": ["improve"],
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}

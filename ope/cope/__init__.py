@@ -1,0 +1,1 @@
+"""COPE: evaluate and learn in one domain with the help of logs from similar ones."""

@@ -1,0 +1,115 @@
+"""Which domains to borrow from: how their rewards differ, against what their rows would add."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ope.chunks import Array, Chunk
+from ope.cope import ridge
+from ope.cope.weights import Pool
+from ope.log import Log
+from ope.policies import Policy
+
+PENALTY = 5.0  # steadies each domain's own fit; the distances are unbiased whatever it is
+SURVIVING = 0.3  # the share of a squared difference in rewards taken to survive averaging
+
+
+@dataclass(frozen=True, eq=False)
+class Differences:
+    """How each domain's reward function departs from one model of all domains, target first."""
+
+    products: Array  # domains x domains: the mean product of two departures
+    errors: Array  # their standard errors, were there no departures
+    levels: Array  # each domain's mean departure
+    level_errors: Array
+    rows: Array
+    noise: float  # the variance of rewards that the common model leaves
+    signal: float  # and the variance that it explains
+
+    @classmethod
+    def of(cls, sums: Array) -> Differences:
+        """Compare the domains' own ridge fits. Multiplying only across folds cancels their noise."""
+        by_fold = ridge.residual(sums, ridge.fit(sums.sum(axis=(0, 1))))
+        left = by_fold.sum(axis=0)
+        gram, count, squares = left[..., :-1, :-1], left[..., 0, 0], left[..., -1, -1].clip(0)
+        inverse = np.linalg.inv(gram + PENALTY * np.eye(gram.shape[-1]))
+        solved = inverse @ by_fold[..., :-1, :]
+        products, overlap = _across_folds(solved[..., -1]), _across_folds(solved[..., :-1])
+        rows, noise = count.sum(axis=1), max(squares.sum() / count.sum(), 1e-100)
+        variance = (squares + noise) / (count + 1)
+        wobble = (variance[..., None, None] * inverse @ gram @ inverse).reshape(len(rows), -1)
+        errors = np.sqrt(wobble @ wobble.T * (1 + np.eye(len(rows)) / 3))
+        own = np.sqrt(np.diag(overlap).clip(1e-9))
+        # Domains with few actions in common can hardly be compared: lean towards "unrelated".
+        scale = min(2, gram.shape[-1]) / np.maximum(overlap, 0.3 * np.outer(own, own))
+        total = sums.sum(axis=(0, 1, 2))
+        signal = total[-1, -1] / total[0, 0] - (total[0, -1] / total[0, 0]) ** 2 - noise
+        levels = left[..., 0, -1].sum(axis=1) / rows
+        level_errors = np.sqrt((squares.sum(axis=1) + noise) / rows / (rows + 1))
+        return cls(
+            products * scale, errors * scale, levels, level_errors, rows, noise, max(signal, 0)
+        )
+
+    def evidence(self) -> dict[str, Array]:
+        """Each domain against the target: the root mean squared and mean gaps, and the larger z."""
+        errors, gap = self.errors**2, self.levels - self.levels[0]
+        squared = _from_target(self.products)
+        z = squared / np.sqrt(np.diag(errors) + errors[0, 0] + 4 * errors[0])
+        level_z = abs(gap) / np.hypot(self.level_errors, self.level_errors[0])
+        return {"distance": np.sqrt(squared.clip(0)), "gap": gap, "z": np.maximum(z, level_z)}
+
+    def bias(self) -> Array:
+        """B such that a mix of domains m, less the target, has squared bias of about m'Bm.
+
+        Only what stands out from the noise counts: patterns that domains share (the large
+        eigenvalues), then what is left to each one alone, then gaps in level.
+        """
+        centring = np.eye(len(self.rows)) - self.rows / self.rows.sum()
+        products, levels = centring @ self.products @ centring.T, centring @ self.levels
+        scale = np.outer(*[self.errors.mean(axis=0)] * 2)
+        edge = 2 * np.linalg.norm(self.errors / scale, axis=0).max()  # of a matrix of pure noise
+        values, vectors = np.linalg.eigh(products / scale)
+        shared = (vectors * np.where(values > edge, values, 0)) @ vectors.T * scale
+        alone = (np.diag(products - shared) - np.diag(self.errors)).clip(0)
+        levels *= (1 - (2.5 * self.level_errors) ** 2 / (levels**2).clip(1e-100)).clip(0)
+        return np.asarray(SURVIVING * (shared + np.diag(alone)) + np.outer(levels, levels))
+
+    def ranking(self) -> Array:
+        """The domains' places, from the target to the one least like it."""
+        return np.argsort(_from_target(self.bias()).clip(0), kind="stable")
+
+
+def risks(log: Log, pool: Pool, policy: Policy, differences: Differences, *, sharp: bool) -> Array:
+    """The estimated squared error of COPE with the 1, 2, ... domains most like the target.
+
+    `sharp` prices the variance as if the policy always took one action, as a learned one may.
+    """
+    order = differences.ranking()
+
+    def summarise(chunk: Chunk) -> Array:
+        counts, chance = pool.counts(chunk)[:, order], policy.logged(chunk)[:, None]
+        covered = counts.cumsum(axis=1)
+        mass, stake = chance / covered[:, -1:], 1.0 if sharp else chance
+        enough = covered > stake  # else one row would outweigh the whole estimate
+        share = mass * enough / covered.clip(1e-100)
+        return np.vstack([(share * stake).sum(0), (mass * ~enough).sum(0), counts.T @ share])
+
+    sums = log.reduce(summarise, by_action=any(p.whole for p in (policy, *pool.loggers.values())))
+    variance, uncovered, mix = sums[0], sums[1], np.triu(sums[2:])
+    mix[0] -= mix.sum(axis=0)
+    bias = differences.bias()[np.ix_(order, order)]
+    guessing = uncovered**2 * (differences.signal + bias[0, 0])
+    return np.asarray(differences.noise * variance + np.vecdot(mix.T, mix.T @ bias) + guessing)
+
+
+def _across_folds(values: Array) -> Array:
+    """Inner products of the domains' totals, leaving out each fold's product with itself."""
+    flat = values.reshape(*values.shape[:2], -1)
+    return np.asarray(flat.sum(0) @ flat.sum(0).T - np.diag((flat**2).sum(axis=(0, 2))))
+
+
+def _from_target(products: Array) -> Array:
+    """Squared distances from the first domain."""
+    return np.asarray(np.diag(products) + products[0, 0] - 2 * products[0])

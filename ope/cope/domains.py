@@ -1,0 +1,155 @@
+"""Several domains' rows as one log, and the way to ask what another domain would do in a row."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from ope.candidates import as_policy
+from ope.chunks import AVAILABLE, COUNT, DOMAIN, EPISODE, ROW, TIME, USER, Array, Chunk, label
+from ope.errors import InputError, listing
+from ope.log import Log
+from ope.policies import Policy
+from ope.training import scatter
+
+SAMPLE_ROWS = 60_000  # shared equally among domains, to learn what their contexts look like
+
+
+@dataclass(frozen=True, eq=False)
+class Domains:
+    """A log whose rows belong to named domains. The target is the first of them."""
+
+    log: Log
+    sizes: dict[str, int]
+    given: dict[str, Log]  # the user's own logs, if there was one for each domain
+    sample: pl.DataFrame
+    traits: dict[str, list[pl.Expr]]  # each domain's name, and context columns that merely echo it
+
+    @classmethod
+    def of(cls, logs: Log | Mapping[Any, Log], target: object) -> Domains:
+        """Check the logs and the target."""
+        given = {label(k): v for k, v in logs.items()} if isinstance(logs, Mapping) else {}
+        if not all(isinstance(log, Log) for log in given.values() or [logs]):
+            raise InputError("Give one log read with domain=, or a dict of one log per domain.")
+        log = _stack(given) if isinstance(logs, Mapping) else logs
+        if DOMAIN not in log.columns:
+            raise InputError("The log has no domains: read it with domain= and a column's name.")
+        if not log.labels or {AVAILABLE, COUNT} & set(log.columns):
+            raise InputError("COPE can't use continuous actions, available= or a thinned log.")
+        name = pl.col(DOMAIN).cast(pl.String)
+        counts = log.query(lambda rows: rows.group_by(name).len()).group_by(DOMAIN).sum()
+        sizes = dict(sorted(counts.rows(), key=lambda row: (row[0] != label(target), row[0])))
+        _check_name("target", label(target), sizes)
+        share = name.replace_strict({k: SAMPLE_ROWS / len(sizes) / n for k, n in sizes.items()})
+        sampled = log.where(scatter(pl.col(ROW)) < share)
+        sample = sampled.query(lambda rows: rows.select(ROW, DOMAIN, *log.context))
+        first = sample.unique(DOMAIN)
+        echoes = (
+            (pl.col(c).eq_missing(pl.col(c).first().over(DOMAIN)).all() & (first[c].n_unique() > 1))
+            for c in log.context
+        )
+        traits = [DOMAIN, *(echo.name for echo in sample.select(echoes) if echo.item())]
+        literals = {
+            row[DOMAIN]: [pl.lit(row[c]).cast(first[c].dtype).alias(c) for c in traits]
+            for row in first.iter_rows(named=True)
+        }
+        return cls(log, sizes, given, sample.drop(traits[1:]), literals)
+
+    @property
+    def target(self) -> str:
+        """The domain in which the candidate would run."""
+        return next(iter(self.sizes))
+
+    def named(self, names: Iterable[object], role: str) -> list[str]:
+        """Names that a user typed, each checked."""
+        return [_check_name(role, label(name), self.sizes) for name in names]
+
+    def rows(self, names: Sequence[str]) -> Log:
+        """The rows of these domains."""
+        everyone = len(names) == len(self.sizes)
+        return self.log if everyone else self.log.where(pl.col(DOMAIN).is_in(list(names)))
+
+    def policy(self, log: Log, form: Any, what: str) -> Policy:
+        """Check a policy for rows of any domain. With several logs, it may be a table for each."""
+        if self.given and isinstance(form, Mapping) and all(map(np.ndim, form.values())):
+            import pandas as pd
+
+            tables = dict(zip(self.named(form, "domain"), form.values(), strict=True))
+            if missing := [name for name in self.given if name not in tables]:
+                raise InputError(f"{what} has no table for the rows of {listing(missing)}.")
+            whole = [as_policy(own, tables[k], what).predict(own) for k, own in self.given.items()]
+            form = pd.concat([t.rename(columns=label) for t in whole], ignore_index=True).fillna(0)
+        return as_policy(log, form, what)
+
+
+def places(frame: pl.DataFrame, names: Iterable[str]) -> Array:
+    """Each row's domain, as its place among these names."""
+    return frame[DOMAIN].cast(pl.Enum(list(names))).to_physical().to_numpy().astype(np.intp)
+
+
+def moved(chunk: Chunk, traits: list[pl.Expr]) -> Chunk:
+    """The same rows, as if they had come from the domain with these traits."""
+    return chunk.once(
+        id(traits), lambda _: Chunk(chunk.frame.with_columns(traits), chunk.labels, chunk.own)
+    )
+
+
+class Moved(Policy):
+    """A policy as it acts in one domain, whichever domain the row came from."""
+
+    def __init__(self, policy: Policy, traits: list[pl.Expr]) -> None:
+        self.policy, self.traits = policy, traits
+        self.labels, self.whole = policy.labels, policy.whole
+
+    def probabilities(self, chunk: Chunk) -> Array:
+        return self.policy.on(moved(chunk, self.traits))
+
+    def logged(self, chunk: Chunk) -> Array:
+        return super().logged(chunk) if self.whole else self.policy.logged(chunk)
+
+
+def _check_name(role: str, name: str, sizes: Mapping[str, int]) -> str:
+    if name not in sizes:
+        raise InputError(f"The {role} {name!r} has no rows. The domains are {listing(sizes)}.")
+    return name
+
+
+def _stack(logs: dict[str, Log]) -> Log:
+    """One log of all rows, in the order given."""
+    first, frames = next(iter(logs.values())), []
+    partial_roles = [c for c in (USER, EPISODE) if any(c not in o.columns for o in logs.values())]
+    for name, log in logs.items():
+        if not len(log):
+            raise InputError(f"The domain {name!r} has no rows.")
+        if odd := sorted(set(log.context) ^ set(first.context)):
+            raise InputError(f"The domain {name!r} has other context columns: {listing(odd)}.")
+        frame = log.query(lambda rows: rows.drop(ROW, TIME, *partial_roles, strict=False))
+        frames.append(frame.with_columns(pl.lit(name).alias(DOMAIN)))
+    frame = pl.concat(frames, how="diagonal_relaxed")
+    frame = frame.with_columns(pl.int_range(pl.len()).alias(ROW))
+    labels = list(dict.fromkeys(text for log in logs.values() for text in log.labels))
+    longest = max((log.labels for log in logs.values()), key=len)
+    stacked = Log.from_parts(
+        list(frame.iter_slices(250_000)),
+        actions=longest if len(longest) == len(labels) else labels,
+        columns=tuple(frame.columns),
+        context=first.context,
+        names=first.names,
+        source="the logs",
+        locate=partial(_locate, logs),
+        estimated=any(log.estimated for log in logs.values()),
+    )
+    return replace(stacked, fixed_logger=None, items=first.items)
+
+
+def _locate(logs: dict[str, Log], row: int) -> str:
+    for name, log in logs.items():
+        if row < len(log):
+            return f"{log.row_name(log.row_numbers()[row])} (domain {name!r})"
+        row -= len(log)
+    raise IndexError(row)

@@ -1,0 +1,133 @@
+"""COPE-PG: a softmax policy that climbs the gradient of the COPE estimate."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy import optimize, sparse
+
+from ope.chunks import REWARD, ROW, Array, Chunk
+from ope.cope.ridge import Basis
+from ope.cope.study import Cope, Study
+from ope.errors import check_between
+from ope.features import dense
+from ope.log import Log
+from ope.policies import Policy, Uniform, softmax
+from ope.training import Witness, scatter
+
+MOST_CELLS = 2**22  # rows x actions; beyond it, the direct term averages a sample of the target
+
+
+def learn_across(
+    logs: Log | Mapping[Any, Log],
+    *,
+    target: object,
+    loggers: Any = None,
+    cluster: str | Sequence[object] = "auto",
+    size: int | None = None,
+    form: str = "printed",
+    reward_model: Any = None,
+    ratios: str | Mapping[Any, Any] = "estimate",
+    ratio_cap: float | None = 5.0,
+    penalty: float = 1.0,
+) -> LinearSoftmax:
+    """Learn a policy for the target, among the actions that the cluster's domains have tried.
+
+    It maximises the COPE estimate less a ridge `penalty`, which keeps it from chasing noise. The
+    other options are those of `evaluate_across`. Judge the policy on rows that it hasn't seen.
+
+    >>> import ope
+    >>> world = ope.Simulator.from_rates([0.1, 0.3])
+    >>> logs = {"old": world.log(500, ope.Fixed({0: 1})), "new": world.log(5000, seed=1)}
+    >>> round(world.value(ope.learn_across(logs, target="old")), 1)
+    0.3
+    """
+    check_between("penalty", penalty, 0, np.inf, ends=False)
+    study = Study(logs, target, loggers, ratios, ratio_cap)
+    members = study.choose(Uniform(), cluster, size, sharp=True)
+    cope = study.cope(members, reward_model, form)
+    objective = Objective.of(cope, study.basis)
+    spread = np.sqrt(study.differences.noise + study.differences.signal)
+    stiffness = penalty / len(cope.log)
+
+    def loss(flat: Array) -> tuple[float, Array]:
+        value, gradient = objective(flat.reshape(objective.shape))
+        return (
+            stiffness * flat @ flat / 2 - value / spread,
+            stiffness * flat - gradient.ravel() / spread,
+        )
+
+    start = np.zeros(np.prod(objective.shape))
+    best = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 200})
+    seen = tuple(map(Witness.of, study.domains.given.values() or [study.domains.log]))
+    return LinearSoftmax(
+        study.basis, best.x.reshape(objective.shape), objective.labels, tuple(members), seen
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LinearSoftmax(Policy):
+    """Choose in proportion to exp(features of the context x an action's weights)."""
+
+    basis: Basis
+    weights: Array  # features x actions
+    labels: tuple[str, ...] = ()
+    cluster: tuple[str, ...] = ()  # the domains that it learned from, the target first
+    seen: tuple[Witness, ...] = ()
+
+    def probabilities(self, chunk: Chunk) -> Array:
+        logits = chunk.align(self.basis.transform(chunk.frame) @ self.weights, self.labels)
+        return softmax(np.where(chunk.offered(self.labels), logits, -np.inf))
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """The COPE estimate of a `LinearSoftmax`. It is a sum of probabilities times fixed payoffs."""
+
+    batches: list[tuple[Array, Any]]  # features, and payoffs as rows x actions: sparse or short
+    labels: tuple[str, ...]
+
+    @classmethod
+    def of(cls, cope: Cope, basis: Basis) -> Objective:
+        """A residual pays the logged action, and in target rows the model pays every action."""
+        log, taken = cope.log, set(cope.log.taken())
+        kept = np.isin(log.labels + log.extra_labels, list(taken))
+        share = MOST_CELLS / len(kept) / next(iter(cope.pool.sizes.values()))
+
+        def summarise(chunk: Chunk) -> list[tuple[Array, Any, Array, Array]]:
+            features, rewards = basis.transform(chunk.frame), cope.model.rewards(chunk)
+            gain = (chunk[REWARD] - chunk.logged(rewards)) / cope.propensity(chunk) / len(log)
+            logged = sparse.csr_array(
+                (gain, (np.arange(len(chunk)), chunk.action)), (len(chunk), len(kept))
+            )
+            sampled = chunk.frame.select(scatter(pl.col(ROW)) < share).to_series().to_numpy()
+            direct = sampled & (cope.stand_in(chunk) > 0)
+            rewards = np.broadcast_to(rewards, logged.shape)
+            return [(features, logged[:, kept], features[direct], rewards[direct][:, kept])]
+
+        features, logged, contexts, rewards = zip(*log.reduce(summarise), strict=True)
+        direct = np.concatenate(rewards)
+        batches = [
+            *zip(features, logged, strict=True),
+            (np.concatenate(contexts), direct / len(direct)),
+        ]
+        return cls(batches, tuple(text for text in log.labels if text in taken))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Features x actions."""
+        return self.batches[0][0].shape[1], len(self.labels)
+
+    def __call__(self, weights: Array) -> tuple[float, Array]:
+        """The estimate and its gradient."""
+        value, gradient = 0.0, np.zeros(self.shape)
+        for features, payoffs in self.batches:
+            chances = softmax(features @ weights)
+            earned = chances * dense(payoffs)
+            value += earned.sum()
+            gradient += features.T @ (earned - chances * earned.sum(axis=1, keepdims=True))
+        return value, gradient

@@ -1,0 +1,91 @@
+"""What COPE found, as numbers and as sentences."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import pandas as pd
+
+from ope.errors import listing
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CopeResult:
+    """An estimate that rests on other domains' rewards. It is never a certificate.
+
+    In `domains`, `weight_share` is a domain's part of the total weight. `distance` and `gap` are
+    the root mean squared and mean differences of its rewards from the target's, and `z` is the
+    stronger of the two in standard errors.
+
+    >>> import ope
+    >>> logs = {k: ope.Simulator(seed=0).log(500, seed=k) for k in range(3)}
+    >>> ope.evaluate_across(logs, ope.Uniform(), target=0, cluster=[2]).domains.member.tolist()
+    [True, False, True]
+    """
+
+    cluster: tuple[str, ...]  # the target first
+    form: str
+    confidence: float
+    source_only: float  # the candidate's mass on actions that only sources take
+    unsupported: float  # and on those that nobody in the cluster takes
+    ess: float
+    mean_weight: float
+    notes: tuple[str, ...]
+    table: pd.DataFrame  # COPE, then the baselines
+    domains: pd.DataFrame
+
+    @property
+    def value(self) -> float:
+        """The COPE estimate."""
+        return float(self.table["value"][0])
+
+    @property
+    def ci_low(self) -> float:
+        """The lower end of an interval that allows for noise, but not for bias."""
+        return float(self.table["ci_low"][0])
+
+    @property
+    def ci_high(self) -> float:
+        """Its upper end."""
+        return float(self.table["ci_high"][0])
+
+    @property
+    def summary(self) -> list[str]:
+        """The estimate, what it borrowed and what it assumes, a sentence or two each."""
+        target, *sources = self.cluster
+        lines = [
+            f"COPE estimates a value of {self.value:.4g} in {target!r} (approximate "
+            f"{100 * self.confidence:g}% interval {self.ci_low:.4g} to {self.ci_high:.4g})."
+        ]
+        if not sources:
+            return [
+                *lines,
+                "It borrows nothing, so it is DR on the target's rows. It is not a certificate.",
+            ]
+        assumed = {
+            "printed": "these domains share the target's mean reward for each context and action",
+            "own_domain": "the model has the differences between these domains' rewards right",
+        }
+        return [
+            *lines,
+            f"It borrows {self.domains['weight_share'][1:].sum():.0%} of its weight from "
+            f"{listing(sources)}. {self.source_only:.0%} of the candidate rests on them alone.",
+            f"It assumes that {assumed[self.form]}, and is not a certificate.",
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every field as plain data."""
+        plain = {"target": self.cluster[0], "value": self.value, "summary": self.summary}
+        plain |= {"ci_low": self.ci_low, "ci_high": self.ci_high}
+        plain |= {item.name: getattr(self, item.name) for item in fields(self)}
+        return plain | {
+            name: getattr(self, name).to_dict("records") for name in ("table", "domains")
+        }
+
+    def __repr__(self) -> str:
+        tables = (
+            t.to_string(index=False, float_format="{:.4g}".format)
+            for t in (self.table, self.domains)
+        )
+        return "\n\n".join(["\n".join([*self.summary, *self.notes]), *tables])
