@@ -6,12 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from ope.chunks import Array
+from ope.chunks import COUNT, PROPENSITY, Array
 from ope.estimators import TUNABLE, Estimator
 from ope.job import Job
 from ope.sums import Sums
 from ope.terms import Terms
 from ope.weights import by_logger, made_by
+
+ERRORS = np.geomspace(0.02, 0.3, 8)  # how far off a model may be, in standard deviations of noise
 
 
 def tuned(job: Job) -> Job:
@@ -89,5 +91,48 @@ def _by_precision(job: Job, estimator: Estimator) -> Estimator:
     )
 
 
+def _features(terms: Terms) -> Array:
+    """What a model's errors may follow, where that would bias its estimate of this policy."""
+    weight, propensity = terms.weight, terms.chunk[PROPENSITY]
+    return np.stack([np.ones(len(weight)), weight * propensity, np.log(propensity), weight], axis=1)
+
+
 def _auto(job: Job, estimator: Estimator) -> Estimator:
-    return estimator
+    """DM, plus the policy's average of a Bayesian ridge regression of the model's errors.
+
+    With no penalty this is SNDR, and with an endless one DM. Between them, each size of error in
+    `ERRORS` counts by how well it explains the residuals. The result is DR with smoother weights.
+    """
+
+    def moments(terms: Terms) -> Array:
+        columns = np.column_stack([_features(terms), terms.residual, terms.direct])
+        size = terms.chunk[COUNT] if COUNT in terms.chunk.frame else np.ones(len(columns))
+        return np.stack([columns.T * by @ columns for by in (size, size * terms.weight)])
+
+    logged, wanted = job.gather(moments)  # products under the logger, and under the policy
+    rows, modelled = logged[0, 0], job.scorer.model is not None
+    wanted = wanted / wanted[0, 0] if wanted[0, 0] else logged / rows
+    direct, square, correction = logged[0, 5] / rows, logged[4, 4] / rows, wanted[0, 4]
+    noise = max(square - (logged[0, 4] / rows) ** 2, 1e-9 * square, 1e-100)
+    centre = np.eye(4, 6)
+    centre[1:, 0] = -logged[0, 1:4] / rows
+    gram, fit, target = centre @ logged @ centre.T, centre @ logged[:, 4], centre @ wanted[0]
+    # Each feature's prior lets it move the estimate about as far as any other's does.
+    reach = np.diag(centre @ wanted @ centre.T) + 1e-9 * np.diag(logged + 1)[:4] / rows
+    prior = np.array([square / noise if modelled else 1e9, 1, 1, 0.3]) / reach
+    priors = ERRORS[:, None, None] ** 2 * np.diag(prior)
+    spread = np.eye(4) + priors @ gram
+    inverses = np.linalg.solve(spread, priors)
+    evidence = (inverses @ fit @ fit / noise - np.linalg.slogdet(spread)[1]) / 2
+    mix = rows * np.average(inverses @ target, axis=0, weights=np.exp(evidence - evidence.max()))
+
+    start = direct if modelled else logged[0, 4] / rows
+    before, after = noise * wanted[0, 3] / rows, noise * mix @ gram @ mix / rows**2
+    note = (
+        f"Auto picked {'DM' if modelled else 'the mean reward'} ({start:.3g}) plus a shrunken "
+        f"correction ({direct + mix @ fit / rows - start:+.2g}). The whole correction "
+        f"({direct + correction - start:+.2g}) has a standard error of about {before**0.5:.2g}; "
+        f"shrinking leaves {after**0.5:.2g}."
+    )
+    smooth = tamed(lambda t: _features(t) @ (mix @ centre[:, :4]), model=True)
+    return replace(smooth, base="dr" if modelled else "snips", note=note)
