@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ope.chunks import COUNT, PROPENSITY, Array
-from ope.estimators import TUNABLE, Estimator
+from ope.estimators import TUNABLE, Estimator, tamed
 from ope.job import Job
 from ope.sums import Sums
 from ope.terms import Terms
