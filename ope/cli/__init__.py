@@ -25,8 +25,8 @@ NOT_CERTIFIED, BAD_INPUT, CRASHED, INTERRUPTED = 1, 2, 3, 130
 class Command(click.Command):
     """A command with its options under headings, which never fails with status 1."""
 
-    def __init__(self, *args: Any, groups: dict[str, list[click.Option]], **more: Any) -> None:
-        super().__init__(*args, no_args_is_help=True, **more)
+    def __init__(self, name: str, *, groups: dict[str, list[click.Option]], **more: Any) -> None:
+        super().__init__(name, no_args_is_help=True, **more)
         self.groups = groups
         self.params += [option for options in groups.values() for option in options]
 
@@ -117,7 +117,8 @@ def certify(settings: dict[str, Any]) -> int:
           --reward revenue --reward-range 0 200
     """
     result = _study(settings).certificate
-    _print(settings, result.to_dict(), repr(result))
+    lines = [result.verdict, *result.notes, *map(o.in_options, result.advice)]
+    _print(settings, result.to_dict(), "\n".join(lines))
     return 0 if result.certified else NOT_CERTIFIED
 
 
@@ -155,7 +156,7 @@ def report(settings: dict[str, Any]) -> int:
 
     folder = Path(settings.get("out", "reports"))
     runs = read_runs(Path(settings["parameters"]), _analysis(settings))
-    results = write_reports(folder, runs, explain=_in_options)
+    results = write_reports(folder, runs, explain=o.in_options)
     failed = [_complain(r["error"], f"{r['name']}: ") for r in results if "error" in r]
     lines = [f"{r['name']}: {r.get('verdict', 'Failed.')}" for r in results]
     _print(settings, results, "\n".join([*lines, f"Wrote {folder / 'index.html'}."]))
@@ -202,29 +203,8 @@ def _inert(cell: Any) -> Any:
 def _complain(error: BaseException, where: str = "") -> int:
     """Print one failure, and return its status."""
     if isinstance(error, InputError):
-        click.echo(f"Error: {where}{_in_options(str(error))}", err=True)
+        click.echo(f"Error: {where}{o.in_options(str(error))}", err=True)
         return BAD_INPUT
     traceback.print_exception(error)
     click.echo(f"Error: {where}ope failed unexpectedly. This is not a verdict.", err=True)
     return CRASHED
-
-
-def _in_options(message: str) -> str:
-    """A library message, with Python's keywords spelled as options. Quoted names stay as typed."""
-    known = {p.name for c in main.commands.values() for p in c.params} - {"log"}
-    message = re.sub(
-        r"\w+=\S*(?: \w+\))?(?:, or (--[^.]+)| \((--\S+) in the command\))", r"\1\2", message
-    )
-
-    def respell(match: re.Match[str]) -> str:
-        name = {"estimators": "estimator"}.get(match["name"], match["name"])
-        meant = (
-            match["equals"] or message[match.end() :].startswith(" must be") or name == "data_dir"
-        )
-        if name not in known or not meant:
-            return match[0]
-        value = (match["value"] or "True").strip("\"'")
-        return f"--{name.replace('_', '-')}" + f" {value}" * (value != "True")
-
-    keyword = r"""(?P<name>\w+)(?:(?P<equals>=)(?P<value>"[^"]*"|'[^']*'|\w+)?)?"""
-    return re.sub(rf"(?<!\w)'[^']*'|(?<![\w/\\.-]){keyword}", respell, message)

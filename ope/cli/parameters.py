@@ -6,12 +6,11 @@ from typing import Any
 import click
 import yaml
 
-from ope.cli.options import REPORTING, given
+from ope.cli.options import BY_NAME, given
 from ope.errors import InputError, check_choice
 from ope.report.files import PATHS
 
-OPTIONS = {str(option.name): option for options in REPORTING.values() for option in options}
-OPTIONS["log"] = click.Option(["--log"])
+OPTIONS = BY_NAME | {"log": click.Option(["--log"])}
 
 
 class _Loader(yaml.BaseLoader):
@@ -57,7 +56,7 @@ def _section(entry: Any, what: str) -> dict[str, Any]:
 
 def _settings(entry: Any, what: str, folder: Path) -> dict[str, Any]:
     """Values checked as the command would check them. Paths start from the file's folder."""
-    settings, context = {}, click.get_current_context()
+    settings, context = {}, click.Context(click.Command("report"))
     for name, value in _section(entry, what).items():
         check_choice("parameter", name, sorted(OPTIONS))
         option, values = OPTIONS[name], value if isinstance(value, list) else [value]

@@ -16,19 +16,13 @@ MARK = "made by ope report"
 def inputs(settings: Mapping[str, Any]) -> list[Path]:
     """The files that the settings name, directly or as a folder or pattern."""
     found: list[Path] = []
-    for name in PATHS:
-        if name in settings:
-            path = Path(settings[name]).expanduser()
-            if path.is_dir():
-                one = f"{settings.get('logger', 'random')}/{settings.get('campaign')}/*"
-                found += path.rglob(one if name == "data_dir" else "*")
-            else:
-                found += (
-                    [path] if path.exists() else map(Path, glob.glob(str(path), recursive=True))
-                )  # noqa: PTH207
-    return sorted(
-        path for path in found if path.is_file() and path.suffix not in (".html", ".ipynb")
-    )
+    campaign = f"{settings.get('logger', 'random')}/{settings.get('campaign')}/*"
+    for name in [name for name in PATHS if name in settings]:
+        path = Path(settings[name]).expanduser()
+        matches = glob.glob(str(path), recursive=True)  # noqa: PTH207
+        for match in [path] if path.exists() else map(Path, sorted(matches)):
+            found += [match, *sorted(match.rglob(campaign if name == "data_dir" else "*"))]
+    return [path for path in found if path.is_file()]
 
 
 def check_output(path: Path, suffix: str, read: Iterable[Path], *, named: bool = True) -> None:

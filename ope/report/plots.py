@@ -14,7 +14,6 @@ from ope.sums import Sums
 
 EDGES = (1e-300, 0.5, 2, 5, 20, 100)
 BANDS = ("0", "under 0.5", "0.5 to 2", "2 to 5", "5 to 20", "20 to 100", "100 or more")
-MOST_ACTIONS = 10
 
 
 def shares(log: Log, policy: Policy) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -38,8 +37,7 @@ def shares(log: Log, policy: Policy) -> tuple[pd.DataFrame, pd.DataFrame]:
     taken = totals.get("actions", np.empty((2, 0))).T / len(log)
     actions = pd.DataFrame(taken, list(labels), ["logger", "candidate"])
     bands = (bands / bands.sum()).fillna(0)[bands["of the rows"] > 0]
-    top = actions.max(axis=1).nlargest(MOST_ACTIONS).index
-    return bands.rename_axis("weight"), actions.loc[top].rename_axis("action")
+    return bands.rename_axis("weight"), actions.rename_axis("action")
 
 
 def bars(table: pd.DataFrame, xlabel: str) -> Figure:

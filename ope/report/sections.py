@@ -4,20 +4,23 @@ import hashlib
 import html
 import math
 import platform
-import shlex
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import pandas as pd
 from IPython.display import display
 
 import ope
 from ope import obd, show
+from ope.chunks import EPISODE
+from ope.cli.options import as_command, in_options
 from ope.planning import TRIAL_BUDGET
 from ope.report import files, plots
 from ope.report.study import FEWEST_SEGMENT_ROWS, Study
 from ope.show import escape, say
+
+MOST_ACTIONS = 10
 
 
 def verdict(study: Study) -> None:
@@ -25,15 +28,16 @@ def verdict(study: Study) -> None:
     result, log, digits = study.certificate, study.log, _digits(study)
     head, _, rest = result.verdict.partition(":")
     budget, actions = result.budget or TRIAL_BUDGET, f"{len(log.labels):,}"
+    bound = show.number(_down(result.lower_bound, digits), f"+{digits}")
     cautions = "".join(f"\n>\n> {escape(note)}" for note in result.notes)
     say(
         f"# Is it safe to ship?\n\n{escape(_title(study))} · {len(study.whole_log):,} rows · "
         f"{actions if log.labels else 'continuous'} actions\n\n"
         f"> **{head}:**{escape(rest)}{cautions}\n\n"
         f"- **{show.number(result.lift, '+' + digits)}** estimated lift per row\n"
-        f"- **{show.number(result.lower_bound, '+' + digits)}** lower bound on the lift\n"
+        f"- **{bound}** lower bound on the lift\n"
         f"- **{result.baseline_value:{digits}}** reward per row of {result.baseline}\n"
-        f"- **{_percent(result.share(budget))}** of the traffic, "
+        f"- **{_percent(_down(result.share(budget), '.3f'))}** of the traffic, "
         + ("shown safe" if result.certified else f"if you can lose {_percent(budget)}")
     )
     if made := study.pipeline:
@@ -54,13 +58,12 @@ def next_steps(study: Study) -> None:
         steps = ["Don't ship on this log. Record the true probability of each action, then rerun."]
     else:
         steps = ["Don't give it all the traffic yet: the log hasn't shown that it is better."]
-    steps += result.advice
-    if result.looks:
-        steps.append(f"The guarantee allows {result.looks} looks in all as this log grows.")
+    steps += map(in_options, result.advice)
     say("## What to do next\n\n" + "\n".join(f"- {escape(step)}" for step in steps))
     if not result.certified:
         budgets = sorted({0.01, 0.02, 0.05, 0.1, result.budget} - {0})
-        rollout = {"loss you accept": budgets, "share of traffic": map(result.share, budgets)}
+        shares = [_down(result.share(budget), ".3f") for budget in budgets]
+        rollout = {"loss you accept": budgets, "share of traffic": shares}
         caption = "The most traffic that it can take, for a loss given as a share of the reward."
         show.table(pd.DataFrame(rollout), caption, formats=".1%")
 
@@ -78,6 +81,8 @@ def lifts(study: Study) -> None:
 def estimates(study: Study) -> None:
     """Each policy's value under each estimator."""
     table, today, digits = study.estimates, study.log.mean_reward, _digits(study)
+    unit = "episode" if EPISODE in study.log.columns else "row"
+    today *= len(study.log) / study.count(EPISODE) if unit == "episode" else 1
     kind, level = study.settings.get("interval", "safe"), study.settings.get("confidence", 0.95)
     say(
         "## Estimators side by side\n\nThe verdict comes from a bound on the lift itself, not from "
@@ -93,7 +98,7 @@ def estimates(study: Study) -> None:
     lines = f"with {_percent(level)} {kind} intervals" if kind != "none" else "alone"
     lines += ", from estimated propensities" * study.log.estimated
     show.figure(
-        plots.ranges(table, today, "Reward per row"),
+        plots.ranges(table, today, f"Reward per {unit}"),
         title,
         caption=f"Estimates {lines}. The dashed line is the logger's {today:{digits}}.",
         alt="A dot and an interval for each policy and estimator; the table below has them all.",
@@ -108,35 +113,36 @@ def estimates(study: Study) -> None:
 def overlap(study: Study) -> None:
     """How much of the log speaks for the candidate."""
     result = study.certificate
-    policy, who = study.policies[result.candidate], show.name(result.candidate)
+    policy, who = study.best, show.name(result.candidate)
     bands, actions = plots.shares(study.log, policy)
     say(
         "## Weights and overlap\n\nA row's weight is the candidate's probability of the logged "
         "action over the logger's. Weights should average 1, and the more uneven they are, the "
         "fewer rows the estimate really rests on."
     )
-    ess = result.diagnostics["ess"]
-    show.figure(
-        plots.bars(bands, "Share (%)"),
-        f"{result.rows:,} rows count for about {ess:,.0f} once weighted",
-        caption=f"The weights of {who}.",
-        alt="Bars: the share of the rows and of the total weight in each band of weight.",
-    )
-    if len(actions):
-        top = actions.loc[actions["candidate"].idxmax()]
-        how = "" if policy.whole else " The candidate's shares are estimated from the weights."
-        show.figure(
-            plots.bars(actions, "Share of traffic (%)"),
-            f"The candidate's favourite action has {top['logger']:.1%} of the logged rows",
-            caption=f"The {len(actions)} actions that the logger or {who} takes most.{how}",
-            alt="Bars: each action's share of the traffic under the logger and the candidate.",
-        )
     formats = {"effective rows": ",.0f", "mean weight": ".2f", "largest weight": ",.1f"}
     formats |= {"rewarded rows": ",", "unsupported": ".1%"}
     columns = ["ess", "mean_weight", "max_weight", "rewarded_rows", "unsupported"]
     found = study.estimates.groupby("policy", sort=False)[columns].first()
     caption = "Unsupported is the share of a policy on actions that the log doesn't cover."
     show.table(found.set_axis(list(formats), axis=1), caption, formats=formats)
+    ess = result.diagnostics["ess"]
+    show.figure(
+        plots.bars(bands, "Share (%)"),
+        f"{result.rows:,} rows count for about {ess:,.0f} once weighted",
+        caption=f"The rows of the log, by their weight under {who}.",
+        alt="Bars: the share of the rows and of the total weight in each band of weight.",
+    )
+    if len(actions):
+        moved = (actions["logger"] - actions["candidate"]).clip(lower=0).sum()
+        actions = actions.loc[actions.max(axis=1).nlargest(MOST_ACTIONS).index]
+        how = "" if policy.whole else " The candidate's shares are estimated from the weights."
+        show.figure(
+            plots.bars(actions, "Share of traffic (%)"),
+            f"The candidate shifts {moved:.0%} of the traffic among actions",
+            caption=f"The {len(actions)} actions that the logger or {who} takes most.{how}",
+            alt="Bars: each action's share of the traffic under the logger and the candidate.",
+        )
 
 
 def segments(study: Study) -> None:
@@ -160,11 +166,11 @@ def published_rule(study: Study) -> None:
     if not (study.campaign and (made := study.pipeline)):
         return
     options = study.options(ope.paper.cpi_search)
-    table = ope.paper.cpi_search(made.test, made.policies["greedy"], made.model, **options)
+    table = ope.paper.cpi_search(made.test, made.policies["epsilon_greedy"], made.model, **options)
     say(f"""
         ## The paper's rule, reproduced
 
-        Ye, Mu and Hunter mix the greedy policy into the uniform one, and keep the largest share α
+        Ye, Mu and Hunter mix ε-greedy into the uniform policy, and keep the largest share α
         at which a bootstrap bound on the clipped-DR lift is at least zero. Here it accepts some
         share in **{(table["alpha"] > 0).sum()} of {len(table)}** settings. That is not a
         certificate: clipping pulls the estimate towards the reward model that chose the policy,
@@ -186,12 +192,13 @@ def provenance(study: Study) -> None:
     libraries = ("ope-book", "numpy", "pandas", "polars", "scikit-learn", "scipy", "papermill")
     used = {role.removeprefix("ope:"): name for role, name in log.names.items()}
     used |= {"context": f"{len(log.context)} columns", "delta": f"{result.delta:g}"}
-    used |= {"bound": result.method, "rewards": "{:g} to {:g}".format(*result.reward_range)}
+    used |= {"rewards": "{:g} to {:g}".format(*result.reward_range)}
+    settings = "; ".join(f"{name}: {value}" for name, value in used.items())
     credit = "The Open Bandit Dataset is by Saito, Aihara, Matsutani and Narita of ZOZO, Inc."
     say(
-        f"## To reproduce it\n\n{_code(_command(study.settings))}\n\n"
+        f"## To reproduce it\n\n{_code(as_command(study.settings))}\n\n"
         f"The SHA-256 of the input:\n\n{_code(*hashes)}\n\n"
-        f"**Settings.** {escape('; '.join(f'{name}: {value}' for name, value in used.items()))}.\n\n"
+        f"**Settings.** {escape(settings)}.\n\n**Bound.** {result.basis}\n\n"
         f"**Versions.** Python {platform.python_version()}, "
         f"{', '.join(f'{name} {version(name)}' for name in libraries)}.\n\n"
         + credit
@@ -206,27 +213,20 @@ def result(study: Study) -> None:
 
 
 def _certificates(study: Study, kind: str, results: dict[str, ope.Certificate]) -> None:
+    digits = _digits(study)
     rows = [
-        (name, r.lift, r.lower_bound, r.certified, r.rows, round(r.diagnostics["ess"]))
+        (
+            name,
+            r.lift,
+            _down(r.lower_bound, digits),
+            r.certified,
+            r.rows,
+            round(r.diagnostics["ess"]),
+        )
         for name, r in results.items()
     ]
     columns = [kind, "lift", "lower bound", "certified", "rows", "effective rows"]
-    show.table(pd.DataFrame(rows, columns=columns), formats=f"+{_digits(study)}")
-
-
-def _command(settings: dict[str, Any]) -> str:
-    words = ["ope", "report"]
-    for name, value in settings.items():
-        option = f"--{'no-' * (value is False)}{name.replace('_', '-')}"
-        if name == "log" or isinstance(value, bool):
-            words.append(value if name == "log" else option)
-        elif name == "reward_range":
-            words += [option, *value]
-        else:
-            words += [
-                w for v in (value if isinstance(value, list) else [value]) for w in (option, v)
-            ]
-    return shlex.join(map(str, [*words, "--out", "report.html"]))
+    show.table(pd.DataFrame(rows, columns=columns), formats=f"+{digits}")
 
 
 def _code(*lines: str) -> str:
@@ -243,6 +243,12 @@ def _digits(study: Study) -> str:
     """A format that gives rewards of this size about three significant digits."""
     size = max(abs(study.log.mean_reward), abs(study.certificate.lift)) or 0.01
     return f",.{max(0, 2 - math.floor(math.log10(size)))}f"
+
+
+def _down(value: float, digits: str) -> float:
+    """A guarantee is rounded to the safe side."""
+    scale = 10 ** int(digits.rpartition(".")[2][:-1])
+    return float(np.floor(value * scale + 1e-9) / scale)
 
 
 def _percent(share: float) -> str:

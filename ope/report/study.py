@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import ope
-from ope.candidates import as_policies
+from ope.candidates import as_policy
 from ope.chunks import ROW, Array, Chunk, label
 from ope.errors import InputError, check_choice, listing
 from ope.log import Log
@@ -99,22 +99,25 @@ class Study:
         return self.pipeline.test if self.pipeline else self.whole_log
 
     @cached_property
-    def policies(self) -> dict[str, Policy]:
-        """The candidates, checked."""
-        if self.pipeline:
-            return self.pipeline.policies
+    def candidates(self) -> dict[str, Any]:
+        """The candidates by name."""
         given = {name: _policy(self.log, kind, name) for kind, name in self.given}
-        return as_policies(self.log, given)[1]
+        return self.pipeline.policies if self.pipeline else given
+
+    @cached_property
+    def best(self) -> Policy:
+        """The candidate that the certificate is about."""
+        return as_policy(self.log, self.candidates[self.certificate.candidate])
 
     @cached_property
     def estimates(self) -> pd.DataFrame:
         """The table of `ope.evaluate`."""
         options = self._with_model(ope.evaluate)
         if names := [n for text in _many(self.settings.get("estimator")) for n in text.split(",")]:
-            options["estimators"] = "auto" if names == ["auto"] else names
+            options["estimators"] = names
         if options.get("interval") == "none":
             options["interval"] = None
-        return ope.evaluate(self.log, self.policies, **options)
+        return ope.evaluate(self.log, self.candidates, **options)
 
     @property
     def notes(self) -> list[str]:
@@ -136,12 +139,12 @@ class Study:
         options = self.options(ope.evaluate_across)
         if options.get("cluster", "auto") not in ("auto", "mean_reward", "all", "target"):
             options["cluster"] = [name.strip() for name in options["cluster"].split(",")]
-        return ope.evaluate_across(self.log, *self.policies.values(), **options)
+        return ope.evaluate_across(self.log, *self.candidates.values(), **options)
 
     @cached_property
     def certificate(self) -> ope.Certificate:
         """The best candidate's certificate, corrected for the choice among them."""
-        policies, fixed = dict(self.policies), self.log.fixed_logger
+        policies, fixed = dict(self.candidates), self.log.fixed_logger
         uniform = fixed is not None and np.ptp(fixed) < 1e-6
         if self.pipeline and uniform and "baseline" not in self.settings:
             del policies["uniform"]  # it is the logger, and can't beat itself
@@ -151,25 +154,29 @@ class Study:
     def segments(self) -> dict[str, ope.Certificate | None]:
         """The best candidate in each segment; None where there are too few rows to show."""
         name, best = self.settings["segment"], self.certificate
-        self.log.check_known_beforehand([self.log.column(name)], "segment=")
-        logs = self.log.groups(name)
-        if len(logs) > MOST_SEGMENTS:
+        column = self.log.column(name)
+        self.log.check_known_beforehand([column], "segment=")
+        if (count := self.count(column)) > MOST_SEGMENTS:
             raise InputError(
-                f"Column {name!r} has {len(logs):,} values; segment= takes at most {MOST_SEGMENTS}."
+                f"Column {name!r} has {count:,} values; segment= takes at most {MOST_SEGMENTS}."
             )
-        policy = {best.candidate: self.policies[best.candidate]}
+        logs = self.log.groups(name)
+        policy = {best.candidate: self.best if self.log.labels else self.candidates[best.candidate]}
         options = self._certifying | {"tried": best.tried * len(logs)}
         return {
             value: ope.certify(log, policy, **options) if len(log) >= FEWEST_SEGMENT_ROWS else None
             for value, log in logs.items()
         }
 
+    def count(self, column: str) -> int:
+        """How many different values a column has."""
+        return self.log.query(lambda rows: rows.select(column).unique()).n_unique()
+
     @cached_property
     def _certifying(self) -> dict[str, Any]:
         options = self._with_model(ope.certify)
         if "baseline" in options:
-            given = {"baseline": _policy(self.log, "candidate", options["baseline"])}
-            options |= as_policies(self.log, given)[1]
+            options["baseline"] = _policy(self.log, "candidate", options["baseline"])
         return options | ({"looks": None} if options.get("looks") == 0 else {})
 
     def _with_model(self, function: Callable[..., Any]) -> dict[str, Any]:

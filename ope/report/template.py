@@ -1,11 +1,12 @@
-# %% tags=["parameters"]
-settings = {"campaign": "women"}  # the options of `ope report`
-
 # %%
 from ope.report import sections
 from ope.report.study import Study
 
-study = Study(**settings)  # see study.log, study.policies, study.certificate, study.estimates
+# %% tags=["parameters"]
+settings = {"campaign": "women"}  # the options of `ope report`
+
+# %%
+study = Study(**settings)  # see study.log, study.candidates, study.certificate, study.estimates
 
 # %% tags=["verdict"]
 sections.verdict(study)

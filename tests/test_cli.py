@@ -1,0 +1,195 @@
+"""The command: its numbers, statuses and messages."""
+
+import json
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+from example_files import example_log, write_examples
+
+import ope
+from ope.cli import main, options
+from ope.report.study import OWN, keywords
+
+ROWS = example_log()
+IPS = (ROWS.new_p / ROWS.propensity * ROWS.reward).mean()
+SHOP = "shop.csv --action item --propensity p"
+
+
+@pytest.fixture(autouse=True)
+def examples(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_examples(tmp_path)
+
+
+def run(command):
+    return CliRunner().invoke(main, shlex.split(command))
+
+
+def data(command, status=0):
+    result = run(f"{command} --json")
+    assert result.exit_code == status, result.output
+    return json.loads(result.stdout, parse_constant=pytest.fail)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "log.csv --candidate new_p",
+        "log.parquet --probability NEW_P",
+        "log.csv --candidate 'p_*'",
+        "log.csv --candidate new_p --context 'new_*'",
+        "log.csv --join scores.csv --on request_id --candidate v2_p",
+        f"{SHOP} --reward click --candidate new_p",
+    ],
+)
+def test_every_form_of_a_candidate_gives_the_same_value(arguments):
+    first = data(f"evaluate {arguments}")[0]
+    assert (first["estimator"], first["value"]) == ("ips", pytest.approx(IPS, rel=1e-12))
+
+
+def test_json_is_the_library_s_table_at_full_precision():
+    flags = "--estimator ips,snips --estimator clipped_ips:2 --interval bootstrap --resamples 50"
+    printed = data(f"evaluate log.csv --candidate new_p --candidate new_action {flags} --seed 3")
+    table = ope.evaluate(
+        ope.read_log("log.csv"),
+        ["new_p", "new_action"],
+        estimators=["ips", "snips", "clipped_ips:2"],
+        interval="bootstrap",
+        resamples=50,
+        seed=3,
+    )
+    assert printed == table.replace(np.nan, None).to_dict("records")
+    assert data("evaluate log.csv --candidate new_p --interval none")[0]["ci_low"] is None
+
+
+def test_the_status_is_the_verdict():
+    yes = data("certify log.csv --candidate new_p --delta 0.01")
+    assert (
+        yes["lower_bound"] == ope.certify(ope.read_log("log.csv"), "new_p", delta=0.01).lower_bound
+    )
+    assert yes["lift"] == pytest.approx(IPS - ROWS.reward.mean(), abs=0.005)
+    no = data("certify log.csv --candidate uniform --baseline 'p_*' --budget 0.02 --looks 0", 1)
+    assert (no["certified"], no["looks"]) == (False, None)
+    assert no["lift"] < 0 < no["alpha"] < 1
+
+
+def test_a_crash_is_not_a_verdict(monkeypatch):
+    monkeypatch.setattr("ope.safety.Trial", None)
+    result = run("certify log.csv --candidate new_p --json")
+    assert (result.exit_code, result.stdout) == (3, "")
+    assert "not a verdict" in result.stderr
+
+
+def test_without_a_candidate_the_paper_s_pipeline_runs():
+    table = pd.DataFrame(data("evaluate --campaign women")).set_index(["policy", "estimator"])
+    assert table.loc[("greedy", "ips"), "value"] == pytest.approx(46 / 3000)
+    assert len(table) == 5 * 4
+    own = data("certify log.csv --context device --context basket")
+    assert (own["tried"], own["rows"]) == (4, 1800)
+
+
+def test_a_column_of_zeros_and_ones_can_be_either():
+    action = np.arange(400) % 2
+    rows = pd.DataFrame({"action": action, "reward": action, "propensity": 0.5})
+    rows.assign(new=np.arange(400) // 2 % 2).to_csv("two.csv", index=False)
+    assert "--chooses or --probability." in run("evaluate two.csv --candidate new").stderr
+    rows.assign(new=1 - action).to_csv("two.csv", index=False)
+    assert data("evaluate two.csv --chooses new")[0]["mean_weight"] == 0
+    assert data("evaluate two.csv --probability new")[0]["mean_weight"] == 1
+
+
+@pytest.mark.parametrize(
+    ("command", "said"),
+    [
+        ("evaluate nowhere.csv --candidate new_p", "nowhere.csv"),
+        ("evaluate shop.csv --candidate new_p", "with --action."),
+        ("evaluate log.csv --candidate newp", "'new_p'"),
+        ("evaluate log.csv --candidate 'q_*'", "'banner'"),
+        ("evaluate log.csv --candidate new_p --estimator ipz", "'snips'"),
+        ("evaluate log.csv --candidate new_p --epsilon 0.2", "--epsilon shapes"),
+        ("evaluate log.csv --campaign men", "either"),
+        ("evaluate log.csv --data-dir .", "needs --campaign"),
+        ("evaluate --campaign men --data-dir .", "--data-dir must be"),
+        ("evaluate --campaign kids", "'women'"),
+        ("evaluate --campaign men --logger ts", "'bts'"),
+        ("certify log.csv --candidate new_p --delta 5", "--delta must be"),
+        ("certify log.csv --detla 0.1", "--tried"),
+        (f"certify {SHOP} --reward revenue --candidate new_p", "--reward-range LOW HIGH"),
+        ("evaluate log.csv --candidate new_p --out log.csv", "is an input"),
+        ("evaluate 'lo*.csv' --candidate new_p --out ./log.csv", "is an input"),
+        ("report log.csv --candidate new_p --out log.csv", "is an input"),
+        ("report log.csv --candidate new_p --out page.pdf", "--out must name a .html"),
+    ],
+)
+def test_bad_input_gives_one_message_and_changes_nothing(command, said):
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    result = run(f"{command} --json")
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert said in result.stderr
+    assert result.stderr.count("Error:") == 1 and "Traceback" not in result.stderr
+    assert before == {path: path.read_bytes() for path in Path().iterdir()}
+
+
+def test_columns_per_action_must_sum_to_one():
+    ROWS.assign(p_video=ROWS.p_video.mask(ROWS.index == 10, 0.5)).to_csv("bad.csv", index=False)
+    assert "12 of bad.csv" in run("evaluate bad.csv --candidate 'p_*'").stderr
+
+
+def test_an_exported_formula_stays_text():
+    ROWS.rename(columns={"new_p": "=1+1"}).to_csv("odd.csv", index=False)
+    assert run("evaluate odd.csv --candidate =1+1 --out table.csv").exit_code == 0
+    table = pd.read_csv("table.csv")
+    assert (table.policy[0], table.value[0]) == ("'=1+1", pytest.approx(IPS))
+
+
+def test_across_matches_the_library():
+    log = ope.read_log("log.csv", domain="device", context="basket")
+    wanted = ope.evaluate_across(log, "new_action", target="tablet", cluster=["phone"])
+    flags = "--domain device --context basket --target tablet --cluster phone"
+    assert data(f"across log.csv --candidate new_action {flags}")["value"] == wanted.value
+
+
+def test_a_cluster_gives_the_same_value():
+    distributed = pytest.importorskip("distributed")
+    with distributed.LocalCluster(1, processes=False, dashboard_address=None) as cluster:
+        found = data(f"evaluate log.csv --candidate 'p_*' --scheduler {cluster.scheduler_address}")
+        assert cluster.scheduler.n_tasks > 0
+        distributed.default_client().close()
+    assert found[0]["value"] == pytest.approx(IPS, rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("message", "respelled"),
+    [
+        ("Say adaptive=False, or min_propensity=.", "Say --no-adaptive, or --min-propensity."),
+        (
+            'Try propensity="estimate" or continuous=True.',
+            "Try --propensity estimate or --continuous.",
+        ),
+        ("No column 'user=3' in time=9/log.csv.", "No column 'user=3' in time=9/log.csv."),
+    ],
+)
+def test_keywords_become_options(message, respelled):
+    assert options.in_options(message) == respelled
+
+
+def test_the_options_are_the_library_s_keywords():
+    functions = [ope.read_log, ope.evaluate, ope.certify, ope.evaluate_across, ope.paper.pipeline]
+    library = {name for function in functions for name in keywords(function)}
+    offered = {p.name for command in main.commands.values() for p in command.params}
+    assert offered - library == {*OWN, "json", "out", "parameters"}
+    assert library - offered == {"estimators", "rescale", "baselines"}
+
+
+def test_help_needs_no_numerical_library():
+    command = [sys.executable, "-X", "importtime", "-m", "ope", "report", "--help"]
+    result = subprocess.run(command, capture_output=True, encoding="utf-8", check=True)
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "--candidate" in result.stdout and "click" in imported
+    assert not imported & {"numpy", "pandas", "polars", "scipy", "sklearn", "papermill"}
