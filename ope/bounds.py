@@ -91,7 +91,7 @@ def betting(scores: Array, count: Array, level: float) -> float:
         return bool(np.logaddexp.reduce(wealth + np.log(FUNDS)) >= np.log(FUNDS.sum() / level))
 
     top = np.log(np.average(scores, weights=count))
-    return float(np.exp(_last(ruled_out, top - 40, top)))
+    return float(np.exp(_last(ruled_out, top - 40, top, 1e-9)))
 
 
 def gaffke(scores: Array, count: Array, level: float) -> float:
@@ -116,12 +116,12 @@ def gaffke(scores: Array, count: Array, level: float) -> float:
         return bool(r > 0.01 and r + np.log(u / r) / r >= z)
 
     scale = np.log(scores.max())
-    return tilted_mean(_last(ruled_out, scale - 60, scale + 15))
+    return tilted_mean(_last(ruled_out, scale - 60, scale + 15, 1e-4))
 
 
-def _last(holds: Callable[[float], bool], low: float, high: float) -> float:
+def _last(holds: Callable[[float], bool], low: float, high: float, within: float) -> float:
     """Where a condition that holds at `low` stops holding, by bisection."""
-    while high - low > 1e-9:
+    while high - low > within:
         middle = (low + high) / 2
         low, high = (middle, high) if holds(middle) else (low, middle)
     return low

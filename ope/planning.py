@@ -26,6 +26,13 @@ def growth_needed(scores: Histogram, bound: Callable[[Histogram], float], lift: 
     return factor
 
 
+def with_rewards(scores: Histogram, score: float, count: float) -> Histogram:
+    """The scores, had `count` more rows each earned `score`."""
+    extra = {"low": score, "high": score, "mean": score, "count": count}
+    grown = {name: np.append(getattr(scores, name), value) for name, value in extra.items()}
+    return Histogram(**grown, stretch=scores.stretch)
+
+
 def noise_under_mixtures(scores: Array, weight: Array) -> Array:
     """The lift score's sum of squares, had the candidate taken each of `SHARES` of the traffic."""
     used = scores != 0

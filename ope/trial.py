@@ -11,7 +11,7 @@ from ope.certificate import Certificate
 from ope.chunks import REWARD, Chunk
 from ope.lift import LiftScore
 from ope.log import Log
-from ope.planning import TRIAL_BUDGET, best_trial, growth_needed, noise_under_mixtures
+from ope.planning import TRIAL_BUDGET, best_trial, growth_needed, noise_under_mixtures, with_rewards
 from ope.sums import Scores, Sums, tally
 from ope.terms import cautions, diagnostics, impossible_weights
 
@@ -83,6 +83,8 @@ class Trial:
             scorer.diagnose(BASELINE, scorer.terms(chunk, lift.baseline), scores)
         noise = noise_under_mixtures(scores.bounded["lift", self._middle], terms.weight)
         scores.facts.totals["noise"], scores.facts.peaks["difference"] = noise, abs(gain).max()
+        gained = np.maximum(gain, 0)
+        scores.facts.totals["gained"] = np.array([gained.sum(), gained @ gained])
         return scores
 
     def _faults(self, sums: Sums) -> list[str]:
@@ -105,10 +107,17 @@ class Trial:
             hoped = result.expected_lift / (high - low)
         if hoped <= 1e-12:
             return result
+        noise, (gained, squares) = sums.totals["noise"], sums.totals["gained"]
+        if hoped > scores.average and gained:
+            # A larger lift would come as more rewards on the candidate's actions, and their noise.
+            gain = np.array([squares / gained])
+            missing = (hoped - scores.average) / gain[0]
+            scores = with_rewards(scores, gain[0], missing * scores.count.sum())
+            noise = noise + missing * len(self.log) * noise_under_mixtures(gain, gain + 1)
         growth = growth_needed(scores, lambda grown: self._bound(grown, self._middle), hoped)
         rows = len(self.log) * growth
         result = replace(result, rows_needed=int(np.ceil(rows)))
         if self.lift.baseline is not None:  # a trial would replace the logger, not the baseline
             return result
-        share, noise = best_trial(sums.totals["noise"], result.share(result.budget or TRIAL_BUDGET))
-        return replace(result, trial_share=share, rows_needed_in_trial=int(np.ceil(rows * noise)))
+        share, left = best_trial(noise, result.share(result.budget or TRIAL_BUDGET))
+        return replace(result, trial_share=share, rows_needed_in_trial=int(np.ceil(rows * left)))

@@ -1,0 +1,77 @@
+"""The default intervals of `evaluate`: they cover, and aren't much wider than they must be."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import ope
+
+ALL = ["ips", "snips", "dm", "dr", "sndr", "clipped_dr:1"]
+SECOND = ope.Fixed({1: 1})
+
+
+@pytest.mark.parametrize(
+    ("rates", "logger", "rows", "widest"),
+    [
+        ([0.005, 0.005], [0.97, 0.03], 3000, 0.12),
+        ([0.95, 0.95], [0.99, 0.01], 3000, 0.75),
+        ([0.2, 0.5], [0.5, 0.5], 300, 0.35),
+    ],
+)
+def test_they_cover_the_value_beside_any_estimator(rates, logger, rows, widest):
+    world, wrong = ope.Simulator.from_rates(rates), ope.Simulator.from_rates([0.3, 0.1]).model
+    covered, widths = [], []
+    for seed in range(50):
+        log = world.log(rows, logger, seed=seed)
+        table = ope.evaluate(log, SECOND, estimators=ALL, reward_model=wrong)
+        covered.append((table["ci_low"] <= rates[1]) & (rates[1] <= table["ci_high"]))
+        widths.append(table["ci_high"] - table["ci_low"])
+    assert np.mean(covered, axis=0).min() >= 0.94
+    assert np.mean(widths, axis=0)[:2].max() < widest
+
+
+def test_the_logger_gets_the_clopper_pearson_interval():
+    log = ope.Simulator.from_rates([0.01, 0.01]).log(1000)
+    exact = stats.binomtest(round(log.mean_reward * 1000), 1000).proportion_ci(0.99)
+    row = ope.evaluate(log, ope.Uniform(), estimators="ips").iloc[0]
+    assert (row["ci_low"], row["ci_high"]) == pytest.approx(tuple(exact), rel=0.02)
+
+
+def test_no_clicks_leave_room_for_some():
+    table = ope.evaluate(ope.Simulator.from_rates([0, 0]).log(1000), SECOND)
+    assert (table["ci_low"] == 0).all() and table["ci_high"].between(0.005, 0.02).all()
+
+
+@pytest.mark.parametrize("rows", [2000, 60_000])
+@pytest.mark.parametrize(("low", "high"), [(0, 1), (-1, 1), (10, 50)])
+def test_an_action_that_is_never_logged_may_earn_anything(rows, low, high):
+    world = ope.Simulator.from_rates([0.3, 0.6, 0.5])
+    frame = world.log(rows, [0.5, 0.5, 0]).to_pandas()
+    frame["reward"] = low + (high - low) * frame["reward"]
+    log = ope.read_log(frame, reward_range=(low, high), actions=range(3))
+    guesses = np.broadcast_to(low + (high - low) * world.rates, (rows, 3))
+    whole = ope.evaluate(log, ope.Fixed({1: 0.1, 2: 0.9}), estimators=ALL, reward_model=guesses)
+    column = ope.evaluate(log, 0.1 * frame["action"].to_numpy())
+    for table in (whole, column):
+        assert (table["ci_low"] <= low + 0.06 * (high - low)).all()
+        assert (table["ci_high"] >= low + 0.96 * (high - low)).all()
+        assert table["unsupported"].between(0.88, 0.92).all()
+
+
+def test_repeated_users_count_once():
+    rows = ope.Simulator.from_rates([0.3, 0.3]).log(400).to_pandas()
+    repeated = rows.assign(user=rows.index).loc[rows.index.repeat(10)].reset_index(drop=True)
+    once, tenfold = (ope.evaluate(ope.read_log(x), SECOND) for x in (rows, repeated))
+    for end in ("ci_low", "ci_high"):
+        assert list(tenfold[end]) == pytest.approx(list(once[end]), rel=0.01)
+
+
+def test_with_many_rows_they_are_close_to_normal_intervals():
+    world = ope.Simulator(actions=5)
+    log, options = world.log(100_000), {"reward_model": world.model}
+    options["estimators"] = ["ips", "snips", "dr", "sndr"]
+    safe, normal = (
+        ope.evaluate(log, SECOND, interval=kind, **options).eval("ci_high - ci_low")
+        for kind in ("safe", "normal")
+    )
+    assert (safe / normal).between(1.2, 1.45).all()
