@@ -15,6 +15,7 @@ from ope.chunks import Array
 KEY = ["table", "campaign", "row", "column"]
 SAME, WITHIN, DIFFERENT = "same digits", "within spread", "different"
 
+Key = tuple[int, str, str, str]
 # A cell's table, row and column, and its value: one number, or one for each run.
 Cells = Iterator[tuple[int, str, str, float | Array]]
 
@@ -62,7 +63,8 @@ def scorecard(
 
     The `runs` reruns each draw a fresh bootstrap, and take turns with `fits` IPW learners.
     """
-    ours, reruns = {}, {}
+    ours: dict[Key, Array] = {}
+    reruns: dict[Key, Array] = {}
     for campaign in ("men", "women"):
         made = paper.pipeline(ope.load_obd(campaign))
         learners = [paper.IPWLearner(made.train, seed=seed + i) for i in range(fits)]
@@ -93,7 +95,7 @@ class Runs:
     resamples: int
     runs: int
 
-    def cells(self) -> dict[tuple[int, str, str, str], Array]:
+    def cells(self) -> dict[Key, Array]:
         """Each cell's value in each run."""
         return {
             (table, self.campaign, row, column): np.broadcast_to(value, self.runs)
@@ -105,7 +107,10 @@ class Runs:
         self, log: ope.Log, policies: dict[str, ope.Policy], estimators: list[str]
     ) -> tuple[dict[tuple[str, str], Array], dict[tuple[str, str], Array]]:
         """Estimates, and their resampled values as runs x resamples, by policy and estimator."""
-        options: dict[str, Any] = {"estimators": estimators, "reward_model": self.made.model}
+        options: dict[str, Any] = {
+            "estimators": estimators,
+            "reward_model": self.made.model,
+        }
         table = ope.evaluate(log, policies, interval=None, **options)
         # Resamples are independent, so one long bootstrap can be cut into several runs.
         draws = pd.concat(
@@ -119,13 +124,21 @@ class Runs:
             for first in range(0, self.runs, 20)
         )
         return (
-            {(x.policy, x.estimator): np.full(self.runs, x.value) for x in table.itertuples()},
-            {key: column.to_numpy().reshape(self.runs, -1) for key, column in draws.items()},
+            {
+                (x.policy, x.estimator): np.full(self.runs, x.value)
+                for x in table.itertuples()
+            },
+            {
+                key: column.to_numpy().reshape(self.runs, -1)
+                for key, column in draws.items()
+            },
         )
 
     def _facts(self) -> Cells:
         for logger in ("random", "bts"):
-            for column, value in log_facts(ope.load_obd(self.campaign, logger=logger)).items():
+            for column, value in log_facts(
+                ope.load_obd(self.campaign, logger=logger)
+            ).items():
                 yield 1, logger, column, value
         quality = self.made.model.score(self.made.test)
         yield 10, "logistic", "log_loss", quality["log_loss"]
@@ -134,7 +147,9 @@ class Runs:
     def _candidates(self) -> Cells:
         plain, clipped = ["ips", "snips", "dm", "dr"], "clipped_dr:5"
         fits = {f"fit {i}": learner for i, learner in enumerate(self.learners)}
-        values, draws = self._estimate(self.made.test, self.made.policies | fits, [*plain, clipped])
+        values, draws = self._estimate(
+            self.made.test, self.made.policies | fits, [*plain, clipped]
+        )
         turns = [f"fit {run % len(fits)}" for run in range(self.runs)]
         for results in (values, draws):
             for name in [*plain, clipped]:
@@ -158,15 +173,22 @@ class Runs:
     def _cpi(self) -> Cells:
         """Our own choice of share; the other cells at the share that the paper chose."""
         shares, caps = np.linspace(0, 1, 21), (1, 2, 5, 10)
-        uniform, target = (self.made.policies[name] for name in ("uniform", "epsilon_greedy"))
+        uniform, target = (
+            self.made.policies[name] for name in ("uniform", "epsilon_greedy")
+        )
         mixtures: dict[str, ope.Policy] = {
-            f"{share:.2f}": ope.Mixture(uniform, target, alpha=share) for share in shares
+            f"{share:.2f}": ope.Mixture(uniform, target, alpha=share)
+            for share in shares
         }
-        values, draws = self._estimate(self.made.test, mixtures, [f"clipped_dr:{m}" for m in caps])
+        values, draws = self._estimate(
+            self.made.test, mixtures, [f"clipped_dr:{m}" for m in caps]
+        )
         printed = published().to_dict()
         for cap in caps:
             name = f"clipped_dr:{cap}"
-            lifts = {share: draws[share, name] - draws["0.00", name] for share in mixtures}
+            lifts = {
+                share: draws[share, name] - draws["0.00", name] for share in mixtures
+            }
             for delta in (0.10, 0.05, 0.01):
                 row = f"M={cap} δ={delta:.2f}"
                 accepted = np.quantile(list(lifts.values()), delta, axis=2) >= 0
@@ -178,7 +200,9 @@ class Runs:
                 yield 7, row, "p_worse", (lifts[theirs] < 0).mean(axis=1)
 
     def _widths(self) -> Cells:
-        policies = {name: self.made.policies[name] for name in ("uniform", "epsilon_greedy")}
+        policies = {
+            name: self.made.policies[name] for name in ("uniform", "epsilon_greedy")
+        }
         for rows in (500, 1000, 2000, 3000):
             _, draws = self._estimate(self.made.test.head(rows), policies, ["dr"])
             for policy in policies:

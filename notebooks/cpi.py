@@ -19,9 +19,9 @@ seed = 12345
 # %%
 import numpy as np
 import pandas as pd
-from _reproduction import count, interval, numbered
 
 import ope
+from _reproduction import count, interval, numbered, published
 from ope import paper, show
 
 settings = {"epsilon": epsilon, "ipw_learner": True, "seed": seed}
@@ -31,7 +31,9 @@ baseline, candidate = made.policies["uniform"], made.policies["epsilon_greedy"]
 # %% [markdown]
 # ## The rule
 #
-# The rule has three parts. **Mix.** Conservative policy improvement (CPI), after
+# The rule has three steps.
+#
+# **Mix.** Conservative policy improvement (CPI), after
 # {cite:t}`kakade2002`, moves only a share $\alpha$ of the way from the baseline to the candidate:
 #
 # $$
@@ -88,7 +90,9 @@ print(f"{chosen_share(cap):.0%}")
 shares = np.linspace(0, 1, 21)
 fig, axes = show.subplots(1, 2, sharey=True)
 curves = {}
-for ax, (label, m) in zip(axes, {f"Cap {cap:g}": cap, "No cap": np.inf}.items(), strict=True):
+for ax, (label, m) in zip(
+    axes, {f"Cap {cap:g}": cap, "No cap": np.inf}.items(), strict=True
+):
     estimate, bound = np.transpose([lift(alpha, m) for alpha in shares])
     curves |= {f"{label}: lift": estimate, f"{label}: bound": bound}
     ax.axhline(0, color=show.BLACK, linewidth=1)
@@ -107,6 +111,15 @@ show.figure(
 )
 curves = pd.DataFrame(curves, index=pd.Index(shares, name="α")).iloc[::4]
 show.table(curves, "Every fourth point of the curves.", formats={"α": ".1f"})
+
+# %% tags=["remove-input"]
+chosen = chosen_share(cap)
+if refused := [a for a in shares if a < chosen and lift(a, cap)[1] < 0]:
+    show.say(f"""
+        Look at the dip in the left panel. The rule refuses a rollout of {refused[0]:.0%}
+        as too risky, and accepts one of {chosen:.0%}. That should make you uneasy: more
+        of the same policy can't be safer. We will come back to it.
+    """)
 
 # %% [markdown]
 # ## The paper's decisions
@@ -192,11 +205,20 @@ for name, table in {campaign: search, other: second}.items():
     )
 
 # %% tags=["remove-input"]
+theirs = published()[7].xs("alpha", level="column").astype(float)
+agree = [
+    theirs[name, f"M={row.cap} δ={row.delta:.2f}"] == row.alpha
+    for name, table in {campaign: search, other: second}.items()
+    for row in table.itertuples()
+    if name != "all"
+]
+comparison = f"Our decision is the paper's in {sum(agree)} of {len(agree)} settings."
 note = """
     These logs were written by Thompson sampling, so the uniform baseline is not the policy
     that was running, and its own weights are clipped too. The paper uses only the random
-    logs here."""
+    logs here, and its rule never asks how small the effective sample size is."""
 show.say(f"""
+    {comparison if logger == "random" else ""}
     A share is accepted roughly when its P(worse) is below $\\delta$. With {resamples:,}
     resamples, a P(worse) near 0.10 has a standard error of {(0.09 / resamples) ** 0.5:.3f},
     so close calls depend on the seed. The [scorecard](scorecard.ipynb) shows which of the
@@ -239,15 +261,17 @@ show.say(f"""
 # DR is the model's opinion plus a correction from the log. Clipping shrinks the correction and
 # leaves the opinion whole. The tighter the cap, the closer clipped DR comes to the direct method,
 # and the model's opinion of its own favourite is [too high](policies.ipynb). The bootstrap can't
-# notice: it measures how much an estimate varies, not how far off it is.
+# notice: it measures how much an estimate varies, not how far off it is. A larger share has
+# larger weights, loses more of its correction, and so can look safer than a small one.
 #
 # There is a quick way to test this. Erase every click from the evaluation rows. In such a world
 # all policies earn nothing, and the true lift is exactly zero.
 
 # %%
 silence = np.zeros(len(rows))
+caps = [1, 2, 5, 10, np.inf]
 sabotage = pd.DataFrame(
-    [(m, *lift(1, m, silence), chosen_share(m, silence)) for m in (1, 2, 5, 10, np.inf)],
+    [(m, *lift(1, m, silence), chosen_share(m, silence)) for m in caps],
     columns=["M", "lift", "lift bound", "α"],
 )
 

@@ -4,10 +4,11 @@
 # A colleague has built a new recommender and wants it live on Monday. You have last week's logs,
 # written while the *old* recommender was running. Can they tell you how the new one would do?
 #
-# Sometimes they can, and answering is called **off-policy evaluation**. The next five chapters
-# learn it by rebuilding one study from its raw data: {cite:t}`ye_ope_cpi`, "the paper" from here
-# on. Its tables and figures keep their numbers, so you can read the two side by side. This chapter
-# shows what a log must hold, and how to tell in three lines whether it holds enough.
+# Sometimes they can, and answering is called **off-policy evaluation**. This chapter and the next
+# four learn it by rebuilding one study from its raw data: that of
+# [Ye, Mu and Hunter](../book/references.md), "the paper" from here on. Its tables and figures keep
+# their numbers, so you can read the two side by side. We start with what a log must hold, and how
+# to tell in three lines whether it holds enough.
 #
 # The data is the small release of the Open Bandit Dataset {cite:p}`saito2020`, which ZOZO, Inc.
 # recorded on its fashion shop ZOZOTOWN. It is downloaded on first use. Change the settings below
@@ -23,9 +24,9 @@ seed = 12345
 # %%
 import numpy as np
 import pandas as pd
-from _reproduction import count, interval, log_facts, numbered
 
 import ope
+from _reproduction import count, interval, log_facts, numbered
 from ope import show
 
 log = ope.load_obd(campaign, logger=logger)
@@ -81,10 +82,12 @@ show.table(
 )
 
 # %% [markdown]
-# The click rates are alike. The propensities are not.
+# The loggers differ most in their propensities.
 
 # %% tags=["hide-input"]
-propensities = {by: logs[campaign, by].to_pandas()["propensity_score"] for by in ("random", "bts")}
+propensities = {
+    by: logs[campaign, by].to_pandas()["propensity_score"] for by in ("random", "bts")
+}
 fig, ax = show.subplots()
 for (by, p), color in zip(propensities.items(), (show.GREY, show.ORANGE), strict=True):
     ax.hist(p, bins=np.logspace(-6.1, 0, 50), color=color, alpha=0.8, label=by)
@@ -142,7 +145,9 @@ assert np.allclose([value, ess], [result["value"], result["ess"]])
 # %% tags=["hide-input"]
 marked = {}
 for name in ("men", "women", "all"):
-    found = ope.evaluate(logs[name, "bts"], uniform, estimators="ips", **options).iloc[0]
+    found = ope.evaluate(logs[name, "bts"], uniform, estimators="ips", **options).iloc[
+        0
+    ]
     marked[name] = {
         "random log": logs[name, "random"].mean_reward,
         "bts, weighted": found["value"],
@@ -158,11 +163,12 @@ show.table(
     formats={"mean w": ".2f", "largest w": ",.0f", "ESS": ",.0f"},
 )
 
+# %% [markdown]
+# ## Where it breaks
+
 # %% tags=["remove-input"]
 worst = marked["ESS"].idxmin()
 show.say(f"""
-    ## Where it breaks
-
     **One tiny propensity can swallow a log.** Even the best of these logs shrinks from
     {len(bts):,} rows to an effective {marked["ESS"].max():,.0f}. In the `{worst}`
     campaign, one row weighs {marked["largest w"][worst]:,.0f}. The weights, which should
@@ -201,7 +207,7 @@ show.say(f"""
     in the evaluation rows. Of the {len(log.actions)} items,
     {len(log.actions) - split["items ever clicked"]["evaluation"]} get none there.
 
-    **Slots are treated as strangers.** Items on one page compete for a click, but the
+    **Pages are taken apart.** Items on one page compete for a click, but the
     sample holds {rows["timestamp"].nunique():,} distinct timestamps in {len(rows):,} rows,
     so pages can't be put back together. Like the paper, we treat each row as a decision
     of its own. [Rankings](rankings.ipynb) takes up whole pages.

@@ -18,14 +18,15 @@ seed = 12345
 # %%
 import numpy as np
 import pandas as pd
-from _reproduction import count, interval, numbered
 
 import ope
+from _reproduction import count, interval, numbered
 from ope import paper, show
 
 settings = {"epsilon": epsilon, "temperature": temperature, "seed": seed}
 log = ope.load_obd(campaign, logger=logger)
-made = paper.pipeline(log, ipw_learner=True, **settings)  # the last chapter in one call
+# The whole of the last chapter, in one call.
+made = paper.pipeline(log, ipw_learner=True, **settings)
 
 # %% [markdown]
 # ## Four numbers for each row
@@ -147,7 +148,9 @@ def show_estimates(results, campaign):
     table = cells["value"].unstack("estimator")[["ips", "snips", "dm", "dr"]]
     for name in ("dr", "snips"):
         ends = cells.loc[name]
-        table[f"{show.name(name)} interval"] = ends["ci_low"].combine(ends["ci_high"], interval)
+        table[f"{show.name(name)} interval"] = ends["ci_low"].combine(
+            ends["ci_high"], interval
+        )
     label = "Table 5" if campaign == "men" else "Table 6"
     show.table(
         table.loc[list(made.policies)],
@@ -210,8 +213,8 @@ warning = f"""
 show.say(f"""
     Greedy's IPS estimate rests on **{count(support["rewarded_rows"]["greedy"], "click")}**.
     For ε-greedy, the heaviest click has a weight of {w[heaviest]:.1f} and supplies
-    {share:.0%} of the total. Without that one row, the estimate falls from {ips:.4f} to
-    {without:.4f}. {warning if thin else ""}
+    {share:.0%} of the total. Without that one row, the estimate falls from {ips:.5f} to
+    {without:.5f}. {warning if thin else ""}
 
     To see what this does to the bootstrap, sort our resamples by how often they drew that
     row.
@@ -219,13 +222,13 @@ show.say(f"""
 
 # %% tags=["hide-input"]
 copies = np.minimum((picks == heaviest).sum(axis=1), 3)
-labels = ["never", "once", "twice", "3 times or more"]
+labels = ["never", "once", "twice", "3+ times"]
 fig, ax = show.subplots()
 groups = [100 * ips_draws[copies == k] for k in range(4)]
 colors = [show.GREY, show.SKY, show.BLUE, show.BLACK]
 ax.hist(groups, bins=50, stacked=True, label=labels, color=colors)
 ax.set(xlabel="IPS estimate of ε-greedy's click rate (%)", ylabel="Resamples")
-ax.legend(title="The click was drawn")
+ax.legend(title="That click drawn", loc="center left", bbox_to_anchor=(1, 0.5))
 show.figure(
     fig,
     f"One click supplies {share:.0%} of ε-greedy's estimate",
@@ -235,7 +238,9 @@ show.figure(
 )
 lumps = pd.Series(ips_draws).groupby(copies).agg(["size", "mean"])
 lumps = lumps.rename(index=dict(enumerate(labels))).rename_axis("drawn")
-show.table(lumps.set_axis(["resamples", "mean estimate"], axis=1), "The same resamples.")
+show.table(
+    lumps.set_axis(["resamples", "mean estimate"], axis=1), "The same resamples."
+)
 
 # %% [markdown]
 # ### A narrow interval can mean no evidence
@@ -263,8 +268,9 @@ ax.legend()
 own = widths.iloc[:, 1]
 show.figure(
     fig,
-    f"ε-greedy's interval is widest at {own.idxmax():,} rows"
-    + (", not at the fewest" if own.idxmax() > sizes[0] else ""),
+    f"More rows make ε-greedy's interval up to {own.max() / own.iloc[0]:.1f} times as wide"
+    if own.idxmax() > sizes[0]
+    else "ε-greedy's interval is widest with the fewest rows",
     caption=f"{numbered('Figure 5', is_figure)} Width of the 95% bootstrap interval "
     f"for DR, {logger}/{campaign}.",
     alt="Interval width against the number of rows, one line for each of two policies.",

@@ -18,11 +18,11 @@ seed = 12345
 # %%
 import numpy as np
 import pandas as pd
-from _reproduction import count, numbered
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
 
 import ope
+from _reproduction import count, numbered
 from ope import paper, show
 
 log = ope.load_obd(campaign, logger=logger)
@@ -91,7 +91,9 @@ show.table(
 
 # %%
 rng = np.random.default_rng(seed)
-by_chance = [roc_auc_score(later["click"], rng.permutation(predicted)) for _ in range(resamples)]
+by_chance = [
+    roc_auc_score(later["click"], rng.permutation(predicted)) for _ in range(resamples)
+]
 low, high = np.quantile(by_chance, [0.025, 0.975])
 
 # %% tags=["remove-input"]

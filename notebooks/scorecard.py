@@ -30,9 +30,9 @@ fits = 20  # how many IPW learners those runs share
 import time
 
 import pandas as pd
-from _reproduction import DIFFERENT, SAME, WITHIN, count, published, scorecard
 
 import ope
+from _reproduction import DIFFERENT, SAME, WITHIN, count, published, scorecard
 from ope import paper, show
 
 card = scorecard(seed=seed, resamples=resamples, runs=runs, fits=fits)
@@ -55,7 +55,7 @@ ax.invert_yaxis()
 ax.legend(loc="lower right")
 show.figure(
     fig,
-    f"{totals[SAME] + totals[WITHIN]} of the paper's {len(card)} cells reproduce, "
+    f"{totals[SAME] + totals[WITHIN]} of {len(card)} cells reproduce, "
     f"{totals[SAME]} of them to the digit",
     caption="Verdicts for each table of the paper. Tables 2 to 4 hold settings and "
     "definitions, and Table 9 holds timings.",
@@ -67,7 +67,7 @@ show.table(tally.rename_axis("table"), "Cells by verdict.")
 fixed = card[card["low"] == card["high"]]
 show.say(f"""
     {len(fixed)} cells came out the same in every rerun, so they have no spread to hide in.
-    {(fixed["verdict"] == SAME).sum()} of them match the paper. Those include the IPS, SNIPS,
+    Of these, {(fixed["verdict"] == SAME).sum()} match the paper. They include the IPS, SNIPS,
     DM and DR estimates of every policy but the IPW learner.
 """)
 estimates = card[card["column"].isin(["ips", "snips", "dm", "dr"])]
@@ -87,8 +87,8 @@ def beside(cells):
 
 def cause(cell):
     if cell["row"] == "ipw_learner":
-        return "the learner's seed"
-    return "unexplained" if cell["low"] == cell["high"] else "the bootstrap's seed"
+        return "learner's seed"
+    return "unexplained" if cell["low"] == cell["high"] else "bootstrap's seed"
 
 
 odd = card[card["verdict"] == DIFFERENT]
@@ -116,7 +116,12 @@ show.say(f"""
 # %% tags=["hide-input"]
 decisions = card[card["column"] == "alpha"]
 close = decisions[decisions["hits"] < 1]
-words = {"row": "setting", "paper": "paper's α", "ours": "our α", "hits": "reruns that agree"}
+words = {
+    "row": "setting",
+    "paper": "paper's α",
+    "ours": "our α",
+    "hits": "reruns that agree",
+}
 show.table(
     close[["campaign", *words]].rename(columns=words),
     "The decisions of Table 7 that at least one rerun made differently.",
@@ -164,7 +169,7 @@ show.table(
 #
 # - Table 2 gives the step of the $\alpha$ grid as 0.055. The text's 0.05 is the one that fits.
 # - Section IV.K puts the women's result partly down to a higher click rate in the evaluation
-#   rows. Tables 5 and 6 show the same rate for both. The difference is
+#   rows. Tables 5 and 6 show the same rate for both. What the women's rows have is
 #   [one click](estimators.ipynb) on the greedy item.
 # - Table 7 prints P(worse) values such as 0.067, which 200 resamples can't produce and 300 can.
 #   The paper states the number only for Tables 5 and 6. Our default is 200 throughout.

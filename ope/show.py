@@ -214,7 +214,7 @@ def figure(fig: Figure, title: str, *, caption: str, alt: str) -> None:
     Clicks are rare. Two equal bars.
     Clicks by campaign.
     """
-    heading = escape_plot(textwrap.fill(title, 58))
+    heading = escape_plot(textwrap.fill(title, 60))
     fig.suptitle(heading, x=0.015, ha="left", fontsize=12, fontweight="bold")
     png = io.BytesIO()
     fig.savefig(png, format="png", dpi=160, facecolor="white", metadata={"Software": None})

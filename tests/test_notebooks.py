@@ -1,6 +1,7 @@
 """What nbval cannot see: that each .ipynb is its .py, fully run, and that nbval itself bites."""
 
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,9 @@ from pathlib import Path
 import jupytext
 import nbformat
 import pytest
+
+import ope
+from ope import estimators
 
 ROOT = Path(__file__).parents[1]
 NOTEBOOKS = ROOT / "notebooks"
@@ -87,8 +91,22 @@ def test_one_changed_digit_fails_nbval(tmp_path):
         assert "0.0069" in data[kind]
         data[kind] = data[kind].replace("0.0069", "0.0068", 1)
     nbformat.write(notebook, tmp_path / "canary.ipynb")
+    shutil.copy(NOTEBOOKS / "_reproduction.py", tmp_path)
 
     command = [sys.executable, "-m", "pytest", "-c", ROOT / "pyproject.toml", "canary.ipynb"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
     assert f"1 failed, {len(code_cells(notebook)) - 1} passed" in result.stdout, result.stdout
     assert "0.0068" in result.stdout
+
+
+def test_the_examples_in_the_contributing_guide_run(monkeypatch, capsys):
+    guide = (ROOT / "book" / "contributing.md").read_text("utf-8")
+    names = {}
+    for example in re.findall(r"```python\n(.*?)```", guide, re.DOTALL):
+        exec(example, names)
+    assert "**46 clicks**" in capsys.readouterr().out
+
+    monkeypatch.setitem(estimators.PLAIN, "root_dr", names["root_dr"])
+    monkeypatch.setattr(estimators, "NAMES", (*estimators.NAMES, "root_dr"))
+    log = ope.Simulator().log(500)
+    assert 0 < ope.evaluate(log, ope.Uniform(), estimators="root_dr")["value"].item() < 1

@@ -40,7 +40,7 @@ def test_bootstrap_cells_are_within_their_spread(card):
 
 def test_decisions_match_except_on_the_edge(card):
     decisions = card[card["column"] == "alpha"].set_index(["campaign", "row"])
-    edge = [("men", f"M={cap} δ=0.10") for cap in (1, 2)] + [("men", "M=1 δ=0.05")]
+    edge = [("men", f"M={cap} δ=0.10") for cap in (1, 2)]
     edge += [("women", f"M={cap} δ=0.05") for cap in (1, 2, 5)]
     assert decisions.drop(edge)["hits"].min() >= 0.9
     assert decisions.loc[edge, "hits"].min() >= 0.2

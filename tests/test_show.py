@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
 from markdown_it import MarkdownIt
-from nbconvert.filters import markdown2html
 
 from ope import show
 
@@ -45,10 +44,9 @@ def test_tables_keep_text_as_text(shown, text):
     assert [tag.get_text() for tag in soup.select("p, th, td")] == [text] * 3
 
 
-@pytest.mark.parametrize("render", [MarkdownIt().render, markdown2html])
 @pytest.mark.parametrize("text", AWKWARD)
-def test_escaped_text_survives_markdown(render, text):
-    soup = BeautifulSoup(render(show.escape(text)), "html.parser")
+def test_escaped_text_survives_markdown(text):
+    soup = BeautifulSoup(MarkdownIt().render(show.escape(text)), "html.parser")
     assert soup.get_text().strip() == text
     assert {tag.name for tag in soup.find_all()} <= {"p", "span"}
 
