@@ -1,0 +1,96 @@
+"""Kernel estimators, against integrals that can be done by hand."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import ope
+
+
+def auctions(worth, bid, noise=0.0):
+    """Bids are uniform on 0 to 2, and the reward peaks where the bid equals the worth."""
+    frame = pd.DataFrame({"worth": worth, "action": bid, "propensity": 0.5})
+    return frame.assign(reward=1 - (bid - worth) ** 2 + noise, new=0.5 + worth / 2)
+
+
+def read(frame):
+    return ope.read_log(frame, continuous=True, context=["worth"])
+
+
+def blurred_value(bandwidth):
+    """For worths of 0.5 and 1.5. The variance of the noise is a fifth of its reach squared."""
+    return 1 - 0.25**2 - bandwidth**2 / 5
+
+
+def sample(rows, seed):
+    rng = np.random.default_rng(seed)
+    noise = rng.uniform(-0.2, 0.2, rows)
+    return auctions(rng.choice([0.5, 1.5], rows), rng.uniform(0, 2, rows), noise)
+
+
+GRID = auctions(np.repeat([0.5, 1.5], 2000), np.tile(np.arange(2000) + 0.5, 2) / 1000)
+
+
+@pytest.mark.parametrize("bandwidth", [0.1, 0.5])
+def test_unbiased_for_the_blurred_policy(bandwidth):
+    table = ope.evaluate(read(GRID), "new", bandwidth=bandwidth, reward_model="linear")
+    assert table.estimator.tolist() == ["kernel_ips", "kernel_snips", "kernel_dr"]
+    assert table.value[:2].tolist() == pytest.approx([blurred_value(bandwidth)] * 2, abs=1e-4)
+    assert table.value[2] == pytest.approx(blurred_value(bandwidth), abs=2e-3)  # cross-fitting
+    assert table.covers.str.endswith(f"blurred by up to {bandwidth}").all()
+
+
+def test_the_models_part_of_kernel_dr_cancels_exactly():
+    from sklearn.dummy import DummyRegressor
+
+    wrong = DummyRegressor(strategy="constant", constant=7)
+    table = ope.evaluate(
+        read(GRID), "new", estimators="kernel_dr", bandwidth=0.5, reward_model=wrong
+    )
+    assert table.value[0] == pytest.approx(blurred_value(0.5), abs=1e-4)
+
+
+def test_a_model_removes_noise():
+    draws = ope.bootstrap(read(sample(3000, 0)), "new", bandwidth=0.2, reward_model="linear").std()
+    assert draws["new", "kernel_dr"] < 0.3 * draws["new", "kernel_ips"]
+
+
+def test_a_tuned_bandwidth_shrinks_with_more_rows_and_its_interval_covers():
+    widths = []
+    for rows in (500, 50_000):
+        row = ope.evaluate(read(sample(rows, 1)), "new", estimators="kernel_snips").iloc[0]
+        widths.append(float(row.covers.split()[-1]))
+        assert row.ci_low < blurred_value(widths[-1]) < row.ci_high
+    assert widths[1] < widths[0]
+    assert row.ci_high - row.ci_low < 0.05
+    assert row.value == pytest.approx(blurred_value(0), abs=0.01)
+
+
+def test_bids_beyond_the_loggers_range_are_unsupported():
+    row = ope.evaluate(read(GRID.assign(propensity=0.5)), 2.0, bandwidth=0.2).iloc[0]
+    assert row.unsupported == pytest.approx(0.5, abs=0.01)
+    assert "doesn't cover" in row.note
+
+
+def test_a_density_needs_no_kernel():
+    frame = GRID.assign(density=abs(GRID.action - GRID.new).lt(0.5).astype(float))
+    table = ope.evaluate(read(frame), ope.Probability("density"))
+    assert table.value.tolist() == pytest.approx([1 - 0.25**2 - 1 / 12] * 2, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("candidate", "options", "message"),
+    [
+        ("new", {}, "its actions or its density"),
+        ("new", {"bandwidth": 0}, "above 0"),
+        ("gappy", {"bandwidth": 1}, "no bid in row 3"),
+        ("action", {"bandwidth": 1}, "unknown until"),
+        (ope.Uniform(), {"bandwidth": 1}, "column of bids"),
+        (ope.Chooses("new"), {"estimators": "mips"}, "discrete actions"),
+        (ope.Chooses("new"), {"reward_model": np.ones((1, 16))}, "isn't fitted yet"),
+    ],
+)
+def test_refusals(candidate, options, message):
+    log = read(GRID.assign(gappy=GRID.new.mask(GRID.index == 3)))
+    with pytest.raises(ope.InputError, match=message):
+        ope.evaluate(log, candidate, **options)
