@@ -1,0 +1,127 @@
+"""What every format gives: batches of unchecked rows that remember where they came from."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+import polars as pl
+
+from ope.chunks import label
+from ope.errors import InputError
+
+BATCH_ROWS = 2**17
+MOST_COLUMNS = 10_000
+
+
+@dataclass(frozen=True)
+class Places:
+    """Where a batch's rows are, as the user would find them."""
+
+    rows: Any  # a number or an index label for each row
+    file: str = ""
+    unit: str = "row"
+
+    def __getitem__(self, row: int) -> str:
+        return f"{self.unit} {self.rows[row]}" + (f" of {self.file}" if self.file else "")
+
+
+@dataclass(frozen=True)
+class Batch:
+    frame: pl.DataFrame
+    places: Places
+    sparse: bool = False  # Vowpal Wabbit's features: an absent number is 0
+
+
+@dataclass(frozen=True)
+class Format:
+    """How to read a file. What is left as None is worked out from the file."""
+
+    kind: str | None = None
+    separator: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    wanted: Sequence[str] = ()  # the header is the row that has most of these names
+    text: Collection[str] | None = ()  # folded names of columns to leave as written; None for all
+    features: bool = True
+
+
+@lru_cache(maxsize=2**16)
+def fold(name: str) -> str:
+    """A column's name without the differences that people don't mean: "User ID" is user_id."""
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
+
+
+def distinct(names: Iterable[object]) -> list[str]:
+    """Trimmed column names. Twins are both numbered, so that neither is taken for the other."""
+    trimmed = [str(name).strip() for name in names]
+    check_width(len(trimmed))
+    counts = Counter(trimmed)
+    twins = [not name or counts[name] > 1 for name in trimmed]
+    return [f"{name} (column {j + 1})" if twins[j] else name for j, name in enumerate(trimmed)]
+
+
+def check_width(columns: int) -> None:
+    if columns > MOST_COLUMNS:
+        raise InputError(
+            f"A log may have {MOST_COLUMNS:,} columns or features, and this one has more. "
+            "To ignore the features of a Vowpal Wabbit log, give an empty context."
+        )
+
+
+def as_series(name: str, values: list[Any]) -> pl.Series:
+    """Python values as a column: numbers or lists if all of them are, and otherwise text."""
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds <= {str} or kinds == {bool} or kinds == {float}:
+        return pl.Series(name, values)
+    if kinds <= {list, tuple, set}:
+        lists = [None if v is None else list(map(label, v)) for v in values]
+        return pl.Series(name, lists, dtype=pl.List(pl.String))
+    return pl.Series(name, [None if v is None else label(v) for v in values], dtype=pl.String)
+
+
+def flatten(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """A nested record's values under dotted names."""
+    for key, value in record.items():
+        if isinstance(value, dict):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def from_records(
+    records: Iterable[tuple[int, dict[str, Any]]], file: str, *, sparse: bool = False
+) -> Iterator[Batch]:
+    """Batches from flat records and their line numbers."""
+    records = iter(records)
+    while True:
+        lines, rows, names = [], [], {}
+        for line, record in records:
+            lines.append(line)
+            rows.append(record)
+            names.update(record)
+            check_width(len(names))
+            if len(rows) * max(len(names), 64) > 2_000_000:
+                break
+        if not rows:
+            return
+        frame = pl.DataFrame([as_series(name, [row.get(name) for row in rows]) for name in names])
+        yield Batch(frame, Places(pl.Series(lines), file, "line"), sparse)
+
+
+def without_blanks(batch: Batch) -> Batch:
+    """Drop a table's unnamed columns, and its rows with nothing in any cell."""
+    frame, places = batch.frame, batch.places
+    blank = pl.Series([True])
+    for column in sorted(frame, key=lambda column: column.dtype == pl.String):
+        text = column.dtype == pl.String
+        blank = blank & (column.str.strip_chars().fill_null("") == "" if text else column.is_null())
+        if not blank.any():
+            break
+    else:
+        frame = frame.filter(~blank)
+        places = replace(places, rows=pl.Series(places.rows).filter(~blank))
+    return Batch(pl.DataFrame([c for c in frame if not c.name.startswith(" (column")]), places)

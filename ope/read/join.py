@@ -1,0 +1,64 @@
+"""A second table, looked up by a key."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import polars as pl
+
+from ope.errors import InputError, listing
+from ope.read.batch import Format, fold
+from ope.read.roles import need
+from ope.read.sources import batches, is_path
+from ope.read.values import labels
+
+
+@dataclass(frozen=True)
+class Lookup:
+    source: str
+    on: Sequence[str]
+    keys: pl.Series  # sorted
+    table: pl.DataFrame  # the other columns, in the order of `keys`
+    order: pl.Series  # each key's place in the source
+
+    @classmethod
+    def read(cls, source: Any, on: Sequence[str], how: Format, what: str) -> Lookup:
+        """Read the whole table. Every row needs a key of its own."""
+        name = str(source) if is_path(source) else what
+        found = list(batches(source, Format(encoding=how.encoding, wanted=on, text=None)))
+        if not (found and on):
+            raise InputError(f"{name} has no rows." if on else "Name the key to join with on=.")
+        table = pl.concat([batch.frame for batch in found], how="diagonal_relaxed")
+        keys = _keys(table, on, name)
+        bad = keys.is_null() | ~keys.is_first_distinct()
+        if bad.any():
+            row = bad.arg_true()[0]
+            fault = "is empty" if keys[row] is None else f"repeats {keys[row]!r}"
+            places = (batch.places for batch in found)
+            while row >= len((here := next(places)).rows):
+                row -= len(here.rows)
+            raise InputError(
+                f"The key {listing(on)} {fault} in {replace(here, file=here.file or name)[row]} "
+                f"({bad.sum():,} in all): each row needs a key of its own."
+            )
+        rest, order = [c for c in table if fold(c.name) not in map(fold, on)], keys.arg_sort()
+        return cls(name, on, keys[order], pl.DataFrame([column[order] for column in rest]), order)
+
+    def extend(self, frame: pl.DataFrame, source: str) -> tuple[pl.DataFrame, pl.Series, pl.Series]:
+        """The frame with the table's columns, its keys, and which of those the table lacks."""
+        if twice := [c for c in self.table.columns if fold(c) in map(fold, frame.columns)]:
+            raise InputError(
+                f"Both {source} and {self.source} have {listing(twice)}. Rename it, or add it to on=."
+            )
+        keys = _keys(frame, self.on, source)
+        at = self.keys.search_sorted(keys.fill_null("")).clip(upper_bound=len(self.keys) - 1)
+        return frame.hstack([c[at] for c in self.table]), keys, self.keys[at].ne_missing(keys)
+
+
+def _keys(frame: pl.DataFrame, on: Sequence[str], source: str) -> pl.Series:
+    columns = [labels(frame[need(name, frame.columns, source)]).cast(pl.String) for name in on]
+    if len(columns) > 1:
+        columns = [column.str.replace_all("|", "||", literal=True) for column in columns]
+    return pl.select(pl.concat_str(columns, separator=" | ")).to_series().alias(", ".join(on))

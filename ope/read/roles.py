@@ -1,0 +1,103 @@
+"""Which column plays which role, and which columns are context."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Any
+
+from ope.chunks import ACTION, AVAILABLE, COUNT, POSITION, PROPENSITY, REWARD, TIME, USER
+from ope.errors import InputError, listing
+from ope.read.batch import fold
+
+ESTIMATE = "estimate"
+OUTCOME = (ACTION, REWARD, PROPENSITY)
+OBD = {ACTION: "item_id", REWARD: "click", PROPENSITY: "propensity_score"}
+OBD_CONTEXT = ["user_feature_*", "user-item_affinity_*"]
+USUAL = {
+    TIME: ["timestamp", "time"],
+    POSITION: ["position"],
+    USER: ["user_id", "user", "session_id"],
+    AVAILABLE: [AVAILABLE],
+}
+
+
+def as_list(names: Any) -> list[str]:
+    return [names] if isinstance(names, str) else [] if names is None else list(map(str, names))
+
+
+def find(name: str, columns: Iterable[str]) -> str | None:
+    """The column of that name: exactly, or else the only one that differs in case or spacing."""
+    alike = [column for column in columns if fold(column) == fold(name)]
+    return name if name in alike else alike[0] if len(alike) == 1 else None
+
+
+def need(name: str, columns: Sequence[str], source: str, advice: str = "") -> str:
+    """`find`, for a column that must be there."""
+    found = find(name, columns)
+    if found is None:
+        raise InputError(f"No column {name!r} in {source}, which has {listing(columns)}.{advice}")
+    return found
+
+
+@lru_cache(maxsize=2**16)
+def matches(column: str, *patterns: str) -> bool:
+    return any(fold(column) == fold(p) or fnmatchcase(fold(column), fold(p)) for p in patterns)
+
+
+@dataclass(frozen=True)
+class Roles:
+    names: dict[str, str]  # role -> the source's column
+    assumed: set[str]  # the roles that were given by name alone
+    context: list[str]  # names and patterns
+    joined: Sequence[str]  # columns from a second table
+
+    @classmethod
+    def assign(
+        cls,
+        columns: Sequence[str],
+        source: str,
+        asked: dict[str, Any],
+        context: Any,
+        joined: Sequence[str],
+    ) -> "Roles":
+        """Match what was asked to the source's columns. None takes the usual one, False none."""
+        if all(find(name, columns) for name in (*OBD.values(), "user_feature_0")):
+            context = OBD_CONTEXT if context is None else context
+        if all(find(name, columns) for name in OBD.values()):
+            unset = [r for r in OBD if asked[r] == r.removeprefix("ope:")]
+            asked = asked | {r: OBD[r] for r in unset if not find(asked[r], columns)}
+        names = {}
+        for role, name in asked.items():
+            option = role.removeprefix("ope:")
+            advice = f" Name the right one with {option}= (--{option} in the command)."
+            if role == PROPENSITY:
+                advice += (
+                    f' If none was logged, propensity="{ESTIMATE}" fits them from the context.'
+                )
+            if name not in (None, False, ESTIMATE if role == PROPENSITY else None):
+                names[role] = need(str(name), columns, source, advice)
+        for role in OUTCOME:
+            if list(names.values()).count(names.get(role, "")) > 1:
+                raise InputError(f"Column {names[role]!r} can't play two roles.")
+        free = [column for column in columns if column not in names.values()]
+        usual = {r: [find(n, free) for n in USUAL[r]] for r in USUAL if asked[r] is None}
+        assumed = {r: next(filter(None, found)) for r, found in usual.items() if any(found)}
+        return cls(names | assumed, set(assumed), as_list(context), joined)
+
+    def is_context(self, column: str) -> bool:
+        """A pattern never takes a column that has a role or was joined: it may hold an outcome."""
+        if column in self.names.values() or column in self.joined or column == COUNT:
+            return any(fold(column) == fold(name) for name in self.context)
+        return matches(column, *self.context)
+
+    def stored_context(self, columns: Sequence[str], source: str) -> tuple[str, ...]:
+        """The context among the source's columns, under the names that a log stores."""
+        for name in self.context:
+            if not any(matches(column, name) for column in columns):
+                need(name, columns, source)
+        role_of = {name: role for role, name in reversed(self.names.items())}
+        chosen = [role_of.get(c, c) for c in columns if self.is_context(c)]
+        if late := [self.names[role] for role in chosen if role in (*OUTCOME, AVAILABLE)]:
+            raise InputError(f"{listing(late)} can't be context: it must be known before acting.")
+        return tuple(dict.fromkeys(chosen + [POSITION] * (POSITION in self.names)))
