@@ -29,20 +29,21 @@ def site(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def browser():
+    """A phone-sized browser, offline."""
     with sync_playwright() as playwright:
         names = ["chromium", "chromium-browser", "google-chrome"]
         found = filter(None, map(shutil.which, [*names, playwright.chromium.executable_path]))
         if not (executable := next(found, None)):
             stop = pytest.fail if os.getenv("CI") else pytest.skip
             stop("No browser. Install Chromium, or run: playwright install chromium")
-        yield playwright.chromium.launch(executable_path=executable)
+        chromium = playwright.chromium.launch(executable_path=executable)
+        yield chromium.new_context(offline=True, viewport=PHONE)
 
 
 @pytest.fixture
 def tab(browser):
-    """A phone-sized tab, which must meet no script error and ask for nothing that is missing."""
-    with browser.new_context(offline=True, viewport=PHONE) as context:
-        tab = context.new_page()
+    """A tab that notes script errors and failed requests."""
+    with browser.new_page() as tab:
         tab.problems = []
         tab.on("pageerror", lambda error: tab.problems.append(error.message))
         tab.on("requestfailed", lambda request: tab.problems.append(request.url))
@@ -93,6 +94,13 @@ def prose(article):
 def test_formulas_are_typeset(site, tab):
     tab.goto((site / "notebooks/estimators.html").as_uri())
     expect(tab.locator("article div.math mjx-container").first).to_be_visible()
+
+
+def test_the_menu_opens_on_a_phone(site, tab):
+    tab.goto((site / "index.html").as_uri())
+    tab.locator(".primary-toggle:visible").first.click()
+    tab.locator('.bd-sidebar-primary a[href="notebooks/dataset.html"]').click(timeout=5000)
+    expect(tab).to_have_url(re.compile("notebooks/dataset.html"))
 
 
 def test_search_finds_a_chapter(site, tab):

@@ -2,6 +2,7 @@
 
 from html import escape
 from pathlib import Path
+from typing import Any
 
 import nbformat
 from sphinx.application import Sphinx
@@ -40,7 +41,17 @@ def relink(app: Sphinx, docname: str, source: list[str]) -> None:
     source[0] = source[0].replace("](../book/", "](../").replace("](../notebooks/", "](notebooks/")
 
 
+def drop_thebe(app: Sphinx, page: str, template: str, context: dict[str, Any], tree: Any) -> None:
+    """Leave out Thebe, which is unused, and whose script is added twice and then fails."""
+    context["script_files"] = [
+        script
+        for script in context["script_files"]
+        if "thebe" not in f"{script.filename} {script.attributes}".lower()
+    ]
+
+
 def setup(app: Sphinx) -> dict[str, bool]:
     app.connect("config-inited", gather, priority=100)  # before the contents are read
     app.connect("source-read", relink)
+    app.connect("html-page-context", drop_thebe, priority=900)
     return {"parallel_read_safe": True, "parallel_write_safe": True}
