@@ -123,6 +123,11 @@ class Certificate:
                     f"{_percent(self.trial_share, ROUND_FLOOR)} of the traffic, which risks at "
                     f"most {budget}."
                 )
+            if self.expected_lift is None and -self.lower_bound > self.lift:
+                lines.append(
+                    "That estimate may be mostly noise: to plan, give the smallest lift that "
+                    "matters (expected_lift=)."
+                )
         elif self.lift <= 0 and not math.isnan(self.lower_bound):
             lines.append("The estimate shows no gain, so more rows may not help.")
         return [*lines, *self.hints]

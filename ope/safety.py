@@ -11,17 +11,18 @@ import polars as pl
 
 from ope.candidates import Probability, as_policies, as_policy, named
 from ope.certificate import Certificate
-from ope.chunks import AVAILABLE, EPISODE, REWARD, TIME, Chunk
+from ope.chunks import AVAILABLE, REWARD, TIME, Chunk
 from ope.errors import InputError, check_between, check_choice
 from ope.intervals import LOOKS
 from ope.lift import LiftScore
 from ope.log import Log
 from ope.models import CrossFitted, as_model, fit_reward_model, needs_fitting
 from ope.policies import Fixed, Policy, Uniform
+from ope.sequences import has_steps, whole_episodes
 from ope.sums import Scores, tally
 from ope.terms import Scorer, refuse_leaks
 from ope.training import fold
-from ope.trial import ASIDE, Trial
+from ope.trial import ASIDE, BASELINE, Trial
 
 MODEL_FOLDS = 4  # a reward model that comes unfitted takes one row in this many
 GRID = np.sin(np.linspace(0, np.pi / 2, 33)) ** 2  # typical rewards, finest near 0 and 1
@@ -74,13 +75,19 @@ def certify(
     check_choice("adaptive", adaptive, [True, False, None])
     given = named(candidate)
     rows, policies = as_policies(log, given)
-    _check_kind(log, [*given.values(), *([] if baseline is None else [baseline])])
+    _check_densities(log, [*given.values(), *([] if baseline is None else [baseline])])
     rewards, least = _reward_range(log, reward_range), _least_propensity(log, min_propensity)
     rival = None if baseline is None else as_policy(log, baseline, "The baseline")
     rows = rows.widen(rival.labels if rival else ())
     refuse_leaks(
         log, [*((f"Policy {n!r}", p) for n, p in policies.items()), ("The baseline", rival)]
     )
+    assumed = adaptive is None and not _evidently_fixed(log)
+    if has_steps(log):
+        if reward_model is not None or min_propensity is not None:
+            raise InputError("On whole episodes, reward_model= and min_propensity= can't be used.")
+        log, policies, rival = _by_episode(replace(rows, stated_range=rewards), policies, rival)
+        rows, rewards, least = log, log.stated_range or rewards, 0.0
     scorer, heaviest = Scorer.of(log, None), _heaviest(rows, rival)
     rival = None if heaviest < 1 + 1e-4 else rival  # it is the logger
     lifts = {
@@ -88,7 +95,6 @@ def certify(
         for name, policy in policies.items()
     }
 
-    assumed = adaptive is None and not _evidently_fixed(log)
     adaptive = adaptive or assumed
     betting, typical = adaptive or looks is None, None
     any_looks = betting
@@ -129,13 +135,17 @@ def certify(
     return replace(best, tried=tried, candidates=tuple(results) if results[1:] else ())
 
 
-def _check_kind(log: Log, policies: list[Any]) -> None:
-    """Refuse logs in which a row's weight is not the policy's probability over the propensity."""
-    if EPISODE in log.columns:
-        raise InputError(
-            "A certificate treats each row as one decision, which the steps of an episode aren't. "
-            "If they don't affect each other, read that column as user= instead."
-        )
+def _by_episode(
+    log: Log, policies: dict[str, Policy], rival: Policy | None
+) -> tuple[Log, dict[str, Policy], Policy | None]:
+    """The same question with each episode as one row, since a step may affect later ones."""
+    log, columns = whole_episodes(log, policies | ({BASELINE: rival} if rival else {}))
+    log, policies = as_policies(log, columns)
+    return log, policies, policies.pop(BASELINE, None)
+
+
+def _check_densities(log: Log, policies: list[Any]) -> None:
+    """Refuse a column of bids, which would be mistaken for densities."""
     if not (log.labels or all(isinstance(policy, Probability) for policy in policies)):
         raise InputError(
             "With continuous actions, a certificate needs the policy's density at each logged "
@@ -230,7 +240,11 @@ def _hints(result: Certificate, lift: LiftScore, assumed_adaptive: bool) -> tupl
         hints.append("If the logger didn't learn as it ran, adaptive=False narrows the bound.")
     low, high = lift.rewards
     worthwhile = lift.baseline is not None or (result.baseline_value - low) / (high - low) > 0.15
-    if worthwhile and not (lift.can_guess or result.diagnostics["unsupported"]):
+    if (
+        worthwhile
+        and lift.scorer.log.labels
+        and not (lift.can_guess or result.diagnostics["unsupported"])
+    ):
         hints.append(
             "If the logger could always take any action that the policies do, give its least "
             "probability as min_propensity= to narrow the bound."

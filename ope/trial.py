@@ -105,6 +105,8 @@ class Trial:
         hoped = min(scores.average, result.lift / (high - low))
         if result.expected_lift is not None:
             hoped = result.expected_lift / (high - low)
+        elif result.diagnostics["ess"] < 10:  # the estimate is a row or two
+            return result
         if hoped <= 1e-12:
             return result
         noise, (gained, squares) = sums.totals["noise"], sums.totals["gained"]

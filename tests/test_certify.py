@@ -241,11 +241,23 @@ def test_bad_settings_are_refused(options):
         ope.certify(CLEAR.log(100), SECOND, **options)
 
 
-def test_episodes_are_refused():
-    step = np.arange(20)
-    log = read(step % 2, step % 2, 0.5, {"episode": "game"}, game=step // 2, position=step % 2)
-    with pytest.raises(ope.InputError, match="episode"):
-        ope.certify(log, SECOND)
+def test_an_episode_is_judged_whole():
+    """Action 1 earns a little now, and forfeits the next step's reward."""
+    action = np.random.default_rng(0).integers(2, size=(4000, 2))
+    reward = np.c_[0.3 * action[:, 0], 1 - action[:, 0]]
+    options = {"episode": "game", "reward_range": (0, 1)}
+    log = read(action.ravel(), reward.ravel(), 0.5, options, game=np.arange(8000) // 2)
+    hasty, patient = ope.certify(log, SECOND), ope.certify(log, ope.Fixed({0: 1}), baseline=SECOND)
+    assert not hasty and hasty.lift == pytest.approx(-0.35, abs=0.05)
+    assert patient and patient.lift == pytest.approx(0.7, abs=0.1) and patient.rows == 4000
+
+
+def test_bids_are_not_mistaken_for_densities():
+    bid = np.random.default_rng(0).random(2000)
+    log = read(bid, bid > 0.5, 1.0, {"continuous": True}, new=2 * bid)
+    assert ope.certify(log, NEW).lift == pytest.approx(0.25, abs=0.03)
+    with pytest.raises(ope.InputError, match="density"):
+        ope.certify(log, "new")
 
 
 def test_sentences_round_to_the_safe_side():
