@@ -24,7 +24,7 @@ def wheel(tmp_path_factory):
 
 
 def distribution(wheel):
-    return PathDistribution(next(zipfile.Path(wheel).glob("*.dist-info/METADATA")).parent)
+    return PathDistribution(next(p for p in zipfile.Path(wheel).iterdir() if "dist-info" in p.name))
 
 
 def test_the_wheel_holds_the_package_its_templates_and_the_command(wheel):
