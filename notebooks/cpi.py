@@ -180,7 +180,7 @@ show.figure(
 # %% tags=["hide-input"]
 def tidy(table):
     """Put the interval in one column, and use the book's words."""
-    table = table.assign(ci_low=table["ci_low"].combine(table["ci_high"], interval))
+    table = table.assign(ci_low=list(map(interval, table["ci_low"], table["ci_high"])))
     words = {"cap": "M", "delta": "δ", "alpha": "α", "ci_low": "95% interval"}
     words |= {
         "lcb": "lift bound",
