@@ -1,0 +1,452 @@
+# %% [markdown]
+# # Does it work?
+#
+# You show a colleague an off-policy estimate, and they ask: has anyone ever checked one of these
+# against what really happened? And with so many estimators, why did you pick that one?
+#
+# This chapter checks estimates against real outcomes, and finds out how little a small log can
+# confirm. Then it ranks estimators where the truth is exact. It ends with a guide to which to use.
+
+# %% tags=["parameters"]
+draws = 20_000  # runs of the Thompson sampler, to find its probabilities
+repeats = 30  # simulated logs in each experiment
+seed = 0
+
+# %% [markdown]
+# ## Two loggers that check each other
+#
+# The Open Bandit Dataset's two loggers, uniform and Thompson sampling, ran side by side
+# {cite:p}`saito2020`. So we can estimate each one's click rate from the *other's* log, and compare
+# with the rate that it really earned.
+#
+# For that we need each policy's probabilities. The uniform one's are plain. The sampler draws a
+# click rate for every item from a Beta distribution and shows the top three, and its priors come
+# with the data. It ignores the visitor, so the shares of the items in its own log describe it too.
+
+# %%
+import numpy as np
+import pandas as pd
+from scipy.stats import binomtest
+
+import ope
+from ope import show
+from ope.obd import thompson_priors
+
+rng = np.random.default_rng(seed)
+
+
+def shares(slots, items):
+    """Slots x items, from the items that each slot showed."""
+    return np.array(
+        [np.bincount(shown, minlength=items) / len(shown) for shown in slots]
+    )
+
+
+logs, samplers = {}, {}
+for campaign in ["all", "men", "women"]:
+    logs[campaign] = {
+        name: ope.load_obd(campaign, logger=name) for name in ["random", "bts"]
+    }
+    alpha, beta = thompson_priors(campaign)
+    top = np.argsort(-rng.beta(alpha, beta, (draws, len(alpha))), axis=1)[:, :3]
+    ran = logs[campaign]["bts"].to_pandas().groupby("position").item_id
+    samplers[campaign] = {
+        "sampler (priors)": shares(top.T, len(alpha)),
+        "sampler (as it ran)": shares([shown for _, shown in ran], len(alpha)),
+    }
+gaps = [
+    abs(np.subtract(*both.values())).sum(axis=1).mean() / 2
+    for both in samplers.values()
+]
+
+# %%
+show.say(f"""
+    The two descriptions differ: they place {min(gaps):.0%} to {max(gaps):.0%} of their
+    impressions on different items, depending on the campaign. The priors alone are not the
+    policy that ran, so we estimate both. Only the second is a fair test of an estimator.
+""")
+
+# %%
+names, checks = ["ips", "snips", "dr", "auto"], []
+for campaign, pair in logs.items():
+    slot = pair["random"].to_pandas().position - 1
+    sampler = {name: table[slot] for name, table in samplers[campaign].items()}
+    for log, candidates, real in [
+        ("bts", {"uniform": ope.Uniform()}, "random"),
+        ("random", sampler, "bts"),
+    ]:
+        found = ope.evaluate(
+            pair[log], candidates, estimators=names, reward_model="constant"
+        )
+        rate, rows = pair[real].mean_reward, len(pair[real])
+        low, high = binomtest(round(rate * rows), rows).proportion_ci()
+        checks.append(
+            found.assign(campaign=campaign, real=rate, real_low=low, real_high=high)
+        )
+checks = pd.concat(checks).set_index(["campaign", "policy"])
+ips = checks[checks.estimator == "ips"]
+
+# %% tags=["hide-input"]
+fig, ax = show.subplots(height=4.6)
+places = np.arange(len(ips))
+ax.hlines(places - 0.15, 100 * ips.real_low, 100 * ips.real_high, color=show.BLACK)
+ax.plot(100 * ips.real, places - 0.15, "s", color=show.BLACK, label="Real rate")
+ax.hlines(places + 0.15, 100 * ips.ci_low, 100 * ips.ci_high, color=show.BLUE)
+ax.plot(100 * ips.value, places + 0.15, "o", color=show.BLUE, label="IPS, other log")
+ax.set_yticks(places, [f"{campaign}: {policy}" for campaign, policy in ips.index])
+ax.set(xlabel="Click rate (%)", xlim=(0, 2), ylim=(len(ips) - 0.5, -0.5))
+fig.legend(loc="outside lower right", ncols=2)
+show.figure(
+    fig,
+    "The estimates fit the real rates, but both are too noisy to say more",
+    caption="95% intervals. Those for the uniform policy run off the right edge.",
+    alt="Nine pairs of intervals. Each estimate's interval overlaps that of the real click rate.",
+)
+estimates = checks.set_index("estimator", append=True).value.unstack(sort=False)
+summary = ips[["real", "real_low", "real_high"]].join(estimates)
+summary.columns = ["real", "from", "to", *names]
+show.table(
+    summary,
+    "Real click rates with their 95% intervals, and the estimates.",
+    formats=".2%",
+)
+show.table(
+    ips[["ci_low", "ci_high", "ess"]],
+    "The IPS intervals, and their effective sample sizes.",
+    formats={"ci_low": ".2%", "ci_high": ".2%", "ess": ",.0f"},
+    folded=True,
+)
+
+# %%
+fair = checks.drop("sampler (priors)", level="policy")
+miss = ((fair.value / fair.real - 1) ** 2).groupby(fair.estimator).mean() ** 0.5
+inside = fair.real.between(fair.ci_low, fair.ci_high)[fair.estimator == "ips"]
+noise = np.mean((1 - fair.real) / (fair.real * rows)) ** 0.5
+
+# %%
+show.say(f"""
+    In the six fair tests, the IPS interval holds the real rate {inside.sum()} times. The
+    typical miss (root mean square) is {miss["ips"]:.0%} of the real rate for IPS,
+    {miss["snips"]:.0%} for SNIPS, {miss["dr"]:.0%} for DR and {miss["auto"]:.0%} for `auto`,
+    which we come to below. But each real rate rests on a few dozen clicks, and is itself off by
+    about {noise:.0%}. Six such tests can show that nothing is grossly wrong. They can't rank
+    estimators: `auto` leans towards the log's own click rate, and here the two loggers happen
+    to earn much the same. The wildest estimates come from one row with a weight of
+    {fair.max_weight.max():,.0f}.
+""")
+
+# %% [markdown]
+# The direction matters, too. The sampler almost never shows some items, so its log says little
+# about the uniform policy: an item that it skips could be clicked every time, and the interval
+# allows for that. A uniform log can speak for any policy. (The reward model here is a constant,
+# which is [hard to beat](policies.ipynb) on so few clicks.)
+#
+# ## Taming the weights
+#
+# IPS and DR are right on average, and their noise comes from a few large weights. Most newer
+# estimators replace $w$ with something tamer, $g(w)$, and accept some bias in return:
+#
+# $$
+# \hat V = \frac1n \sum_i \Bigl[ \hat q(x_i, \pi) + g(w_i) \bigl(r_i - \hat q(x_i, a_i)\bigr)
+# \Bigr].
+# $$
+#
+# With $g(w) = w$ this is DR, and with $g = 0$ it is DM. With $\hat q = 0$ it gives the IPS forms.
+#
+# | Name in `ope` | $g(w)$ |
+# |---|---|
+# | `clipped_dr:M`, `clipped_ips:M` | $\min(w, M)$ |
+# | `switch_dr:M` | $w$ if $w \le M$, else 0 |
+# | `dros:λ` (optimistic shrinkage) | $\lambda w / (w^2 + \lambda)$ |
+# | `subgaussian_dr:λ`, `subgaussian_ips:λ` | $w / (1 - \lambda + \lambda w)$ |
+#
+# Switching is due to Wang, Agarwal and Dudík, optimistic shrinkage to Su and others, and the
+# sub-Gaussian weights to Metelli, Russo and Restelli.
+#
+# To try them we need an exact truth, and labelled data gives one. Take scikit-learn's handwritten
+# digits. The context is an image, the action a guess at its digit, and a right guess earns 1. The
+# logger is a poor classifier that seldom explores; the candidate is a good one. The reward model
+# knows only which guess the logger likes, as a model fitted on its log well might.
+
+# %%
+from sklearn.datasets import load_digits
+from sklearn.neighbors import NearestCentroid
+
+images, digits = load_digits(return_X_y=True)
+images = images + rng.normal(0, 0.01, images.shape)  # some pixels never vary
+right = np.eye(10)[digits]
+
+
+def classifier(pixels, epsilon):
+    guess = (
+        NearestCentroid().fit(images[:, :pixels], digits).predict(images[:, :pixels])
+    )
+    return (1 - epsilon) * np.eye(10)[guess] + epsilon / 10
+
+
+world = ope.Simulator.from_rates(right)
+logger, candidate = classifier(20, 0.1), classifier(64, 0)
+liked = logger > 0.5
+q = np.where(liked, right[liked].mean(), right[~liked].mean())
+
+log = world.log(2000, logger, seed=seed)
+rows = log.to_pandas()
+x, a, r = rows.context_id, rows.action, rows.reward
+w, direct = candidate[x, a] / rows.propensity, (candidate * q).sum(axis=1)[x]
+by_hand = np.mean(direct + 5000 * w / (w**2 + 5000) * (r - q[x, a]))
+
+names = ["dm", "dr", "dros:5000", "dros", "auto"]
+table = ope.evaluate(log, candidate[x], estimators=names, reward_model=q[x]).set_index(
+    "estimator"
+)
+assert np.isclose(table.value["dros:5000"], by_hand)
+show.table(
+    table[["value", "ci_low", "ci_high"]],
+    f"One log of 2,000 guesses. The candidate's true accuracy is {world.value(candidate):.3f}.",
+    formats=".3f",
+)
+
+# %% [markdown]
+# The interval is DR's in every row, stretched to reach the estimate if need be. Taming the weights
+# can improve a guess, but it adds no evidence, so it earns no narrower interval.
+#
+# A name without a number, like `dros`, is tuned by **SLOPE** (Su, Srinath and Krishnamurthy). It
+# moves from the noisiest setting to steadier ones, and stops before an estimate disagrees with an
+# earlier one by more than their noise explains.
+#
+# **`auto`** asks a different question: where is the model wrong, in ways that matter to this
+# policy? It regresses the model's errors on a constant, the candidate's probability, the log
+# propensity and the weight, and adds the fitted error, averaged under the candidate, to DM. With no
+# penalty that is SNDR, the self-normalised DR; with an endless one it is DM. It averages over
+# penalties, each by how well it explains the errors. The table's `note` column says what came of
+# it:
+
+# %%
+show.say(f"> {table.note['auto'][table.note['auto'].index('Auto') :]}")
+
+# %% [markdown]
+# ## A ranking
+#
+# One log proves nothing, so `benchmarks/auto.py` draws 60 logs from each of 52 problems: 40
+# simulated, and 12 made from four of scikit-learn's labelled sets. They have 500 to 30,000 rows, 2
+# to 100 actions, rare and common rewards, loggers that help and loggers that hinder, and five kinds
+# of reward model. `auto` was designed on other seeds of the simulator, and on no labelled data.
+
+# %%
+problems = pd.read_csv("../benchmarks/results/auto.csv")
+mse = problems.loc[:, "ips":]
+ratios = mse.div(mse.dr, axis=0)
+
+
+def typical(ratios):
+    return np.exp(np.log(ratios).mean())  # the geometric mean
+
+
+# %% tags=["hide-input"]
+labels = {
+    "auto": "auto",
+    "clipped_dr:30": "DR clipped at 30",
+    "dros:10000": "DRos at 10,000",
+    "obp_dros": "DRos, tuned by OBP",
+    "dros": "DRos, tuned by ope",
+    "sndr": "SNDR",
+    "snips": "SNIPS",
+    "ips": "IPS",
+    "dm": "DM",
+    "clipped_ips:10": "IPS clipped at 10",
+}
+shown = ratios[typical(ratios[list(labels)]).sort_values().index].rename(columns=labels)
+fig, ax = show.subplots(height=4.4)
+for place, (name, values) in enumerate(shown.items()):
+    heights = place + np.linspace(-0.22, 0.22, len(values))
+    ax.scatter(
+        values,
+        heights,
+        s=9,
+        alpha=0.6,
+        color=show.BLUE if name == "auto" else show.GREY,
+    )
+ax.plot(
+    typical(shown), range(shown.shape[1]), "D", color=show.RED, label="Geometric mean"
+)
+ax.axvline(1, color=show.BLACK, linewidth=1)
+ax.set_yticks(range(shown.shape[1]), shown.columns)
+ax.set(
+    xscale="log", xlabel="Mean squared error, as a multiple of DR's", ylim=(9.6, -0.6)
+)
+ax.xaxis.set_major_formatter("{x:g}")
+ax.legend(loc="upper right")
+show.figure(
+    fig,
+    "Auto has under half of DR's error, and no estimator always wins",
+    caption="Each dot is a problem. OBP is Open Bandit Pipeline 0.5.7, given the same predictions.",
+    alt="Auto is furthest left. DM and clipped IPS spread over several orders of magnitude.",
+)
+simulated = problems.source == "simulator"
+summary = {"all": typical(shown), "simulated": typical(shown[simulated])}
+summary |= {"labelled": typical(shown[~simulated]), "worst problem": shown.max()}
+show.table(
+    pd.DataFrame(summary), "Mean squared error, as a multiple of DR's.", formats=",.2f"
+)
+
+# %%
+fixed = mse.drop(columns=["auto", "dros", "obp_dros"])
+rivals = {
+    "DR": mse.dr,
+    "DRos, tuned by OBP": mse.obp_dros,
+    "the best fixed choice overall": mse[typical(fixed).idxmin()],
+    "the best fixed choice for each problem": fixed.min(axis=1),
+}
+against = pd.DataFrame({name: mse.auto / error for name, error in rivals.items()})
+summary = {
+    "typical": typical(against),
+    "worst": against.max(),
+    "auto wins": (against < 1).mean(),
+}
+show.table(
+    pd.DataFrame(summary).rename_axis("rival"),
+    f"Auto's error over each rival's. The best are picked from {fixed.shape[1]}, in hindsight.",
+    formats={"typical": ".2f", "worst": ".1f", "auto wins": ".0%"},
+)
+
+# %% [markdown]
+# ## Where it breaks
+#
+# Read the *worst* column. On some problems a fixed setting is many times better than `auto`, though
+# nothing in the log says which setting that is. On a few, plain DR is better too. `auto` leans on
+# the model where the log is thin, so a model that is wrong just there misleads it. And its gain
+# over DR is largest where the effective sample is tiny, which is where no estimate deserves much
+# trust.
+
+# %%
+bands = pd.cut(
+    problems.ess,
+    [0, 100, 1000, np.inf],
+    labels=["under 100", "100 to 1,000", "over 1,000"],
+)
+by_size = ratios.auto.groupby(bands, observed=True).agg(
+    problems="size", typical=typical, worst="max"
+)
+show.table(
+    by_size.rename_axis("effective sample"), "Auto's error over DR's.", formats=".2f"
+)
+
+# %% [markdown]
+# ## Using what else you know
+#
+# Structure can do more than any tuning. Here are two common kinds, in a shop with 200 items.
+#
+# **Several loggers.** When a log mixes loggers, *balanced* IPS divides by their average
+# probability, whichever one made the row. It stays unbiased, and a row that one logger made by rare
+# chance no longer gets a huge weight. *Weighted* IPS needs only each row's logger, and trusts the
+# steadier more.
+#
+# **Many actions.** If an item matters only through its category, *marginalised* IPS (MIPS, by Saito
+# and Joachims) weighs a row by the chance of its category, so rows of similar items count too.
+
+# %%
+category = np.arange(200) % 5
+shop = ope.Simulator.from_rates(np.linspace(0.1, 0.3, 5)[category])
+habit = np.where(category == 0, 0.96 / 40, 0.04 / 160)
+loggers = {"uniform": np.full((1, 200), 1 / 200), "habit": habit[None]}
+new = ope.Fixed(dict.fromkeys(range(4, 100, 5), 1 / 20))
+names, errors = ["ips", "weighted_ips", "balanced_ips", "mips"], []
+for _ in range(repeats):
+    parts = [
+        shop.log(2000, p, seed=rng).to_pandas().assign(logger=k)
+        for k, p in loggers.items()
+    ]
+    rows = pd.concat(parts, ignore_index=True)
+    log = ope.read_log(rows.assign(category=category[rows.action]), domain="logger")
+    found = ope.evaluate(
+        log, new, estimators=names, loggers=loggers, embedding="category", interval=None
+    )
+    errors.append(found.set_index("estimator").value - shop.value(new))
+errors = pd.DataFrame(errors).set_axis(
+    ["IPS", "Weighted IPS", "Balanced IPS", "MIPS"], axis=1
+)
+show.table(
+    pd.DataFrame(
+        {
+            "mean error": errors.mean(),
+            "root mean squared error": (errors**2).mean() ** 0.5,
+        }
+    ),
+    f"Errors in {repeats} logs, for a true value of {shop.value(new):.1f}.",
+    formats=".3f",
+)
+
+# %% [markdown]
+# Both kinds of knowledge help. MIPS gains less here since it divides by the row's own logger, and
+# the habitual one seldom shows the candidate's category at all.
+#
+# ## Which to use when
+#
+# :::{list-table}
+# :header-rows: 1
+#
+# * - You want, or have
+#   - Use
+#   - Mind that
+# * - To decide whether to ship
+#   - [`certify`](certify.ipynb)
+#   - No point estimate is a certificate.
+# * - The best single number
+#   - `auto`
+#   - It is biased, so quote its interval.
+# * - A number that anyone can check
+#   - `snips` or `ips`
+#   - Look at `ess` first.
+# * - No bias, and a good model
+#   - `dr`; `sndr` is nearly unbiased
+#   - A bad model adds noise.
+# * - No model, and rewards far from 0
+#   - `beta_ips`
+#   - It subtracts the constant that leaves the least variance, much as SNIPS does.
+# * - A model too simple to be right everywhere
+#   - `mrdr`
+#   - It refits the model for each policy, to cut DR's variance.
+# * - A cautious score for ranking policies
+#   - `log_smoothing`
+#   - It averages $\log(1 + \lambda w r) / \lambda$, which errs low for rewards of 0 or more.
+# * - A uniform logger
+#   - `replay`
+#   - It averages the rows where policy and log agree, and is wrong for other loggers.
+# * - Several loggers
+#   - `balanced_ips`, `balanced_dr`
+#   - They need `loggers=`. `weighted_ips` and `weighted_dr` don't, but lean low on rare clicks.
+# * - Thousands of actions
+#   - `mips`, `snmips`
+#   - They need `embedding=`, and are biased if items differ within a category.
+# * - [Slates or episodes](rankings.ipynb)
+#   - `rips`, `cascade_dr`, `sips`
+#   - `iips` is steadier, but ignores how slots interact.
+# * - [Continuous bids](bidding.ipynb)
+#   - `kernel_snips`, `kernel_dr`
+#   - The estimate is for a blurred policy.
+# * - Actions that the logger never takes
+#   - [COPE](cope_estimator.ipynb)
+#   - It needs logs from other domains.
+# :::
+#
+# ## Recap
+#
+# - On real logs the estimates agree with the real rates, as far as a few dozen clicks can tell.
+# - Where the truth is exact, shrinking DR's correction cuts the error by more than half on average,
+#   and sometimes makes it worse.
+# - A better point estimate is not more evidence. Decide with an interval or a certificate.
+#
+# **Exercise.** Clipped IPS is last in the ranking, while clipped DR is near the top. Why?
+#
+# :::{dropdown} Solution
+# Both drop the part of each weight above the cap. Clipped DR hands that part to the model. Clipped
+# IPS has no model, which is to predict a reward of 0, so it loses the whole value of that part.
+# :::
+#
+# **Exercise.** How many rows would the real click rate need, to be known within 2% of itself?
+#
+# :::{dropdown} Solution
+# The relative standard error of a rare rate is one over the square root of the number of clicks.
+# For 2% that is 2,500 clicks, or half a million rows at a rate of 0.5%. The dataset's full release
+# is of that order or larger: pass its folder to `ope.load_obd` as `data_dir`.
+# :::
