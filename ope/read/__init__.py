@@ -4,7 +4,6 @@ A source gives batches of raw cells (`sources`, `files`, `tables`, `vw`). Its co
 `roles`, each batch goes through `check`, and the rows are kept in `parts`.
 """
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -13,18 +12,18 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 
-from ope import chunks
-from ope.chunks import ACTION, AVAILABLE, PROPENSITY
-from ope.errors import InputError, check_choice, listing
+from ope.chunks import ACTION, AVAILABLE, DOMAIN, EPISODE, POSITION, PROPENSITY, REWARD, TIME, USER
+from ope.errors import InputError, check_choice
 from ope.log import Log
-from ope.read.batch import Batch, Format, Places, as_series, fold
-from ope.read.check import Check, Findings, Rules
+from ope.read.batch import Format, fold
+from ope.read.check import Rules
 from ope.read.files import KINDS
+from ope.read.findings import Findings
 from ope.read.join import Lookup
+from ope.read.options import in_order, read_actions, read_items, read_range
 from ope.read.parts import store, store_on_dask
 from ope.read.roles import OBD, Roles, as_list
-from ope.read.sources import batches, from_frame, from_obp, is_path
-from ope.read.values import labels
+from ope.read.sources import batches, from_frame, from_obp, is_path, name_of
 
 Names = str | Sequence[str] | None
 Usual = str | Literal[False] | None
@@ -72,93 +71,83 @@ def read_log(
     """
     check_choice("format", format, [None, *KINDS])
     check_choice("decimal mark", decimal, [None, ".", ","])
-    separator = "\t" if separator in ("tab", r"\t") else separator
-    if separator and len(separator.encode()) != 1:
-        raise InputError(f"The separator must be one plain character, not {separator!r}.")
     if isinstance(source, Mapping) and {"n_rounds", "n_actions", "pscore"} & set(source):
         source, implied = from_obp(source)
         given = {"context": context, "actions": actions, "items": items, "logger": logger}
-        context, actions, items, logger = (
-            implied.get(k) if v is None else v for k, v in given.items()
-        )
+        implied |= {option: value for option, value in given.items() if value is not None}
+        context, actions, items, logger = map(implied.get, given)
         propensity = "propensity" if propensity == "pscore" else propensity
-    asked = {ACTION: action, chunks.REWARD: reward, PROPENSITY: propensity, chunks.TIME: time}
-    asked |= {chunks.POSITION: position, chunks.USER: user, chunks.DOMAIN: domain}
-    asked |= {chunks.EPISODE: episode, AVAILABLE: available}
-    name = _name(source)
-    as_written = {
-        action,
-        time,
-        user,
-        domain,
-        episode,
-        available,
-        *as_list(on),
-        *as_list(categories),
+    asked: dict[str, Any] = {ACTION: action, REWARD: reward, PROPENSITY: propensity, TIME: time}
+    asked |= {
+        POSITION: position,
+        USER: user,
+        DOMAIN: domain,
+        EPISODE: episode,
+        AVAILABLE: available,
     }
-    how = Format(format, separator, encoding, sheet, [action, reward, propensity, *OBD.values()])
-    how = replace(
-        how, text={fold(str(c)) for c in as_written}, features=context is None or len(context) > 0
+    as_written = [action, user, domain, episode, available, *as_list(on), *as_list(categories)]
+    how = Format(
+        kind=format,
+        separator="\t" if separator in ("tab", r"\t") else separator,
+        encoding=encoding,
+        sheet=sheet,
+        wanted=[*map(str, (action, reward, propensity)), *OBD.values()],
+        text={fold(str(column)) for column in as_written},
+        features=context is None or len(context) > 0,
     )
-    on_dask = hasattr(source, "to_delayed")
-    rest = iter([from_frame(source.head(0))]) if on_dask else batches(source, how)
-    first = next(rest, None)
-    if first is None:
-        raise InputError(f"There are no rows in {name}.")
 
+    # The first batch shows the columns.
+    name, on_dask = name_of(source), hasattr(source, "to_delayed")
+    rows = iter([from_frame(source.head(0))]) if on_dask else batches(source, how)
+    if (first := next(rows, None)) is None:
+        raise InputError(f"There are no rows in {name}.")
     lookup = None if join is None else Lookup.read(join, as_list(on), how, "the joined table")
     joined = lookup.table.columns if lookup else []
     roles = Roles.assign([*first.frame.columns, *joined], name, asked, context, joined)
-    if first.sparse and context is None:
-        roles = replace(roles, context=["c.*"])
-    features = None if items is None else _items(items, roles.names[ACTION], how, decimal)
-    listed = _actions(features[ACTION] if actions is None and features is not None else actions)
+    if first.places.unit == "row":  # a table has no more columns later, so a slip shows at once
+        roles.stored_context([*first.frame.columns, *joined], name)
+    features = None if items is None else read_items(items, roles.names[ACTION], how, decimal)
+    listed = read_actions(features[ACTION] if actions is None and features is not None else actions)
     rules = Rules(
-        roles,
-        as_list(categories),
-        listed,
-        _range(reward_range),
-        continuous,
-        decimal,
-        time_format,
-        lookup,
+        roles, decimal, as_list(categories), time_format, listed, read_range(reward_range)
     )
+    rules = replace(rules, continuous=continuous, lookup=lookup)
 
-    seen, spill = Findings(), is_path(source)
-    stored = (
-        store_on_dask(source, rules, seen)
-        if on_dask
-        else store(chain([first], rest), rules, seen, spill=spill)
-    )
-    while seen.settle(rules):  # a late row changed the meaning of earlier ones
-        rest = batches(source, replace(how, text=None))
-        stored = (
-            store_on_dask(source, rules, seen) if on_dask else store(rest, rules, seen, spill=spill)
-        )
+    # One pass, and another only if a late row changes the meaning of earlier ones.
+    seen, again, rows = Findings(), True, chain([first], rows)
+    while again:
+        if on_dask:
+            stored = store_on_dask(source, rules, seen)
+        else:
+            stored = store(rows, rules, seen, spill=is_path(source))
+        again = seen.settle(name, roles.names.get(TIME))
+        rows = batches(source, replace(how, text=None))
     if not stored.sizes:
         raise InputError(f"There are no rows in {name}.")
-    if first.sparse and context is None and not any(c.startswith("c.") for c in seen.kinds):
-        roles = replace(roles, context=[])
-    known = [] if listed is None else listed.to_list()
-    found = [] if continuous else known + _sorted(seen.actions - set(known))
-    parts, columns = stored.finish(found, sparse=first.sparse)
+    if listed is None:
+        seen.refuse_twins(name)
+    if first.sparse and context is None:
+        roles = replace(roles, context=["c.*"] * any(c.startswith("c.") for c in seen.kinds))
+
+    labels = [] if continuous else in_order(seen.actions, listed)
+    parts, columns = stored.finish(labels, sparse=first.sparse)
+    own_index = hasattr(source, "iloc") and not on_dask
+    own_index = own_index and not np.array_equal(source.index, np.arange(len(source)))
     log = Log.from_parts(
         parts,
-        actions=found,
+        actions=labels,
         columns=columns,
         context=roles.stored_context(list(seen.kinds), name),
-        names={r: c for c, r in {c: r for r, c in reversed(roles.names.items()) if c != r}.items()},
+        names=roles.source_names,
         source=name,
         locate=stored.locate,
-        index=None if on_dask else _index(source),
+        index=source.index if own_index else None,
         stated_range=rules.reward_range,
         logger=logger,
         items=features,
     )
     if AVAILABLE in columns:
-        fewest = log.query(lambda rows: rows.select(pl.col(AVAILABLE).list.n_unique().min()))
-        if fewest.min().item() < len(found):
-            log = replace(log, fixed_logger=None)
+        log = _with_offers(log, named=bool(available))
     if PROPENSITY in roles.names:
         return log
     from ope.propensities import estimate_propensities
@@ -166,56 +155,12 @@ def read_log(
     return estimate_propensities(log)
 
 
-def _name(source: Any) -> str:
-    if not is_path(source):
-        return "the log"
-    return ", ".join(map(str, source)) if isinstance(source, list | tuple) else str(source)
-
-
-def _index(source: Any) -> Any:
-    """A pandas frame's row labels, unless they are the default ones."""
-    if not hasattr(source, "iloc"):
-        return None
-    return None if np.array_equal(source.index, np.arange(len(source))) else source.index
-
-
-def _range(given: Any) -> tuple[float, float] | None:
-    if given is None:
-        return None
-    ends = pl.Series(np.ravel(given).astype(str)).cast(pl.Float64, strict=False).to_numpy()
-    if not (len(ends) == 2 and np.isfinite(ends).all() and ends[0] < ends[1]):
-        raise InputError(f"reward_range must be a lowest and a higher highest, not {given!r}.")
-    return float(ends[0]), float(ends[1])
-
-
-def _actions(given: Any) -> pl.Series | None:
-    if given is None:
-        return None
-    if isinstance(given, str) or not isinstance(given, Iterable):
-        raise InputError(f"actions must list the labels, such as range(10), not {given!r}.")
-    listed = labels(as_series(ACTION, list(given))).cast(pl.String)
-    if listed.has_nulls() or listed.is_duplicated().any():
-        raise InputError(f"actions must name each action once: {listing(listed)}.")
-    return listed if len(listed) else None
-
-
-def _sorted(actions: set[str]) -> list[str]:
-    numeric = all(re.fullmatch(r"-?\d+(\.\d+)?", text) for text in actions)
-    return sorted(actions, key=(lambda text: (float(text), text)) if numeric else None)
-
-
-def _items(source: Any, action: str, how: Format, decimal: str | None) -> pl.DataFrame:
-    """Features of the actions, from a table with the log's action column or a pandas index."""
-    if hasattr(source, "iloc") and action not in source:
-        source = (
-            source.rename(columns={ACTION: action})
-            if ACTION in source
-            else source.rename_axis(action)
-        )
-    elif isinstance(source, pl.DataFrame):
-        source = source.rename({ACTION: action}, strict=False)
-    found = Lookup.read(source, [action], how, "the items")
-    frame = pl.DataFrame([found.keys.alias(action), *found.table])[found.order.arg_sort()]
-    rules, seen = Rules(Roles({ACTION: action}, set(), [], ()), decimal=decimal), Findings()
-    checked = Check.run(Batch(frame, Places(range(frame.height), found.source)), rules, seen)
-    return checked.cast({ACTION: pl.String})
+def _with_offers(log: Log, *, named: bool) -> Log:
+    """A logger whose offers vary isn't fixed. A format's own lists matter only if they vary."""
+    fewest = log.query(lambda rows: rows.select(pl.col(AVAILABLE).list.n_unique().min()))
+    if fewest.min().item() < len(log.labels):
+        return replace(log, fixed_logger=None)
+    if named:
+        return log
+    columns = tuple(column for column in log.columns if column != AVAILABLE)
+    return replace(log, columns=columns, steps=(lambda rows: rows.drop(AVAILABLE),))

@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 import polars as pl
+import polars.selectors as cs
 
 from ope.chunks import label
 from ope.errors import InputError
@@ -48,6 +49,10 @@ class Format:
     text: Collection[str] | None = ()  # folded names of columns to leave as written; None for all
     features: bool = True
 
+    def __post_init__(self) -> None:
+        if self.separator and len(self.separator.encode()) != 1:
+            raise InputError(f"separator= must be one plain character, not {self.separator!r}.")
+
 
 @lru_cache(maxsize=2**16)
 def fold(name: str) -> str:
@@ -60,8 +65,11 @@ def distinct(names: Iterable[object]) -> list[str]:
     trimmed = [str(name).strip() for name in names]
     check_width(len(trimmed))
     counts = Counter(trimmed)
-    twins = [not name or counts[name] > 1 for name in trimmed]
-    return [f"{name} (column {j + 1})" if twins[j] else name for j, name in enumerate(trimmed)]
+    unfit = r"|\*|\^.*\$"  # Polars would take the last two for patterns
+    return [
+        f"{name} (column {j})" if counts[name] > 1 or re.fullmatch(unfit, name) else name
+        for j, name in enumerate(trimmed, 1)
+    ]
 
 
 def check_width(columns: int) -> None:
@@ -109,6 +117,8 @@ def from_records(
         if not rows:
             return
         frame = pl.DataFrame([as_series(name, [row.get(name) for row in rows]) for name in names])
+        if sparse:  # a feature that is given as text is a category, even "7"
+            frame = frame.cast({cs.string() & cs.starts_with("c."): pl.Categorical})
         yield Batch(frame, Places(pl.Series(lines), file, "line"), sparse)
 
 

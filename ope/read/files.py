@@ -34,7 +34,7 @@ BROKEN = (OSError, EOFError, ValueError, LookupError, RuntimeError, csv.Error, z
 
 
 def find_files(source: Any) -> list[File]:
-    """The files that a source stands for; a folder's are in natural order, part-2 before part-10."""
+    """The files that a source stands for, in natural order: part-2 comes before part-10."""
     if isinstance(source, list | tuple):
         return [file for item in source for file in find_files(item)]
     path = source if isinstance(source, zipfile.Path) else Path(source).expanduser()
@@ -64,9 +64,7 @@ def read_file(path: File, how: Format) -> Iterator[Batch]:
     except InputError:
         raise
     except UnicodeError as error:
-        raise InputError(
-            f"{path} isn't all in one encoding, or its encoding must be named: {error}"
-        ) from error
+        raise InputError(f"{path} needs encoding=, or mixes encodings: {error}") from error
     except (*BROKEN, lzma.LZMAError, zipfile.BadZipFile, pl.exceptions.PolarsError) as error:
         raise InputError(f"Can't read {path}: {error}") from error
 

@@ -11,7 +11,7 @@ import polars as pl
 from ope.errors import InputError, listing
 from ope.read.batch import Format, fold
 from ope.read.roles import need
-from ope.read.sources import batches, is_path
+from ope.read.sources import batches, is_path, name_of
 from ope.read.values import labels
 
 
@@ -26,7 +26,7 @@ class Lookup:
     @classmethod
     def read(cls, source: Any, on: Sequence[str], how: Format, what: str) -> Lookup:
         """Read the whole table. Every row needs a key of its own."""
-        name = str(source) if is_path(source) else what
+        name = name_of(source) if is_path(source) else what
         found = list(batches(source, Format(encoding=how.encoding, wanted=on, text=None)))
         if not (found and on):
             raise InputError(f"{name} has no rows." if on else "Name the key to join with on=.")
@@ -50,7 +50,7 @@ class Lookup:
         """The frame with the table's columns, its keys, and which of those the table lacks."""
         if twice := [c for c in self.table.columns if fold(c) in map(fold, frame.columns)]:
             raise InputError(
-                f"Both {source} and {self.source} have {listing(twice)}. Rename it, or add it to on=."
+                f"{source} and {self.source} both have {listing(twice)}: rename, or add to on=."
             )
         keys = _keys(frame, self.on, source)
         at = self.keys.search_sorted(keys.fill_null("")).clip(upper_bound=len(self.keys) - 1)

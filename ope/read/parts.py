@@ -15,7 +15,8 @@ import polars as pl
 from ope.chunks import AVAILABLE, COUNT, PROPENSITY, ROW, USER
 from ope.progress import track
 from ope.read.batch import BATCH_ROWS, Batch, Places
-from ope.read.check import Check, Findings, Rules
+from ope.read.check import Rules, check
+from ope.read.findings import Findings
 from ope.read.sources import from_frame
 
 PART_BYTES = 2**25
@@ -91,7 +92,7 @@ def store(batches: Iterable[Batch], rules: Rules, seen: Findings, *, spill: bool
         stored.sizes.append(part.height)
 
     for batch in track(batches, "Reading"):
-        waiting.append(Check.run(batch, rules, seen))
+        waiting.append(check(batch, rules, seen))
         stored.locate.add(batch.places)
         if seen.faults or seen.mixed:  # these rows won't be used: only count and learn
             waiting.clear()
@@ -107,16 +108,11 @@ def store_on_dask(source: Any, rules: Rules, seen: Findings) -> Stored:
     """Check each partition where it lives, and keep it there."""
     import dask
 
-    check, before = (
-        dask.delayed(_check_partition),
-        dask.delayed(copy.deepcopy(seen), traverse=False),
-    )
-    given = dask.delayed(rules, traverse=False)
-    done = dask.persist(
-        *(check(rows, k, given, before) for k, rows in enumerate(source.to_delayed()))
-    )
+    given = [dask.delayed(value, traverse=False) for value in (rules, copy.deepcopy(seen))]
+    task = dask.delayed(_check_partition)
+    done = dask.persist(*(task(rows, k, *given) for k, rows in enumerate(source.to_delayed())))
     stored = Stored()
-    for k, (shape, size, found) in enumerate(dask.compute(*(task[1] for task in done))):
+    for k, (shape, size, found) in enumerate(dask.compute(*(result[1] for result in done))):
         seen.add(found)
         if size:
             stored.parts.append(done[k][0])
@@ -129,9 +125,7 @@ def store_on_dask(source: Any, rules: Rules, seen: Findings) -> Stored:
 def _check_partition(rows: Any, k: int, rules: Rules, before: Findings) -> tuple[Any, Any]:
     seen, places = copy.deepcopy(before), Places(range(len(rows)), f"partition {k}")
     frame = (
-        Check.run(Batch(from_frame(rows).frame, places), rules, seen)
-        if len(rows)
-        else pl.DataFrame()
+        check(Batch(from_frame(rows).frame, places), rules, seen) if len(rows) else pl.DataFrame()
     )
     return frame, (frame.clear(), frame.height, seen)
 

@@ -1,6 +1,6 @@
 """Which column plays which role, and which columns are context."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -48,9 +48,9 @@ def matches(column: str, *patterns: str) -> bool:
 @dataclass(frozen=True)
 class Roles:
     names: dict[str, str]  # role -> the source's column
-    assumed: set[str]  # the roles that were given by name alone
-    context: list[str]  # names and patterns
-    joined: Sequence[str]  # columns from a second table
+    assumed: Collection[str] = ()  # the roles that a column took by its name alone
+    context: Sequence[str] = ()  # names and patterns
+    joined: Sequence[str] = ()  # columns from a second table
 
     @classmethod
     def assign(
@@ -91,12 +91,18 @@ class Roles:
             return any(fold(column) == fold(name) for name in self.context)
         return matches(column, *self.context)
 
+    @property
+    def source_names(self) -> dict[str, str]:
+        """What to call each role when rows are shown. A column with two roles names the first."""
+        first = {name: role for role, name in reversed(self.names.items()) if name != role}
+        return {role: name for name, role in first.items()}
+
     def stored_context(self, columns: Sequence[str], source: str) -> tuple[str, ...]:
         """The context among the source's columns, under the names that a log stores."""
         for name in self.context:
             if not any(matches(column, name) for column in columns):
                 need(name, columns, source)
-        role_of = {name: role for role, name in reversed(self.names.items())}
+        role_of = {name: role for role, name in self.source_names.items()}
         chosen = [role_of.get(c, c) for c in columns if self.is_context(c)]
         if late := [self.names[role] for role in chosen if role in (*OUTCOME, AVAILABLE)]:
             raise InputError(f"{listing(late)} can't be context: it must be known before acting.")

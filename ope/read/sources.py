@@ -21,6 +21,13 @@ def is_path(source: Any) -> bool:
     return all(isinstance(path, str | os.PathLike | zipfile.Path) for path in paths)
 
 
+def name_of(source: Any) -> str:
+    """What messages call a source."""
+    if not is_path(source):
+        return "the log"
+    return ", ".join(map(str, source)) if isinstance(source, list | tuple) else str(source)
+
+
 def batches(source: Any, how: Format) -> Iterator[Batch]:
     """The source's rows. A file's next batch is parsed while the caller works on this one."""
     if not is_path(source):
@@ -75,7 +82,7 @@ def _flat(frame: pl.DataFrame) -> pl.DataFrame:
     """Nested records become columns with dotted names."""
     while nested := [name for name, dtype in frame.schema.items() if dtype == pl.Struct]:
         frame = frame.unnest(nested, separator=".")
-    return frame.rename(dict(zip(frame.columns, distinct(frame.columns), strict=True)))
+    return pl.DataFrame(dict(zip(distinct(frame.columns), frame, strict=True)))
 
 
 def from_obp(feedback: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -92,7 +99,7 @@ def from_obp(feedback: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any
         implied["actions"] = range(feedback["n_actions"])
         if features := spread("action_context"):
             implied["items"] = {"action": implied["actions"], **features}
-    if np.ndim(logger := feedback.get("pi_b")) == 3:
-        slots = flat.get("position", 0) if np.shape(logger)[2] > 1 else 0
-        implied["logger"] = np.asarray(logger)[np.arange(len(columns["action"])), :, slots]
+    if (logger := np.asarray(feedback.get("pi_b"))).ndim == 3:
+        slots = flat.get("position", 0) if logger.shape[2] > 1 else 0
+        implied["logger"] = logger[np.arange(len(columns["action"])), :, slots]
     return columns, implied

@@ -75,6 +75,8 @@ def _decimal(column: pl.Series) -> bool:
 
 def _quickly(block: bytes, separator: str, schema: pl.Schema) -> pl.DataFrame | None:
     """The block's rows, if all of them are regular."""
+    if b'"' in block and re.search(re.escape(separator.encode()) + rb' +"[^"]', block):
+        return None
     with suppress(pl.exceptions.PolarsError):
         frame = pl.read_csv(block, has_header=False, separator=separator, schema=schema)
         if not frame.to_series(-1).has_nulls():
@@ -103,9 +105,12 @@ def _row_by_row(block: bytes, separator: str, schema: pl.Schema, places: Places)
 
 
 def read_excel(raw: IO[bytes], file: str, how: Format) -> Iterator[Batch]:
-    from python_calamine import CalamineWorkbook
+    from python_calamine import CalamineError, CalamineWorkbook
 
-    book = CalamineWorkbook.from_filelike(raw)
+    try:
+        book = CalamineWorkbook.from_filelike(raw)
+    except CalamineError as error:
+        raise InputError(f"Can't read {file} as a workbook: {error}.") from error
     if how.sheet:
         check_choice(f"sheet of {file}", how.sheet, book.sheet_names)
     names = [how.sheet] if how.sheet else book.sheet_names
@@ -113,7 +118,9 @@ def read_excel(raw: IO[bytes], file: str, how: Format) -> Iterator[Batch]:
     found = {name: find_header(rows[:TOP], how.wanted) for name, rows in sheets.items() if rows}
     best = [name for name in found if found[name][0] == max(found.values())[0]]
     if len(best) > 1 and found[best[0]][0]:
-        raise InputError(f"Sheets {listing(best)} of {file} could each be meant. Name the sheet.")
+        raise InputError(
+            f"Sheets {listing(best)} of {file} could each be meant. Choose with sheet=."
+        )
     for name in best[:1]:
         skip = found[name][1]
         header, *rows = sheets[name][skip:]

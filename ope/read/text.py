@@ -22,9 +22,9 @@ def blocks(raw: IO[bytes], file: str, encoding: str | None, *, quoted: bool) -> 
     if not encoding:
         found = chardet.detect(head, max_bytes=FIRST_BLOCK, include_encodings=ENCODINGS)["encoding"]
         if found is None:
-            raise InputError(f"{file} isn't a text file. Name its format or its encoding.")
+            raise InputError(f"{file} isn't a text file. Give format= or encoding=.")
         if found == "Windows-1252":
-            warnings.warn(f"Reading {file} as {found}. If not, name its encoding.", stacklevel=1)
+            warnings.warn(f"Reading {file} as {found}. Else give encoding=.", stacklevel=1)
         encoding = "utf-8" if found == "ascii" else found
     stream: IO[Any] = raw
     stream.seek(0)

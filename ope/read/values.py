@@ -1,4 +1,4 @@
-"""Cells as people write them, as labels, numbers and times. What can't be read becomes null."""
+"""Cells as people write them, as labels and numbers. What can't be read becomes null."""
 
 from typing import Any
 
@@ -10,9 +10,8 @@ from ope.chunks import as_labels
 # A decimal mark that can't be a mark between thousands, as that of 1,234 could.
 POINT, COMMA = (rf"^\W*(0{m}\d+|[\d.,\s]+{m}(\d\d?|\d{{4,}}))\W*$" for m in (r"\.", ","))
 MISSING = r"(?i)^\s*(|-|na|n/a|nan|null|none|<na>|\\n|#[a-z/0]+[!?]?)\s*$"
-NUMBER = r"-?\d+([.,]\d+)?([eE][+-]?\d+)?"
+PLAIN = r"^-?(0|[1-9]\d*)(\.\d*[1-9])?$"  # a number that is written as it would be printed
 ID = r"^\s*-?(0\d+|\d{16,})\s*$"  # as a float it would lose a digit
-SHORT_DATE = r"^(?:[A-Za-z]+,? )?(\d\d?)[/-](\d\d?)[/-]\d\d"
 YES_NO = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 
 
@@ -37,7 +36,7 @@ def tidy(text: Any) -> Any:
 
 
 def numbers(column: pl.Series, *, comma: bool = False, sure: bool = False) -> pl.Series:
-    """Floats. `comma` is for a decimal comma; only when that is `sure` is 1,234 or 1.234 read."""
+    """Floats. `comma` is for a decimal comma; 1,234 or 1.234 is thousands only if that is sure."""
     if column.dtype.is_numeric() or column.dtype == pl.Boolean:
         return no_nan(column.cast(pl.Float64))
     text = column.cast(pl.String) if column.dtype == pl.String else labels(column).cast(pl.String)
@@ -50,6 +49,7 @@ def numbers(column: pl.Series, *, comma: bool = False, sure: bool = False) -> pl
         text = text.str.replace(rf"\s*[{units[0]}]\s*", "")
     mark, group = (",", r"\.") if comma else (r"\.", ",")
     grouped = text.str.contains(rf"^-?[1-9]\d{{0,2}}([{group} '’]\d{{3}})+({mark}\d*)?$")
+    sure = sure or (grouped & text.str.contains(rf"{group}.*{mark}")).any()
     unclear = text.str.contains(rf"^-?[1-9]\d{{0,2}}{group}\d{{3}}$") & (not sure)
     text = text.str.replace_all(rf"[{group} '’]", "").zip_with(grouped.fill_null(False), text)
     found = text.str.replace(mark, ".").cast(pl.Float64, strict=False).fill_nan(None)
@@ -74,28 +74,20 @@ def no_nan(column: pl.Series) -> pl.Series:
     return column.fill_nan(None) if column.dtype.is_float() and column.is_nan().any() else column
 
 
-def times(text: pl.Series, *, pattern: str | None, dayfirst: bool) -> pl.Series:
-    """Instants in UTC, which is also the zone of a time that names none."""
-    options: dict[str, Any] = {"time_unit": "us", "time_zone": "UTC", "strict": False}
-    if pattern:
-        return text.str.to_datetime(pattern, **options)
-    found = text.str.to_datetime("%+", cache=False, **options)
-    for plain in ("%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d"):
-        if found.null_count() > text.null_count():
-            found = found.fill_null(text.str.to_datetime(plain, **options))
-    if found.null_count() == text.null_count():
-        return found
-    rest = text.filter(found.is_null() & text.str.contains(r"\d\D+\d")).unique()
-    import pandas as pd
+def yes_no(column: pl.Series) -> pl.Series:
+    """TRUE and yes as 1, FALSE and no as 0."""
+    if column.dtype.is_numeric() or column.dtype.is_nested():
+        return column
+    text = column.cast(pl.String)
+    if not text.str.contains(r"(?i)^\s*[tfyn]").any():
+        return text
+    return text.str.strip_chars().str.to_lowercase().replace_strict(YES_NO, default=text)
 
-    dotted = rest.str.contains(r"^\d\d?\.\d\d?\.")
-    day_leads = dotted | (rest.str.contains(SHORT_DATE) & dayfirst)
-    for leads in day_leads.unique():
-        some = rest.filter(day_leads == leads)
-        read = pd.to_datetime(
-            some.to_list(), format="mixed", dayfirst=leads, utc=True, errors="coerce"
-        )
-        found = found.fill_null(
-            text.replace_strict(some, pl.Series(read.as_unit("us")), default=None)
-        )
-    return found
+
+def lists(column: pl.Series) -> pl.Series:
+    """Lists of labels, from real lists or from text such as a|b, "a, b" or ["a", "b"]."""
+    if not column.dtype.is_nested():
+        bare = column.cast(pl.String).str.strip_chars(" [](){}")
+        column = bare.str.extract_all(r"""\s*("[^"]*"|'[^']*'|[^,;|]+)""")
+    item = tidy(pl.element().str.strip_chars(" '\""))
+    return column.cast(pl.List(pl.String)).list.eval(item.drop_nulls())

@@ -14,7 +14,7 @@ from ope.read.text import numbered_lines
 Record = dict[str, Any]
 Lines = list[tuple[int, str]]
 
-LABEL = r"(?<![\w'])(\d+):([^:\s|]+):([^:\s|]+)"  # action:cost:probability
+LABEL = r"(\d+):([^:\s|]+):([^:\s|]+)"  # action:cost:probability
 
 
 def looks_like_vw(line: str) -> bool:
@@ -43,9 +43,18 @@ def read_vw(text: Iterator[bytes], file: str, how: Format) -> Iterator[Batch]:
     return from_records(records(), file, sparse=True)
 
 
+def _words(head: str) -> list[str]:
+    """What stands before the first bar, less the tag: a last word that touches the bar."""
+    words = head.split()
+    return words[:-1] if len(words) > 1 and not head[-1].isspace() else words
+
+
 def _outcome(heads: list[str]) -> tuple[int, str, Record]:
     """Which line has the label, its action number, and the outcome."""
-    found = [(i, label) for i, head in enumerate(heads) for label in re.findall(LABEL, head)]
+    words = (
+        (i, re.fullmatch(LABEL, word)) for i, head in enumerate(heads) for word in _words(head)
+    )
+    found = [(i, label.groups()) for i, label in words if label]
     if len(found) != 1:
         raise ValueError(f"an event needs one action:cost:probability, and it has {len(found)}")
     line, (action, cost, probability) = found[0]
@@ -55,10 +64,7 @@ def _outcome(heads: list[str]) -> tuple[int, str, Record]:
 def _example(event: Lines) -> tuple[Record, str]:
     head, _, features = event[0][1].partition("|")
     _, action, record = _outcome([head])
-    words = head.split()
-    if not head[-1].isspace() and ":" not in words[-1]:
-        words.pop()  # a word that touches the bar is a tag
-    others = [word for word in words if word.isdigit()]
+    others = [word for word in _words(head) if word.isdigit()]
     offered = list(dict.fromkeys([action, *others])) if others else None
     return {"action": action, **record, AVAILABLE: offered}, features
 
@@ -80,7 +86,7 @@ def _features(text: str) -> Record:
             name, _, value = f"c.{space}{'.' * bool(space)}{word}".partition(":")
             column, _, level = name.partition("=")
             if level and not value and column not in found:
-                found[column] = f"={level}"  # marked, so that "id=7" is not the number 7
+                found[column] = level
             else:
                 name = f"{name}:" if isinstance(found.get(name), str) else name
                 found[name] = found.get(name, 0) + float(value or 1) * float(scale or 1)
@@ -127,4 +133,4 @@ def _listed(name: str, value: Any) -> Record:
     if isinstance(value, dict | list):
         inner = value.items() if isinstance(value, dict) else enumerate(value)
         return {k: v for key, item in inner for k, v in _listed(f"{name}.{key}", item).items()}
-    return {name: f"={value}" if isinstance(value, str) else float(value or 0)}
+    return {name: value if isinstance(value, str) else float(value or 0)}

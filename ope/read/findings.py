@@ -1,0 +1,73 @@
+"""What a source's batches have shown so far, and what follows once all are in."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from ope.errors import InputError, listing
+from ope.read.times import DAY_FIRST, MONTH_FIRST, UNSURE
+
+MOST_ACTIONS = 1_000_000
+GAPS = "gaps"  # only words such as NA, which are missing among numbers and text among text
+
+
+@dataclass
+class Findings:
+    faults: dict[str, tuple[str, int]] = field(default_factory=dict)  # rule -> first case, count
+    kinds: dict[str, set[str]] = field(default_factory=dict)  # what each column has held
+    habits: set[str] = field(default_factory=set)  # a decimal comma, the order of day and month
+    actions: set[str] = field(default_factory=set)
+
+    def add(self, other: Findings) -> None:
+        for rule, (case, count) in other.faults.items():
+            self.fault(rule, case, count)
+        for column, kinds in other.kinds.items():
+            self.kinds.setdefault(column, set()).update(kinds)
+        self.habits |= other.habits
+        self.meet(other.actions)
+
+    def fault(self, rule: str, case: str, count: int) -> None:
+        first, before = self.faults.get(rule, (case, 0))
+        self.faults[rule] = first, before + count
+
+    def meet(self, actions: set[str]) -> None:
+        self.actions |= actions
+        if len(self.actions) > MOST_ACTIONS:
+            raise InputError(
+                f"The log has over {MOST_ACTIONS:,} actions, which is the limit. "
+                "If the action is an amount, give continuous=True."
+            )
+
+    @property
+    def mixed(self) -> list[str]:
+        """The columns that looked like numbers in one batch and turned out to be text."""
+        return [column for column, kinds in self.kinds.items() if len(kinds - {GAPS}) > 1]
+
+    def settle(self, source: str, time: str | None) -> bool:
+        """Raise the first fault. Otherwise, say whether the rows must be read once more."""
+        for rule, (case, count) in self.faults.items():
+            raise InputError(f"{case} ({count:,} such row{'s' * (count > 1)}): {rule}")
+        order = self.habits & {DAY_FIRST, MONTH_FIRST}
+        if len(order) > 1 or (UNSURE in self.habits and not order) or time in self.mixed:
+            raise InputError(
+                f"The dates in column {time!r} of {source} can be read in more than one way, as "
+                '01/02/2024 can. Give their spelling, such as time_format="%d/%m/%Y %H:%M".'
+            )
+        words = [c for c, kinds in self.kinds.items() if GAPS in kinds and "number" not in kinds]
+        text = {column: {"text"} for column in self.mixed + words}
+        again = bool(text) or {UNSURE, DAY_FIRST} <= self.habits
+        self.kinds |= text
+        self.habits.discard(UNSURE)
+        return again
+
+    def refuse_twins(self, source: str) -> None:
+        """Words that differ only in letter case are more often a slip than two actions."""
+        words: dict[str, str] = {}
+        for action in sorted(
+            a for a in self.actions if len(a) > 2 and a.replace(" ", "").isalpha()
+        ):
+            if (twin := words.setdefault(action.casefold(), action)) != action:
+                raise InputError(
+                    f"The actions {listing([twin, action])} in {source} differ only in letter "
+                    "case. Spell them alike or, if both are meant, list all actions in actions=."
+                )

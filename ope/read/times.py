@@ -1,0 +1,51 @@
+"""A column of times as numbers, or as instants in UTC. What can't be read becomes null."""
+
+import re
+
+import polars as pl
+
+from ope.chunks import as_labels
+from ope.read.values import numbers
+
+DAY_FIRST, MONTH_FIRST, UNSURE = "day first", "month first", "unsure"
+ISO = ["%+", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d"]
+SHORT_DATE = r"^(?:[A-Za-z]+,? )?(\d\d?)[/-](\d\d?)[/-]\d\d"
+
+
+def times(column: pl.Series, pattern: str | None, habits: set[str]) -> pl.Series:
+    """A time without a zone is in UTC. `habits` learns whether the day or the month is first."""
+    if column.dtype in (pl.Date, pl.Datetime):
+        return column.cast(pl.Datetime("us", "UTC"))
+    if column.dtype.is_numeric() and not pattern:
+        return column.cast(pl.Int64) if column.dtype.is_integer() else numbers(column)
+    text = as_labels(column).str.strip_chars()
+    if not pattern and re.fullmatch(r"-?\d+([.,]\d+)?([eE][+-]?\d+)?", text[0] or ""):
+        whole = text.cast(pl.Int64, strict=False)
+        return numbers(text.str.replace(",", ".")) if whole.has_nulls() else whole
+    found = None
+    for spelling in [pattern] if pattern else ISO:
+        read = text.str.to_datetime(spelling, time_unit="us", time_zone="UTC", strict=False)
+        found = read if found is None else found.fill_null(read)
+        if pattern or found.null_count() == text.null_count():
+            return found
+    assert found is not None
+    return found.fill_null(_spelled_freely(text.set(found.is_not_null(), None), habits))
+
+
+def _spelled_freely(text: pl.Series, habits: set[str]) -> pl.Series:
+    import pandas as pd
+
+    dates = text.filter(text.str.contains(r"\d\D+\d")).unique()
+    first, second = (dates.str.extract(SHORT_DATE, k).cast(pl.Int8) for k in (1, 2))
+    habits |= {habit for habit, n in [(DAY_FIRST, first), (MONTH_FIRST, second)] if (n > 12).any()}
+    if (first != second).any() and not habits & {DAY_FIRST, MONTH_FIRST}:
+        habits.add(UNSURE)
+    dotted = dates.str.contains(r"^\d\d?\.\d\d?\.")
+    day_leads = dotted | (first.is_not_null() & (DAY_FIRST in habits))
+    groups = {leads: dates.filter(day_leads == leads) for leads in (False, True)}
+    read = [
+        pd.to_datetime(some.to_list(), format="mixed", dayfirst=leads, utc=True, errors="coerce")
+        for leads, some in groups.items()
+    ]
+    instants = pl.concat([pl.Series(some.as_unit("us")) for some in read])
+    return text.replace_strict(pl.concat(groups.values()), instants, default=None)
