@@ -123,6 +123,10 @@ def test_a_column_of_zeros_and_ones_can_be_either():
         (f"certify {SHOP} --reward revenue --candidate new_p", "--reward-range LOW HIGH"),
         ("evaluate log.csv --candidate new_p --out log.csv", "is an input"),
         ("evaluate 'lo*.csv' --candidate new_p --out ./log.csv", "is an input"),
+        ("evaluate 'lo*.csv' --candidate new_p --out lost.csv", "would become part of the log"),
+        ("report . --candidate new_p", "would become part of the log"),
+        ("evaluate log.csv --candidate new_p --action ''", "No column ''"),
+        ("evaluate log.csv --candidate new_p --logger bts", "'bts'"),
         ("report log.csv --candidate new_p --out log.csv", "is an input"),
         ("report log.csv --candidate new_p --out page.pdf", "--out must name a .html"),
     ],
@@ -171,6 +175,10 @@ def test_a_cluster_gives_the_same_value():
         (
             'Try propensity="estimate" or continuous=True.',
             "Try --propensity estimate or --continuous.",
+        ),
+        (
+            "delta must be small: a reward must be known.",
+            "--delta must be small: a reward must be known.",
         ),
         ("No column 'user=3' in time=9/log.csv.", "No column 'user=3' in time=9/log.csv."),
     ],

@@ -146,7 +146,7 @@ def test_one_report_whatever_kernels_and_modules_are_about(examples, monkeypatch
     result = run(f"report {arguments} --out 'new/{{x}}.html' --json")
     assert result.exit_code == 0, result.output
     certificate = json.loads(run(f"certify {arguments} --json").stdout)
-    assert json.loads(result.stdout) == certificate | {"title": "log.csv"}
+    assert json.loads(result.stdout) == certificate
 
     text = Page("new/{x}.html").text
     assert certificate["verdict"] in text

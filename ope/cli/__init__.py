@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import re
 import sys
 import traceback
@@ -47,6 +48,7 @@ class Command(click.Command):
         try:
             status = self.callback(o.given(ctx.params)) or 0
         except KeyboardInterrupt:
+            logging.disable()  # papermill would report the kernel that we stopped
             status = INTERRUPTED
         except BrokenPipeError:  # as under `| head`
             status = CRASHED
@@ -90,15 +92,14 @@ def evaluate(settings: dict[str, Any]) -> None:
       ope evaluate log.csv --context device --context basket
     """
     if out := settings.get("out"):
-        files.check_output(Path(out), ".csv", files.inputs(settings))
+        files.check_output(Path(out), ".csv", settings)
     study = _study(settings)
     table, log = study.estimates, study.log
     if out:
         files.write({Path(out): table.map(_inert).to_csv(index=False)})
     columns = ["policy", "estimator", "value", "ci_low", "ci_high", "ess"]
-    columns += ["covers"] * bool({*table["covers"]} - {"policy value", ""})
     digits = {"float_format": "{:#.4g}".format, "formatters": {"ess": "{:,.0f}".format}}
-    lines = [f"{len(log):,} rows; the logger's mean reward is {log.mean_reward:.4g}."]
+    lines = [f"{len(log):,} rows; the logger's mean reward is {log.mean_reward:.4g} per row."]
     lines += [table[columns].to_string(index=False, na_rep="-", **digits), *study.notes]
     _print(settings, table.to_dict("records"), "\n".join(lines))
 
@@ -147,7 +148,7 @@ def report(settings: dict[str, Any]) -> int:
     if "parameters" not in settings:
         out = Path(settings.get("out", "report.html"))
         if "out" not in settings:
-            files.check_output(out, ".html", [], named=False)
+            files.check_output(out, ".html", {}, named=False)
         found = write_report(out, **_analysis(settings))
         wrote = f"Wrote {out} and {out.with_suffix('.ipynb')}."
         _print(settings, found, "\n".join([found["verdict"], *found["notes"], wrote]))

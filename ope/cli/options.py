@@ -164,6 +164,10 @@ def in_options(message: str) -> str:
     message = re.sub(r"reward_range=\(low, high\)(, or [^.]*)?", "--reward-range LOW HIGH", message)
     message = re.sub(r"ope\.(Chooses|Probability)\(.*?\)", lambda m: f"--{m[1].lower()}", message)
 
+    message = re.sub(
+        r"^\w+(?= must be | goes with )", lambda m: m[0] + "=" * (m[0] in names), message
+    )
+
     def respell(match: re.Match[str]) -> str:
         if not match["name"]:
             return match[0]
@@ -172,7 +176,7 @@ def in_options(message: str) -> str:
             return _spelled(name, value == "True")
         return f"{_spelled(name)} {value.strip(chr(34) + chr(39)).replace('None', '0')}"
 
-    use = r"""(?:=(?P<value>"[^"]*"|'[^']*'|\w+)?(?![\w/\\])|(?= must be)|(?<=data_dir))"""
+    use = r"""(?:=(?P<value>"[^"]*"|'[^']*'|\w+)?(?![\w/\\])|(?<=data_dir))"""
     keyword = rf"(?<![\w/\\.-])(?P<name>{'|'.join(names)}){use}"
     return re.sub(rf"(?<!\w)'[^']*'|{keyword}", respell, message)
 

@@ -6,6 +6,8 @@ import logging
 import os
 import re
 import subprocess
+import sys
+import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,7 +31,7 @@ def write_report(out: str | Path, **settings: Any) -> dict[str, Any]:
     """
     _check(Path(out), settings, named=True)
     with _kernel() as kernel:
-        return _run(kernel, Path(out), settings)
+        return dict(_run(kernel, Path(out), settings)["certificate"])
 
 
 def write_reports(
@@ -40,7 +42,7 @@ def write_reports(
 ) -> list[dict[str, Any]]:
     """Write each run's report and an index. A run that fails is listed there with its error."""
     index, results, used = folder / "index.html", [], {"index"}
-    files.check_output(index, ".html", [], named=False)
+    files.check_output(index, ".html", {}, named=False)
     with _kernel() as kernel:  # one for all, since starting it is most of a report's time
         for name, settings in track(runs.items(), "Reports"):
             stem = re.sub(r"[^\w-]+", "-", name).strip("-")[:60] or "report"
@@ -52,18 +54,18 @@ def write_reports(
                     raise settings
                 _check(folder / f"{stem}.html", settings, named=False)
                 found = _run(kernel, folder / f"{stem}.html", settings)
-                results.append({"name": name, "page": f"{stem}.html", **found})
+                page = {"name": name, "page": f"{stem}.html", "headline": found["headline"]}
+                results.append(page | found["certificate"])
             except Exception as error:
                 results.append({"name": name, "error": error})
-    page = _render("index.html", title="Reports compared", results=results, explain=explain)
-    files.write({index: page})
+    text = _render("index.html", title="Reports compared", results=results, explain=explain)
+    files.write({index: text})
     return results
 
 
 def _check(out: Path, settings: Mapping[str, Any], *, named: bool) -> None:
-    read = files.inputs(settings)
-    files.check_output(out, ".html", read, named=named)
-    files.check_output(out.with_suffix(".ipynb"), ".ipynb", read, named=False)
+    files.check_output(out, ".html", settings, named=named)
+    files.check_output(out.with_suffix(".ipynb"), ".ipynb", settings, named=False)
 
 
 @contextmanager
@@ -88,21 +90,24 @@ def _kernel() -> Iterator[Any]:
         kernel_spec_manager=KernelSpecManager(kernel_dirs=[]),
         client_class="jupyter_client.asynchronous.AsyncKernelClient",
     )
-    kernel.start_kernel(
-        # It imports the numerical stack while this process imports papermill.
-        extra_arguments=[
-            "--IPKernelApp.exec_lines=import ope.report.sections",
-            "--HistoryManager.enabled=False",
-        ],
-        env=os.environ | {"PYTHONSAFEPATH": "1"},  # a user's ope.py or random.py is not a library
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-    )
-    try:
-        yield kernel
-    finally:
-        kernel.hang_up()
-        kernel.shutdown_kernel(now=True)
+    # The kernel is killed, not closed, so its copies of the log go in a folder that is ours.
+    with tempfile.TemporaryDirectory(prefix="ope-", ignore_cleanup_errors=True) as scratch:
+        kernel.start_kernel(
+            # It imports the numerical stack while this process imports papermill.
+            extra_arguments=[
+                "--IPKernelApp.exec_lines=import ope.report.sections",
+                "--HistoryManager.enabled=False",
+            ],
+            # With a safe path, a user's own ope.py or pandas.py isn't taken for the library.
+            env=os.environ | {"PYTHONSAFEPATH": "1", "TMPDIR": scratch},
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+        try:
+            yield kernel
+        finally:
+            kernel.hang_up()
+            kernel.shutdown_kernel(now=True)
 
 
 def _run(kernel: Any, out: Path, settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -118,11 +123,12 @@ def _run(kernel: Any, out: Path, settings: Mapping[str, Any]) -> dict[str, Any]:
         "kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"},
         "ope": files.MARK,
     }
-    plain = {name: list(v) if isinstance(v, tuple) else v for name, v in settings.items()}
+    plain = files.plain(settings)
+    bar = sys.stderr.isatty() and {"desc": "Report", "unit": " cells", "leave": False}
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
     try:
         notebook = papermill.execute_notebook(
-            nbformat.from_dict(template), None, {"settings": plain}, progress_bar=False, km=kernel
+            nbformat.from_dict(template), None, {"settings": plain}, progress_bar=bar, km=kernel
         )
     except papermill.PapermillExecutionError as error:
         if error.ename == InputError.__name__:

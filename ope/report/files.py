@@ -3,7 +3,7 @@
 import glob
 import json
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,10 +25,16 @@ def inputs(settings: Mapping[str, Any]) -> list[Path]:
     return [path for path in found if path.is_file()]
 
 
-def check_output(path: Path, suffix: str, read: Iterable[Path], *, named: bool = True) -> None:
+def check_output(
+    path: Path, suffix: str, settings: Mapping[str, Any], *, named: bool = True
+) -> None:
     """Refuse a place that would lose something. A file that the user hasn't named must be ours."""
-    if path.exists() and any(map(path.samefile, read)):
+    if path.exists() and any(map(path.samefile, inputs(settings))):
         raise InputError(f"{path} is an input. Choose another out=.")
+    if "log" in settings:
+        log, place = Path(settings["log"]).expanduser().resolve(), path.resolve()
+        if log in place.parents or place.match(str(log)):
+            raise InputError(f"{path} would become part of the log. Choose another out=.")
     if path.suffix.lower() != suffix or path.is_dir():
         raise InputError(f"out= must name a {suffix} file, not {str(path)!r}.")
     if not named and path.exists() and MARK.encode() not in path.read_bytes():

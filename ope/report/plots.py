@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ope import show
+from ope.candidates import known_logger
 from ope.chunks import PROPENSITY, Chunk
 from ope.log import Log
 from ope.policies import Policy
@@ -19,7 +20,7 @@ BANDS = ("0", "under 0.5", "0.5 to 2", "2 to 5", "5 to 20", "20 to 100", "100 or
 def shares(log: Log, policy: Policy) -> tuple[pd.DataFrame, pd.DataFrame]:
     """How rows and weight divide among bands of weight, and traffic among actions."""
     log = log.widen(policy.labels)
-    labels = log.labels + log.extra_labels
+    labels, logger = log.labels + log.extra_labels, known_logger(log)
 
     def count(chunk: Chunk) -> Sums:
         weight = policy.logged(chunk) / chunk[PROPENSITY]
@@ -27,12 +28,13 @@ def shares(log: Log, policy: Policy) -> tuple[pd.DataFrame, pd.DataFrame]:
         sums = Sums({"bands": np.array([np.bincount(band, w, len(BANDS)) for w in (None, weight)])})
         if labels:
             taken = np.array([np.bincount(chunk.action, w, len(labels)) for w in (None, weight)])
-            if policy.whole:
-                taken[1] = policy.on(chunk).mean(axis=0) * len(chunk)
+            for row, known in enumerate((logger, policy)):
+                if known and known.whole:
+                    taken[row] = known.on(chunk).mean(axis=0) * len(chunk)
             sums.totals["actions"] = taken
         return sums
 
-    totals = log.reduce(count, by_action=policy.whole).totals
+    totals = log.reduce(count).totals
     bands = pd.DataFrame(totals["bands"].T, BANDS, ["of the rows", "of the weight"])
     taken = totals.get("actions", np.empty((2, 0))).T / len(log)
     actions = pd.DataFrame(taken, list(labels), ["logger", "candidate"])

@@ -25,18 +25,17 @@ MOST_ACTIONS = 10
 
 def verdict(study: Study) -> None:
     """The answer, and the numbers behind it."""
-    result, log, digits = study.certificate, study.log, _digits(study)
+    result, log, unit = study.certificate, study.log, _unit(study)
     head, _, rest = result.verdict.partition(":")
-    budget, actions = result.budget or TRIAL_BUDGET, f"{len(log.labels):,}"
-    bound = show.number(_down(result.lower_bound, digits), f"+{digits}")
+    budget, (lift, bound, baseline) = result.budget or TRIAL_BUDGET, _headline(study)
     cautions = "".join(f"\n>\n> {escape(note)}" for note in result.notes)
     say(
         f"# Is it safe to ship?\n\n{escape(_title(study))} · {len(study.whole_log):,} rows · "
-        f"{actions if log.labels else 'continuous'} actions\n\n"
+        f"{show.number(len(log.labels) or 'continuous')} actions\n\n"
         f"> **{head}:**{escape(rest)}{cautions}\n\n"
-        f"- **{show.number(result.lift, '+' + digits)}** estimated lift per row\n"
+        f"- **{lift}** estimated lift per {unit}\n"
         f"- **{bound}** lower bound on the lift\n"
-        f"- **{result.baseline_value:{digits}}** reward per row of {result.baseline}\n"
+        f"- **{baseline}** per {unit} under {result.baseline}\n"
         f"- **{_percent(_down(result.share(budget), '.3f'))}** of the traffic, "
         + ("shown safe" if result.certified else f"if you can lose {_percent(budget)}")
     )
@@ -60,12 +59,13 @@ def next_steps(study: Study) -> None:
         steps = ["Don't give it all the traffic yet: the log hasn't shown that it is better."]
     steps += map(in_options, result.advice)
     say("## What to do next\n\n" + "\n".join(f"- {escape(step)}" for step in steps))
-    if not result.certified:
-        budgets = sorted({0.01, 0.02, 0.05, 0.1, result.budget} - {0})
-        shares = [_down(result.share(budget), ".3f") for budget in budgets]
-        rollout = {"loss you accept": budgets, "share of traffic": shares}
-        caption = "The most traffic that it can take, for a loss given as a share of the reward."
-        show.table(pd.DataFrame(rollout), caption, formats=".1%")
+    budgets = [0.01, 0.02, 0.05, 0.1]
+    shares = [_down(result.share(budget), ".3f") for budget in budgets]
+    if shares == budgets:
+        say("A trial may take a share of the traffic equal to the share of reward you can lose.")
+    elif not result.certified:
+        rollout = pd.DataFrame({"loss you accept": budgets, "share of traffic": shares})
+        show.table(rollout, "The most traffic for a loss, as a share of the reward.", formats=".1%")
 
 
 def lifts(study: Study) -> None:
@@ -81,7 +81,7 @@ def lifts(study: Study) -> None:
 def estimates(study: Study) -> None:
     """Each policy's value under each estimator."""
     table, today, digits = study.estimates, study.log.mean_reward, _digits(study)
-    unit = "episode" if EPISODE in study.log.columns else "row"
+    unit = _unit(study)
     today *= len(study.log) / study.count(EPISODE) if unit == "episode" else 1
     kind, level = study.settings.get("interval", "safe"), study.settings.get("confidence", 0.95)
     say(
@@ -104,7 +104,6 @@ def estimates(study: Study) -> None:
         alt="A dot and an interval for each policy and estimator; the table below has them all.",
     )
     columns = ["policy", "estimator", "value", "ci_low", "ci_high"]
-    columns += ["covers"] * (table["covers"].nunique() > 1)
     show.table(table[columns].rename(columns={"ci_low": "from", "ci_high": "to"}), formats=digits)
     if study.notes:
         say("\n".join(f"- {escape(note)}" for note in study.notes))
@@ -129,7 +128,7 @@ def overlap(study: Study) -> None:
     ess = result.diagnostics["ess"]
     show.figure(
         plots.bars(bands, "Share (%)"),
-        f"{result.rows:,} rows count for about {ess:,.0f} once weighted",
+        f"{result.rows:,} {_unit(study)}s count for about {ess:,.0f} once weighted",
         caption=f"The rows of the log, by their weight under {who}.",
         alt="Bars: the share of the rows and of the total weight in each band of weight.",
     )
@@ -208,8 +207,15 @@ def provenance(study: Study) -> None:
 
 def result(study: Study) -> None:
     """The certificate as data, for the index and for `--json`."""
-    fields = files.plain(study.certificate.to_dict()) | {"title": _title(study)}
-    display({"application/json": fields}, raw=True)
+    found = {"certificate": study.certificate.to_dict(), "headline": _headline(study)}
+    display({"application/json": files.plain(found) | {"title": _title(study)}}, raw=True)
+
+
+def _headline(study: Study) -> list[str]:
+    """The lift, its lower bound and the baseline's value, as they are printed."""
+    result, digits = study.certificate, _digits(study)
+    signed = (result.lift, _down(result.lower_bound, digits))
+    return [*(show.number(x, f"+{digits}") for x in signed), f"{result.baseline_value:{digits}}"]
 
 
 def _certificates(study: Study, kind: str, results: dict[str, ope.Certificate]) -> None:
@@ -237,6 +243,10 @@ def _title(study: Study) -> str:
     if study.campaign:
         return f"Open Bandit Dataset, {study.settings.get('logger', 'random')}/{study.campaign}"
     return Path(study.settings["log"]).name
+
+
+def _unit(study: Study) -> str:
+    return "episode" if EPISODE in study.log.columns else "row"
 
 
 def _digits(study: Study) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 
 import ope
 from ope.candidates import as_policy
-from ope.chunks import ROW, Array, Chunk, label
+from ope.chunks import EPISODE, ROW, Array, Chunk, label
 from ope.errors import InputError, check_choice, listing
 from ope.log import Log
 from ope.policies import TOLERANCE, Policy
@@ -65,7 +65,7 @@ class Study:
                 raise InputError("Give each of loggers= in the form DOMAIN=COLUMN.")
             by_domain = {domain: _policy(self.log, "candidate", name) for domain, _, name in pairs}
             options["loggers"] = by_domain if pairs[0][1] else loggers[0]
-        return {name: False if value == "" else value for name, value in options.items()}
+        return options | {k: False for k in ("time", "position", "user") if options.get(k) == ""}
 
     @cached_property
     def whole_log(self) -> Log:
@@ -123,11 +123,18 @@ class Study:
     def notes(self) -> list[str]:
         """The table's notes, each once, after the names of those that it is about."""
         table, lines = self.estimates, []
-        rows = table.assign(note=table["note"].str.split(r"(?<=\.) (?=[A-Z\d])")).explode("note")
+        usual = table["covers"].isin(["policy value", ""])
+        notes = ("The interval is for the " + table["covers"] + ". ").mask(usual, "") + table[
+            "note"
+        ]
+        sentences = notes.str.strip().str.split(r"(?<=\.) (?=[A-Z\d])")
+        rows = table.assign(note=sentences).explode("note")
         for note, about in rows[rows["note"] != ""].groupby("note", sort=False):
             names = list(about["policy"].unique())
             if len(about) < table["policy"].isin(names).sum():
-                names = list(about["policy"] + " " + about["estimator"])
+                names = list(about["estimator"].unique())
+                if len(about) < table["estimator"].isin(names).sum():
+                    names = list(about["policy"] + " " + about["estimator"])
             lines.append(f"{', '.join(names)}: {note}")
         return lines
 
@@ -160,6 +167,8 @@ class Study:
             raise InputError(
                 f"Column {name!r} has {count:,} values; segment= takes at most {MOST_SEGMENTS}."
             )
+        if EPISODE in self.log.columns and self.count(EPISODE, column) > self.count(EPISODE):
+            raise InputError(f"Column {name!r} changes within an episode, so it is no segment.")
         logs = self.log.groups(name)
         policy = {best.candidate: self.best if self.log.labels else self.candidates[best.candidate]}
         options = self._certifying | {"tried": best.tried * len(logs)}
@@ -168,9 +177,9 @@ class Study:
             for value, log in logs.items()
         }
 
-    def count(self, column: str) -> int:
-        """How many different values a column has."""
-        return self.log.query(lambda rows: rows.select(column).unique()).n_unique()
+    def count(self, *columns: str) -> int:
+        """How many different values these columns take together."""
+        return self.log.query(lambda rows: rows.select(*set(columns)).unique()).n_unique()
 
     @cached_property
     def _certifying(self) -> dict[str, Any]:
@@ -229,7 +238,10 @@ def _policy(log: Log, kind: str, name: str) -> Any:
         return ope.Chooses(name) if kind == "chooses" else ope.Probability(name)
     if name == "uniform" and not _columns(log, name):
         return ope.Uniform()
-    return _Columns(log, name) if "*" in name and name not in log.columns else name
+    if "*" in name and name not in log.columns:
+        return _Columns(log, name)
+    log.column(name)  # refuses a name that the log lacks
+    return name
 
 
 def _many(value: Any) -> list[Any]:
