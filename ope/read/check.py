@@ -161,7 +161,10 @@ class _Door:
         if found is None:
             kinds.add("text")
             return values.labels(column)
-        kinds.add(GAPS if found.null_count() == len(found) else "number")
+        if found.null_count() == len(found):
+            kinds.add(GAPS)
+            return pl.Series().clear(len(found))
+        kinds.add("number")
         found = values.narrow(found)
         if context and found.dtype.is_float():
             self.refuse(column, found.is_infinite(), "a number in the context must be finite.")

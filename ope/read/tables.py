@@ -108,7 +108,7 @@ def read_excel(raw: IO[bytes], file: str, how: Format) -> Iterator[Batch]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        book = CalamineWorkbook.from_filelike(raw)
+        book = CalamineWorkbook.from_filelike(raw, load_merged_cells=False)
     except CalamineError as error:
         raise InputError(f"Can't read {file} as a workbook: {error}.") from error
     if how.sheet:
