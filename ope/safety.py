@@ -20,13 +20,17 @@ from ope.models import CrossFitted, as_model, fit_reward_model, needs_fitting
 from ope.policies import Fixed, Policy, Uniform
 from ope.sequences import has_steps, whole_episodes
 from ope.sums import Scores, tally
-from ope.terms import Scorer, refuse_leaks
+from ope.terms import FEWEST_EFFECTIVE_ROWS, Scorer, refuse_leaks
 from ope.training import fold
 from ope.trial import ASIDE, BASELINE, Trial
 
 MODEL_FOLDS = 4  # a reward model that comes unfitted takes one row in this many
 GRID = np.sin(np.linspace(0, np.pi / 2, 33)) ** 2  # typical rewards, finest near 0 and 1
 UNKNOWN_TYPICAL = 0.125  # sets a model's leverage when the mean reward may not be consulted
+UNUSED = (
+    "The reward model wasn't used: that takes the probability of every action, under the logger "
+    "and both policies."
+)
 
 
 def certify(
@@ -71,7 +75,6 @@ def certify(
     check_between("budget", budget, 0, 1)
     check_between("looks", LOOKS if looks is None else looks, 1, 1e6)
     check_between("tried", tried, 1, 1e9)
-    check_between("expected_lift", 1 if expected_lift is None else expected_lift, 1e-12, 1e300)
     check_choice("adaptive", adaptive, [True, False, None])
     given = named(candidate)
     rows, policies = as_policies(log, given)
@@ -88,6 +91,9 @@ def certify(
             raise InputError("On whole episodes, reward_model= and min_propensity= can't be used.")
         log, policies, rival = _by_episode(replace(rows, stated_range=rewards), policies, rival)
         rows, rewards, least = log, log.stated_range or rewards, 0.0
+    if expected_lift is not None:
+        span = rewards[1] - rewards[0]
+        check_between("expected_lift, in reward per row,", expected_lift, 0, span, ends=False)
     scorer, heaviest = Scorer.of(log, None), _heaviest(rows, rival)
     rival = None if heaviest < 1 + 1e-4 else rival  # it is the logger
     lifts = {
@@ -126,9 +132,9 @@ def certify(
         guesses = (UNKNOWN_TYPICAL,) if adaptive and lift.uses_model else likely
         trial = Trial(rows, name, lift, guesses if lift.can_guess else (0.0,), level, betting)
         result = trial.run(budget, expected_lift)
-        if reward_model is not None and not (lift.can_guess if typical else lift.uses_model):
-            unused = "The reward model wasn't used: it needs to know every action's probability."
-            result = replace(result, notes=(*result.notes, unused))
+        used = lift.uses_model if typical is None else lift.can_guess or not typical
+        if reward_model is not None and not used:
+            result = replace(result, notes=(*result.notes, UNUSED))
         hints = _hints(result, lift, assumed and not looks)
         results.append(replace(result, delta=delta, looks=looks, hints=hints))
     best = max(results, key=lambda one: (np.nan_to_num(one.lower_bound, nan=-np.inf), one.lift))
@@ -235,6 +241,8 @@ def _hints(result: Certificate, lift: LiftScore, assumed_adaptive: bool) -> tupl
     """What the user may know, and the log can't show, that would narrow a promising bound."""
     if result.certified or not result.lift > 0 or np.isnan(result.lower_bound):
         return ()
+    if result.diagnostics["ess"] < FEWEST_EFFECTIVE_ROWS:
+        return ()
     hints = []
     if assumed_adaptive:
         hints.append("If the logger didn't learn as it ran, adaptive=False narrows the bound.")
@@ -246,7 +254,7 @@ def _hints(result: Certificate, lift: LiftScore, assumed_adaptive: bool) -> tupl
         and not (lift.can_guess or result.diagnostics["unsupported"])
     ):
         hints.append(
-            "If the logger could always take any action that the policies do, give its least "
-            "probability as min_propensity= to narrow the bound."
+            "If the logger could always take any action that the policies do, its least "
+            "probability (min_propensity=) may narrow the bound."
         )
     return tuple(hints)
