@@ -108,13 +108,14 @@ def read_excel(raw: IO[bytes], file: str, how: Format) -> Iterator[Batch]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        book = CalamineWorkbook.from_filelike(raw, load_merged_cells=False)
+        book = CalamineWorkbook.from_filelike(raw)
     except CalamineError as error:
         raise InputError(f"Can't read {file} as a workbook: {error}.") from error
     if how.sheet:
         check_choice(f"sheet of {file}", how.sheet, book.sheet_names)
     names = [how.sheet] if how.sheet else book.sheet_names
-    sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
+    loaded = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in names}
+    sheets = {name: sheet.to_python(skip_empty_area=False) for name, sheet in loaded.items()}
     found = {name: find_header(rows[:TOP], how.wanted) for name, rows in sheets.items() if rows}
     best = [name for name in found if found[name][0] == max(found.values())[0]]
     if len(best) > 1 and found[best[0]][0]:
