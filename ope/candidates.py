@@ -222,8 +222,13 @@ def _per_row(log: Log, values: pl.Expr, what: str, kind: type | None) -> Policy:
         return _PerRow(values, tuple(as_labels(given.unique()).sort()))
     most = 1.0 if log.labels else np.finfo(float).max  # continuous actions have densities
     refuse(~numbers.is_between(0, most).fill_null(False), "not a probability from 0 to 1")
-    table = log.fixed_table(values) if log.labels else None
-    return _PerRow(values) if table is None else Fixed(dict(zip(log.labels, table, strict=True)))
+    # Where every action of the logger's shows, any shortfall must be on actions that it lacks.
+    shown = log.fixed_logger is not None and len(log.taken()) == np.count_nonzero(log.fixed_logger)
+    table = log.fixed_table(values, short=shown) if log.labels else None
+    if table is None:
+        return _PerRow(values)
+    rest = {"(never logged)": 1 - table.sum()} if table.sum() < 1 - TOLERANCE else {}
+    return Fixed(dict(zip(log.labels, table, strict=True)) | rest)
 
 
 def _kind(log: Log, values: pl.Expr, given: pl.Series, numbers: pl.Series, what: str) -> type:

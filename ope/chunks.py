@@ -1,6 +1,8 @@
 """A chunk: a few thousand checked rows, small enough that rows x actions fits in memory."""
 
-from collections.abc import Callable, Sequence
+import re
+import unicodedata
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, TypeVar
@@ -26,12 +28,20 @@ AVAILABLE = "ope:available"  # a list of labels as text
 COUNT = "ope:count"  # Float64: how many events the row stands for, in a thinned log
 CODE = "ope:code"  # the action's place among the labels; added as a part is loaded
 
+WHOLE = r"^(0|-?[1-9]\d*)\.0+$"  # a whole number written with a decimal point
+
 
 def label(value: object) -> str:
     """The text by which an action is matched: 7, 7.0 and "7" are one action, "007" is another."""
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
-    return str(value).strip()
+    return re.sub(WHOLE, r"\1", unicodedata.normalize("NFC", str(value).strip()))
+
+
+def in_order(labels: Collection[str]) -> list[str]:
+    """Labels sorted as numbers if all of them are numbers, and otherwise as text."""
+    numeric = all(re.fullmatch(r"-?\d+(\.\d+)?", text) for text in labels)
+    return sorted(labels, key=(lambda text: (float(text), text)) if numeric else None)
 
 
 def as_labels(column: pl.Series) -> pl.Series:

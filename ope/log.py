@@ -12,7 +12,19 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 import polars as pl
 
-from ope.chunks import ACTION, CODE, EPISODE, PROPENSITY, REWARD, ROW, TIME, Array, Chunk, label
+from ope.chunks import (
+    ACTION,
+    CODE,
+    EPISODE,
+    PROPENSITY,
+    REWARD,
+    ROW,
+    TIME,
+    Array,
+    Chunk,
+    in_order,
+    label,
+)
 from ope.errors import InputError, check_between, check_choice, listing
 from ope.progress import track
 
@@ -57,14 +69,13 @@ class Log:
     def from_parts(
         cls, parts: Sequence[Any], *, actions: Iterable[object] | None = None, **fields: Any
     ) -> Log:
-        """Wrap checked parts. Without `actions`, they are those that the rows take, sorted."""
+        """Wrap checked parts, and see whether their logger is fixed."""
         log = cls(parts, **fields)
-        if actions is None:
-            found = log.taken()
-            numeric = all(re.fullmatch(r"-?\d+(\.\d+)?", text) for text in found)
-            actions = sorted(found, key=(lambda text: (float(text), text)) if numeric else None)
-        log = replace(log, labels=tuple(map(label, actions)), source_rows=len(log))
-        return replace(log, fixed_logger=log.fixed_table(pl.col(PROPENSITY))) if log.labels else log
+        log = replace(
+            log, labels=tuple(in_order(log.taken()) if actions is None else map(label, actions))
+        )
+        table = log.fixed_table(pl.col(PROPENSITY)) if log.labels else None
+        return replace(log, source_rows=len(log), fixed_logger=table)
 
     def __len__(self) -> int:
         return int(self._rewards["rows"].sum())
@@ -207,15 +218,16 @@ class Log:
         """The lowest propensity in the rows."""
         return float(self.query(lambda rows: rows.select(pl.col(PROPENSITY).min())).min().item())
 
-    def fixed_table(self, column: pl.Expr) -> Array | None:
+    def fixed_table(self, column: pl.Expr, *, short: bool = False) -> Array | None:
         """The whole distribution behind a column of probabilities, if it never varies.
 
         When each action always has the same probability and these add up to 1, nothing is left
-        for a context to change or for an unseen action to take.
+        for a context to change or for an unseen action to take. A `short` one may sum to less.
         """
         ranges = self.per_action(column)
         low, high = ranges["low"].to_numpy(), ranges["high"].to_numpy()
-        if not (np.allclose(low, high, rtol=1e-6, atol=0) and abs(high.sum() - 1) < 1e-4):
+        least = 0 if short else 1 - 1e-4
+        if not (np.allclose(low, high, rtol=1e-6, atol=0) and least <= high.sum() < 1 + 1e-4):
             return None
         table = dict(zip(ranges[ACTION], high, strict=True))
         return np.array([table.get(text, 0.0) for text in self.labels])

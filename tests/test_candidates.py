@@ -142,3 +142,9 @@ def test_policies_keep_to_the_available_actions():
     assert ips(log, ope.Uniform()) == pytest.approx(2 / 3)
     with pytest.raises(ope.InputError, match="isn't available in row 2"):
         ips(log, {"a": 1})
+
+
+def test_a_column_that_leaves_mass_over_shows_it_exactly():
+    frame, _ = case([0, 1, 2])
+    frame["new_p"] = frame["action"].map({0: 0.5, 1: 0.3, 2: 0.18})
+    assert ope.evaluate(ope.read_log(frame), "new_p")["unsupported"][0] == pytest.approx(0.02)

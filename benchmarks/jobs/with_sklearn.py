@@ -23,8 +23,9 @@ if shared:
     np.save(shared[0], q)
 
 
-def estimates(ips, weight, dm, dr):
+def estimates(means: np.ndarray) -> dict[str, np.ndarray]:
     """The four estimates, from the means of their per-row scores."""
+    ips, weight, dm, dr = means
     return {"ips": ips, "snips": ips / weight, "dm": dm, "dr": dr}
 
 
@@ -33,6 +34,6 @@ for policy, table in policies(q):
     w, direct = table[taken] / propensity, (table * q).sum(axis=1)
     scores = np.column_stack([w * reward, w, direct, direct + w * (reward - q[taken])])
     draws = [scores[rng.integers(len(w), size=len(w))].mean(axis=0) for _ in range(200)]
-    np.quantile(list(estimates(*np.transpose(draws)).values()), [0.025, 0.975], axis=1)
-    found |= {f"{policy} {k}": v for k, v in estimates(*scores.mean(axis=0)).items()}
+    np.quantile(list(estimates(np.transpose(draws)).values()), [0.025, 0.975], axis=1)
+    found |= {f"{policy} {k}": v for k, v in estimates(scores.mean(axis=0)).items()}
 print(json.dumps(found))
