@@ -80,8 +80,8 @@ class Certificate:
         who += f" (the best of {self.tried:,})" if self.tried > 1 else ""
         sign, known = "+" * (self.lift > 0), not math.isnan(self._scale)
         estimate = f"the estimated lift is {sign}{_digits(self.lift)} per row"
-        relative = f"{sign}{_percent(self.relative_lift)} " if known else ""
-        estimate += f" ({relative}on {_digits(self.baseline_value)})"
+        beside = f"{sign}{_percent(self.relative_lift)} on" if known else f"{self.baseline} earns"
+        estimate += f" ({beside} {_digits(self.baseline_value)})"
         if math.isnan(self.lower_bound):
             return f"Not certified: this log can give no guarantee for {who}; {estimate}."
         if self.identical:
@@ -111,7 +111,9 @@ class Certificate:
         elif self.budget:
             lines.append(f"No share of the traffic is sure to lose less than {budget}.")
         if self.rows_needed is not None:
-            lift = "as estimated" if self.expected_lift is None else _digits(self.expected_lift)
+            lift = (
+                f"{_digits(self.expected_lift)} per row" if self.expected_lift else "as estimated"
+            )
             lines.append(
                 f"If the lift is {lift}, a log of about {_digits(self.rows_needed, 2)} rows would "
                 "certify it four times in five."

@@ -10,6 +10,7 @@ from ope.chunks import Array
 
 POWER_Z = 0.8416  # the normal quantile for an 80% chance
 TRIAL_BUDGET = 0.02  # the loss that a suggested trial may risk, when no budget is given
+MOST_GROWTH = 1e9  # no plan is made for a log that would have to grow more than this
 SHARES = np.array([0, 0.005, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5])  # of traffic, in a trial
 
 
@@ -21,7 +22,7 @@ def growth_needed(scores: Histogram, bound: Callable[[Histogram], float], lift: 
         luck = POWER_Z * scores.deviation / np.sqrt(grown.count.sum())
         step = float(np.clip((scores.average - bound(grown) + luck) / lift, 0.1, 100)) ** 1.6
         factor *= step
-        if abs(step - 1) < 0.01 or factor > 1e9:
+        if abs(step - 1) < 0.01 or factor > MOST_GROWTH:
             break
     return factor
 

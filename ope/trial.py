@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +12,16 @@ from ope.certificate import Certificate
 from ope.chunks import REWARD, Chunk
 from ope.lift import LiftScore
 from ope.log import Log
-from ope.planning import TRIAL_BUDGET, best_trial, growth_needed, noise_under_mixtures, with_rewards
+from ope.planning import (
+    MOST_GROWTH,
+    TRIAL_BUDGET,
+    best_trial,
+    growth_needed,
+    noise_under_mixtures,
+    with_rewards,
+)
 from ope.sums import Scores, Sums, tally
-from ope.terms import cautions, diagnostics, impossible_weights
+from ope.terms import FEWEST_EFFECTIVE_ROWS, cautions, diagnostics, impossible_weights
 
 ASIDE = 0.005  # the share of the error rate for each of three bounds that the main one leans on
 BASELINE = "ope:baseline"
@@ -56,7 +64,7 @@ class Trial:
             rows=len(self.log),
             method="betting" if self.betting else "gaffke",
             diagnostics=found,
-            notes=(*faults, *cautions(sums, self.name, found)),
+            notes=(*faults, *cautions(sums, self.name, found), *self._notes(sums, found)),
             expected_lift=expected_lift,
             identical=bool(identical),
         )
@@ -99,11 +107,25 @@ class Trial:
             )
         return faults
 
+    def _notes(self, sums: Sums, found: dict[str, Any]) -> list[str]:
+        """Why the result may be lower than the reader expects."""
+        notes, units = [], sums.totals["units"]
+        gap = 0.0 if self.lift.baseline is None else diagnostics(sums, BASELINE)["unsupported"]
+        if gap >= 0.0005:
+            notes.append(f"{gap:.1%} of the baseline is on actions that the log doesn't cover.")
+        if max(gap, found["unsupported"]) >= 0.0005:
+            notes.append("The worst is assumed for those actions, so the true lift may be higher.")
+        if units < min(len(self.log), FEWEST_EFFECTIVE_ROWS):
+            notes.append(f"Each user counts once, and the log has only {units}.")
+        return notes
+
     def _plan(self, result: Certificate, sums: Sums) -> Certificate:
         """Add the rows that a certificate would take, under this logger and in a trial."""
         scores, (low, high) = sums.histogram(("lift", self._middle)), result.reward_range
         hoped = min(scores.average, result.lift / (high - low))
         if result.expected_lift is not None:
+            if result.diagnostics["unsupported"] > 0.01:  # the lift may be where no row can show it
+                return result
             hoped = result.expected_lift / (high - low)
         elif result.diagnostics["ess"] < 10:  # the estimate is a row or two
             return result
@@ -117,6 +139,8 @@ class Trial:
             scores = with_rewards(scores, gain[0], missing * scores.count.sum())
             noise = noise + missing * len(self.log) * noise_under_mixtures(gain, gain + 1)
         growth = growth_needed(scores, lambda grown: self._bound(grown, self._middle), hoped)
+        if growth > MOST_GROWTH:
+            return result
         rows = len(self.log) * growth
         result = replace(result, rows_needed=int(np.ceil(rows)))
         if self.lift.baseline is not None:  # a trial would replace the logger, not the baseline

@@ -209,6 +209,14 @@ def test_logs_that_say_nothing_certify_nothing():
     assert not result and "COPE" in repr(result)
 
 
+def test_gaps_in_support_are_named_and_get_no_plan():
+    log, elsewhere = CLEAR.log(2000), ope.Fixed({1: 0.1, "never logged": 0.9})
+    result = ope.certify(log, elsewhere, expected_lift=0.01)
+    assert "90.0% of the policy" in repr(result) and result.rows_needed is None
+    result = ope.certify(log, SECOND, baseline=elsewhere)
+    assert "90.0% of the baseline" in repr(result) and result.lower_bound < 0.2 - 0.92
+
+
 def test_anything_fitted_on_the_rows_is_refused():
     log = ope.Simulator().log(500)
     model = ope.fit_reward_model(log)
@@ -228,7 +236,7 @@ def test_anything_fitted_on_the_rows_is_refused():
         {"budget": 2},
         {"looks": 0},
         {"adaptive": "no"},
-        {"expected_lift": -1},
+        {"expected_lift": 5},
         {"min_propensity": 0.6},
         {"reward_range": (0, 0.5)},
         {"reward_range": 5},
