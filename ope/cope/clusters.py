@@ -12,8 +12,8 @@ from ope.cope.weights import Pool
 from ope.log import Log
 from ope.policies import Policy
 
-PENALTY = 5.0  # steadies each domain's own fit; the distances are unbiased whatever it is
-SURVIVING = 0.3  # the share of a squared difference in rewards taken to survive averaging
+PENALTY = 3.0  # steadies each domain's own fit; the distances are unbiased whatever it is
+SURVIVING = 0.5  # the share of a squared difference in rewards taken to survive averaging
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,17 +30,17 @@ class Differences:
 
     @classmethod
     def of(cls, sums: Array) -> Differences:
-        """Compare the domains' own ridge fits. Multiplying only across folds cancels their noise."""
+        """Compare the domains' own ridge fits. Multiplying only across folds cancels the noise."""
         by_fold = ridge.residual(sums, ridge.fit(sums.sum(axis=(0, 1))))
-        left = by_fold.sum(axis=0)
-        gram, count, squares = left[..., :-1, :-1], left[..., 0, 0], left[..., -1, -1].clip(0)
+        left, gram = by_fold.sum(axis=0), by_fold[..., :-1, :-1]
+        count, squares = left[..., 0, 0], left[..., -1, -1].clip(0)
         inverse = np.linalg.inv(gram + PENALTY * np.eye(gram.shape[-1]))
         solved = inverse @ by_fold[..., :-1, :]
         products, overlap = _across_folds(solved[..., -1]), _across_folds(solved[..., :-1])
         rows, noise = count.sum(axis=1), max(squares.sum() / count.sum(), 1e-100)
-        variance = (squares + noise) / (count + 1)
-        wobble = (variance[..., None, None] * inverse @ gram @ inverse).reshape(len(rows), -1)
-        errors = np.sqrt(wobble @ wobble.T * (1 + np.eye(len(rows)) / 3))
+        variance = ((squares + noise) / (count + 1))[..., None, None]
+        wobble = (variance * solved[..., :-1] @ inverse).sum(axis=0).reshape(len(rows), -1)
+        errors = np.sqrt((wobble @ wobble.T).clip(1e-300) * (1 + np.eye(len(rows)) / 3))
         own = np.sqrt(np.diag(overlap).clip(1e-9))
         # Domains with few actions in common can hardly be compared: lean towards "unrelated".
         scale = min(2, gram.shape[-1]) / np.maximum(overlap, 0.3 * np.outer(own, own))
@@ -100,7 +100,8 @@ def risks(log: Log, pool: Pool, policy: Policy, differences: Differences, *, sha
     variance, uncovered, mix = sums[0], sums[1], np.triu(sums[2:])
     mix[0] -= mix.sum(axis=0)
     bias = differences.bias()[np.ix_(order, order)]
-    guessing = uncovered**2 * (differences.signal + bias[0, 0])
+    # Candidates pick actions for being unusual, so a guess may be two deviations out.
+    guessing = (2 * uncovered) ** 2 * (differences.signal + bias[0, 0])
     return np.asarray(differences.noise * variance + np.vecdot(mix.T, mix.T @ bias) + guessing)
 
 

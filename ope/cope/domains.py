@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import polars as pl
 
 from ope.candidates import as_policy
@@ -76,9 +78,9 @@ class Domains:
 
     def policy(self, log: Log, form: Any, what: str) -> Policy:
         """Check a policy for rows of any domain. With several logs, it may be a table for each."""
-        if self.given and isinstance(form, Mapping) and all(map(np.ndim, form.values())):
-            import pandas as pd
-
+        if isinstance(form, Mapping) and not all(isinstance(p, Real) for p in form.values()):
+            if not (self.given and all(map(np.ndim, form.values()))):
+                raise InputError(f"{what} must be one policy, or a table for each log in a dict.")
             tables = dict(zip(self.named(form, "domain"), form.values(), strict=True))
             if missing := [name for name in self.given if name not in tables]:
                 raise InputError(f"{what} has no table for the rows of {listing(missing)}.")
@@ -132,11 +134,11 @@ def _stack(logs: dict[str, Log]) -> Log:
         frames.append(frame.with_columns(pl.lit(name).alias(DOMAIN)))
     frame = pl.concat(frames, how="diagonal_relaxed")
     frame = frame.with_columns(pl.int_range(pl.len()).alias(ROW))
-    labels = list(dict.fromkeys(text for log in logs.values() for text in log.labels))
     longest = max((log.labels for log in logs.values()), key=len)
+    complete = all(set(log.labels) <= set(longest) for log in logs.values())
     stacked = Log.from_parts(
         list(frame.iter_slices(250_000)),
-        actions=longest if len(longest) == len(labels) else labels,
+        actions=longest if complete else None,
         columns=tuple(frame.columns),
         context=first.context,
         names=first.names,

@@ -80,6 +80,7 @@ def evaluate_across(
         for rows, names in groups.items():
             records += [{"rows": rows} | r for r in usual(study, policy, names, reward_model)]
     table = pd.DataFrame(records, columns=list(records[0]))
+    table.loc[table["estimator"] == "dm", "standard_error"] = np.nan  # its error is the model's
     reach = NormalDist().inv_cdf((1 + confidence) / 2) * table["standard_error"]
     table = table.assign(ci_low=table["value"] - reach, ci_high=table["value"] + reach)
     return _result(study, cope, sums, table, form, confidence)
@@ -104,19 +105,19 @@ def estimate(cope: Cope, policy: Policy) -> Sums:
     def score(chunk: Chunk) -> Scores:
         terms, stand_in = cope.terms(chunk, policy), cope.stand_in(chunk)
         weight, domain = terms.weight, places(chunk.frame, cope.pool.sizes)
-        means = {"cope": PLAIN["dr"].scores(terms)[0], "stand in": stand_in}
-        means["new"] = weight * (chunk.once(cope, cope.pool.counts)[:, 0] == 0)
-        totals = {
-            "borrowed": np.bincount(domain, weight, len(cope.pool.sizes)),
-            "squares": weight @ weight,
-            "rewarded": np.count_nonzero(weight * terms.reward),
-        }
+        scores = Scores(bounded={("cope", "weight"): weight})
+        scores.means["cope"], scores.means["stand in"] = PLAIN["dr"].scores(terms)[0], stand_in
+        scores.means["new"] = weight * (chunk.once(cope, cope.pool.counts)[:, 0] == 0)
+        totals = scores.facts.totals
+        totals["borrowed"] = np.bincount(domain, weight, len(cope.pool.sizes))
+        totals["squares"] = weight @ weight
+        totals["rewarded"] = np.count_nonzero(weight * terms.reward)
+        scores.facts.peaks["cope", "possible weight"] = 1 / cope.propensity(chunk).min()
         if stand_in.any():
             own = chunk.where(stand_in > 0)
             beyond = [own.expect(policy.on(own), ~takes).sum() for takes in cope.pool.support(own)]
             totals["beyond"] = np.array(beyond) / next(iter(cope.pool.sizes.values()))
-        peaks = {("cope", "possible weight"): max(weight.max(), 1 / cope.propensity(chunk).min())}
-        return Scores(means, {("cope", "weight"): weight}, Sums(totals, peaks))
+        return scores
 
     return tally(cope.log.widen(policy.labels), score, products=True)
 
@@ -176,15 +177,14 @@ def _result(
         notes.append(f"Rewards in {listing(differing)} differ from the target's: expect some bias.")
     if unsupported >= 0.0005:
         notes.append(
-            f"{unsupported:.1%} of the candidate is on actions that no domain in the cluster covers. "
+            f"{unsupported:.1%} of the candidate is on actions that nobody in the cluster covers. "
             "That part is the model's guess, and the interval doesn't allow for it."
         )
     if cope.pool.estimated or study.domains.log.estimated:
         notes.append(f"The loggers of {listing(cope.pool.estimated or members)} are estimated.")
     if ess < FEWEST_EFFECTIVE_ROWS or sums.totals["rewarded"] < 20:
-        notes.append(
-            f"The interval is rough: the effective sample size is {ess:.0f}, and "
-            f"{sums.totals['rewarded']:,} rows that count have a reward."
-        )
-    facts = map(float, (source_only, unsupported, ess, mean_weight))
+        few = f"{sums.totals['rewarded']} rewarded rows"
+        few = f"{ess:.0f} effective rows" if ess < FEWEST_EFFECTIVE_ROWS else few
+        notes.append(f"The interval is rough: it rests on only {few}.")
+    facts = float(source_only), float(unsupported), float(ess), mean_weight
     return CopeResult(tuple(members), form, confidence, *facts, tuple(notes), table, domains)

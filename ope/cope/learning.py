@@ -20,6 +20,8 @@ from ope.policies import Policy, Uniform, softmax
 from ope.training import Witness, scatter
 
 MOST_CELLS = 2**22  # rows x actions; beyond it, the direct term averages a sample of the target
+TEMPERATURE = 0.03  # of the first policy, in standard deviations of the reward
+STOP = {"maxiter": 100}
 
 
 def learn_across(
@@ -37,8 +39,9 @@ def learn_across(
 ) -> LinearSoftmax:
     """Learn a policy for the target, among the actions that the cluster's domains have tried.
 
-    It maximises the COPE estimate less a ridge `penalty`, which keeps it from chasing noise. The
-    other options are those of `evaluate_across`. Judge the policy on rows that it hasn't seen.
+    It starts from a softmax of the reward model, and maximises the COPE estimate less a ridge
+    `penalty` on the distance from there, which keeps it from chasing noise. The other options are
+    those of `evaluate_across`. Judge the policy on rows that it hasn't seen.
 
     >>> import ope
     >>> world = ope.Simulator.from_rates([0.1, 0.3])
@@ -52,21 +55,17 @@ def learn_across(
     cope = study.cope(members, reward_model, form)
     objective = Objective.of(cope, study.basis)
     spread = np.sqrt(study.differences.noise + study.differences.signal)
-    stiffness = penalty / len(cope.log)
+    start, stiffness = objective.imitation / (TEMPERATURE * spread), penalty / len(cope.log)
 
-    def loss(flat: Array) -> tuple[float, Array]:
-        value, gradient = objective(flat.reshape(objective.shape))
-        return (
-            stiffness * flat @ flat / 2 - value / spread,
-            stiffness * flat - gradient.ravel() / spread,
-        )
+    def loss(step: Array) -> tuple[float, Array]:
+        value, gradient = objective(start + step.reshape(start.shape))
+        slope = stiffness * step - gradient.ravel() / spread
+        return stiffness * step @ step / 2 - value / spread, slope
 
-    start = np.zeros(np.prod(objective.shape))
-    best = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 200})
+    best = optimize.minimize(loss, np.zeros(start.size), jac=True, method="L-BFGS-B", options=STOP)
     seen = tuple(map(Witness.of, study.domains.given.values() or [study.domains.log]))
-    return LinearSoftmax(
-        study.basis, best.x.reshape(objective.shape), objective.labels, tuple(members), seen
-    )
+    weights = start + best.x.reshape(start.shape)
+    return LinearSoftmax(study.basis, weights, objective.labels, tuple(members), seen)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -90,6 +89,7 @@ class Objective:
 
     batches: list[tuple[Array, Any]]  # features, and payoffs as rows x actions: sparse or short
     labels: tuple[str, ...]
+    imitation: Array  # features x actions: the linear function closest to the reward model
 
     @classmethod
     def of(cls, cope: Cope, basis: Basis) -> Objective:
@@ -98,33 +98,23 @@ class Objective:
         kept = np.isin(log.labels + log.extra_labels, list(taken))
         share = MOST_CELLS / len(kept) / next(iter(cope.pool.sizes.values()))
 
-        def summarise(chunk: Chunk) -> list[tuple[Array, Any, Array, Array]]:
-            features, rewards = basis.transform(chunk.frame), cope.model.rewards(chunk)
+        def summarise(chunk: Chunk) -> list[tuple[Any, ...]]:
+            z, shape = basis.transform(chunk.frame), (len(chunk), len(kept))
+            rewards = np.broadcast_to(cope.model.rewards(chunk), shape)
             gain = (chunk[REWARD] - chunk.logged(rewards)) / cope.propensity(chunk) / len(log)
-            logged = sparse.csr_array(
-                (gain, (np.arange(len(chunk)), chunk.action)), (len(chunk), len(kept))
-            )
+            logged = sparse.csr_array((gain, (np.arange(len(chunk)), chunk.action)), shape)
             sampled = chunk.frame.select(scatter(pl.col(ROW)) < share).to_series().to_numpy()
-            direct = sampled & (cope.stand_in(chunk) > 0)
-            rewards = np.broadcast_to(rewards, logged.shape)
-            return [(features, logged[:, kept], features[direct], rewards[direct][:, kept])]
+            own, rewards = sampled & (cope.stand_in(chunk) > 0), rewards[:, kept]
+            return [((z, logged[:, kept]), z[own], rewards[own], z.T @ z, z.T @ rewards)]
 
-        features, logged, contexts, rewards = zip(*log.reduce(summarise), strict=True)
-        direct = np.concatenate(rewards)
-        batches = [
-            *zip(features, logged, strict=True),
-            (np.concatenate(contexts), direct / len(direct)),
-        ]
-        return cls(batches, tuple(text for text in log.labels if text in taken))
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        """Features x actions."""
-        return self.batches[0][0].shape[1], len(self.labels)
+        batches, contexts, predicted, gram, cross = zip(*log.reduce(summarise), strict=True)
+        direct = np.concatenate(contexts), np.concatenate(predicted) / sum(map(len, contexts))
+        imitation = np.linalg.lstsq(sum(gram), sum(cross), rcond=1e-9)[0]
+        return cls([*batches, direct], tuple(a for a in log.labels if a in taken), imitation)
 
     def __call__(self, weights: Array) -> tuple[float, Array]:
         """The estimate and its gradient."""
-        value, gradient = 0.0, np.zeros(self.shape)
+        value, gradient = 0.0, np.zeros(weights.shape)
         for features, payoffs in self.batches:
             chances = softmax(features @ weights)
             earned = chances * dense(payoffs)

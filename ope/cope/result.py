@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
@@ -76,16 +76,20 @@ class CopeResult:
 
     def to_dict(self) -> dict[str, Any]:
         """Every field as plain data."""
-        plain = {"target": self.cluster[0], "value": self.value, "summary": self.summary}
-        plain |= {"ci_low": self.ci_low, "ci_high": self.ci_high}
-        plain |= {item.name: getattr(self, item.name) for item in fields(self)}
-        return plain | {
-            name: getattr(self, name).to_dict("records") for name in ("table", "domains")
+        plain: dict[str, Any] = {
+            "target": self.cluster[0],
+            "value": self.value,
+            "summary": self.summary,
         }
+        plain |= {"ci_low": self.ci_low, "ci_high": self.ci_high}
+        plain |= vars(self)
+        for name in ("table", "domains"):
+            plain[name] = getattr(self, name).replace(float("nan"), None).to_dict("records")
+        return plain
 
     def __repr__(self) -> str:
         tables = (
-            t.to_string(index=False, float_format="{:.4g}".format)
+            t.to_string(index=False, na_rep="-", float_format="{:.4g}".format)
             for t in (self.table, self.domains)
         )
         return "\n\n".join(["\n".join([*self.summary, *self.notes]), *tables])

@@ -84,7 +84,7 @@ class Study:
         )
 
     def model(self, members: Sequence[str], given: Any, form: str | None) -> RewardModel:
-        """A model of the members' rewards in one of COPE's forms, or else blind to their domains."""
+        """A model of the members' rewards in one of COPE's forms, or else blind to domains."""
         domains, log = self.domains, self.domains.rows(members)
         own = members if form == "own_domain" else members[:1]
         model: RewardModel

@@ -85,7 +85,8 @@ class Loggers:
             form = _known(own)
         elif form is None or (isinstance(form, str) and form == "estimate"):
             taken = replace(domains.rows([name]), labels=tuple(sorted(own.taken())))
-            form = self.forms[name] = fit_logger(taken)
+            # No folds: it sees no rewards, and on small logs they inflate the weights.
+            form = self.forms[name] = fit_logger(taken, folds=1)
             self.estimated.append(name)
         if form is None and len(members) > 1:
             raise InputError(
