@@ -136,6 +136,10 @@ def test_partition_folders_give_their_column(tmp_path):
         (frame(), {"continuous": True}, "continuous action must be a number"),
         (frame().assign(position="top"), {}, "position=False"),
         (frame().assign(time="noon"), {}, "time=False"),
+        (frame().assign(time="10:30:00"), {}, "must be a date"),
+        (frame().assign(action="1.23457E+15"), {}, "has rounded"),
+        (frame(), {"propensity": None}, "No column 'None'"),
+        ("", {}, "name is empty"),
         (frame().assign(basket=np.inf), {"context": "basket"}, "finite"),
         (frame().replace({"action": {"coat": "Hat"}}), {}, "'Hat', 'hat' .* letter case"),
     ],
@@ -151,7 +155,13 @@ def test_context_is_only_what_was_named_and_patterns_skip_roles():
     assert ope.read_log(rows, position=False).context == ()
     assert ope.read_log(rows, context="*").context == ("id", "age", "basket", "country", POSITION)
     assert ope.read_log(rows, context=["User ID"]).context == (USER, POSITION)
+    assert "reward" not in ope.read_log(rows, reward="basket", context="*").context
     assert USER not in ope.read_log(rows, user=False).columns
+
+
+def test_columns_may_be_numbered():
+    log = ope.read_log(frame().set_axis(range(7), axis=1), action=0, reward=1, propensity=2)
+    assert log.actions == ["coat", "hat", "shoes"]
 
 
 def test_rows_without_a_user_stand_alone():
@@ -180,6 +190,7 @@ def test_an_odd_unused_column_never_fails_the_read():
         "day": pd.date_range("2024-01-01", periods=4),
         "huge": [10**30, 1, 2, 3],
         "none": None,
+        "hash": np.uint64([2**63, 1, 2, 3]),
         "^a.*$": 1.5,
         "*": "x",
     }
@@ -332,7 +343,10 @@ def test_estimated_propensities_recover_the_logger_and_the_value():
     rows = {"action": action, "reward": reward, "device": np.where(phone, "phone", "desk")}
     log = ope.read_log(rows, propensity="estimate", context="device")
     assert log.estimated
-    assert np.abs(log.to_pandas().propensity - np.where(action, chance, 1 - chance)).max() < 0.03
+    assert (
+        np.abs(log.to_pandas().estimated_propensity - np.where(action, chance, 1 - chance)).max()
+        < 0.03
+    )
     value = ope.evaluate(log.split(0.2)[1], ope.Fixed({1: 1}), estimators="ips").value[0]
     assert value == pytest.approx(0.4, abs=0.03)  # the rows that took action 1 average 0.58
     assert not ope.certify(log, ope.Fixed({1: 1})).certified

@@ -11,7 +11,7 @@ from typing import Any
 import polars as pl
 import polars.selectors as cs
 
-from ope.chunks import label
+from ope.chunks import ROW, label
 from ope.errors import InputError
 
 BATCH_ROWS = 2**17
@@ -65,7 +65,7 @@ def distinct(names: Iterable[object]) -> list[str]:
     trimmed = [str(name).strip() for name in names]
     check_width(len(trimmed))
     counts = Counter(trimmed)
-    unfit = r"|\*|\^.*\$"  # Polars would take the last two for patterns
+    unfit = rf"|{ROW}|\*|\^.*\$"  # Polars would take the last two for patterns
     return [
         f"{name} (column {j})" if counts[name] > 1 or re.fullmatch(unfit, name) else name
         for j, name in enumerate(trimmed, 1)

@@ -75,7 +75,7 @@ class _Door:
         if not bad.any():
             return
         row = bad.arg_true()[0]
-        value, roles = column[row], self.rules.roles
+        value, roles = column[row : row + 1].to_list()[0], self.rules.roles
         case = f"Column {column.name!r} " + (
             "is empty" if value is None else f"holds {value!r:.60}"
         )
@@ -130,6 +130,9 @@ class _Door:
         taken = actions.unique().drop_nulls().cast(pl.String)
         self.seen.meet(set(taken))
         self.spelled = taken.filter(~taken.str.contains(values.PLAIN)).to_list()
+        if rounded := taken.filter(taken.str.contains(values.ROUNDED)).to_list():
+            rule = "a spreadsheet has rounded this id. Export the column again, as text."
+            self.refuse(column, actions.cast(pl.String).is_in(rounded), rule)
         if self.rules.actions is not None:
             listed = actions.cast(pl.String).is_in(self.rules.actions.implode())
             self.refuse(column, ~listed, "it isn't among the actions or items that were given.")
@@ -154,7 +157,7 @@ class _Door:
             if dtype.is_nested() or dtype == pl.Boolean:
                 kinds.add(str(dtype))
                 return column
-            if dtype.is_numeric():
+            if dtype.is_numeric() and not (dtype == pl.UInt64 and (column >= 2**63).any()):
                 found = column.cast(pl.Float64) if dtype.is_decimal() else column
             elif dtype == pl.String:
                 found = self.all_numbers(column, context)

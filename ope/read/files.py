@@ -37,6 +37,8 @@ def find_files(source: Any) -> list[File]:
     """The files that a source stands for, in natural order: part-2 comes before part-10."""
     if isinstance(source, list | tuple):
         return [file for item in source for file in find_files(item)]
+    if source == "":
+        raise InputError("The file's name is empty.")
     path = source if isinstance(source, zipfile.Path) else Path(source).expanduser()
     if isinstance(path, Path) and path.suffix.lower() == ".zip" and zipfile.is_zipfile(path):
         path = zipfile.Path(path)

@@ -13,6 +13,7 @@ from ope.read.batch import fold
 ESTIMATE = "estimate"
 OUTCOME = (ACTION, REWARD, PROPENSITY)
 OBD = {ACTION: "item_id", REWARD: "click", PROPENSITY: "propensity_score"}
+TELLTALE = {"action", "reward", "propensity", "click", "propensity_score", COUNT}
 OBD_CONTEXT = ["user_feature_*", "user-item_affinity_*"]
 USUAL = {
     TIME: ["timestamp", "time"],
@@ -70,12 +71,11 @@ class Roles:
         names = {}
         for role, name in asked.items():
             option = role.removeprefix("ope:")
-            advice = f" Name the right one with {option}= (--{option} in the command)."
+            advice = f" Name the right one with {option}=."
             if role == PROPENSITY:
-                advice += (
-                    f' If none was logged, propensity="{ESTIMATE}" fits them from the context.'
-                )
-            if name not in (None, False, ESTIMATE if role == PROPENSITY else None):
+                advice += f' If none was logged, propensity="{ESTIMATE}" fits them to the context.'
+            absent = role not in OUTCOME and (name is None or name is False)
+            if not (absent or (role, name) == (PROPENSITY, ESTIMATE)):
                 names[role] = need(str(name), columns, source, advice)
         for role in OUTCOME:
             if list(names.values()).count(names.get(role, "")) > 1:
@@ -86,8 +86,8 @@ class Roles:
         return cls(names | assumed, set(assumed), as_list(context), joined)
 
     def is_context(self, column: str) -> bool:
-        """A pattern never takes a column that has a role or was joined: it may hold an outcome."""
-        if column in self.names.values() or column in self.joined or column == COUNT:
+        """A pattern skips what may hold an outcome: by its role, its name, or being joined."""
+        if column in self.names.values() or column in self.joined or fold(column) in TELLTALE:
             return any(fold(column) == fold(name) for name in self.context)
         return matches(column, *self.context)
 
@@ -95,7 +95,7 @@ class Roles:
     def source_names(self) -> dict[str, str]:
         """What to call each role when rows are shown. A column with two roles names the first."""
         first = {name: role for role, name in reversed(self.names.items()) if name != role}
-        return {role: name for name, role in first.items()}
+        return {PROPENSITY: "estimated_propensity"} | {role: name for name, role in first.items()}
 
     def stored_context(self, columns: Sequence[str], source: str) -> tuple[str, ...]:
         """The context among the source's columns, under the names that a log stores."""

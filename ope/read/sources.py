@@ -18,7 +18,7 @@ from ope.read.files import find_files, read_file
 def is_path(source: Any) -> bool:
     """Whether this is a path, or a list of them."""
     paths = source if isinstance(source, list | tuple) else [source]
-    return all(isinstance(path, str | os.PathLike | zipfile.Path) for path in paths)
+    return bool(paths) and all(isinstance(path, str | os.PathLike | zipfile.Path) for path in paths)
 
 
 def name_of(source: Any) -> str:

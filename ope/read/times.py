@@ -35,7 +35,7 @@ def times(column: pl.Series, pattern: str | None, habits: set[str]) -> pl.Series
 def _spelled_freely(text: pl.Series, habits: set[str]) -> pl.Series:
     import pandas as pd
 
-    dates = text.filter(text.str.contains(r"\d\D+\d")).unique()
+    dates = text.filter(text.str.contains(r"^[^:]*\d[^\d:]+\d")).unique()  # not a bare clock
     first, second = (dates.str.extract(SHORT_DATE, k).cast(pl.Int8) for k in (1, 2))
     habits |= {habit for habit, n in [(DAY_FIRST, first), (MONTH_FIRST, second)] if (n > 12).any()}
     if (first != second).any() and not habits & {DAY_FIRST, MONTH_FIRST}:
