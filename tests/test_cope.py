@@ -267,8 +267,18 @@ def test_a_missing_cross_domain_number_is_never_zero(column, message):
         worked(frame)
 
 
+def test_a_table_of_each_rows_own_logger_is_not_taken_for_every_logger():
+    logs = {k: WORLD.log(99, ope.Softmax(WORLD.model, temperature=k), seed=k) for k in (1, 2)}
+    frame = pd.concat(
+        [log.to_pandas().assign(site=k) for k, log in logs.items()], ignore_index=True
+    )
+    own = np.vstack([log.logger.predict(log) for log in logs.values()])
+    with pytest.raises(ope.InputError, match="logger of '1' gives"):
+        ope.evaluate_across(ope.read_log(frame, domain="site", logger=own), NEW, target=1)
+
+
 def test_bad_logs_are_named():
-    varying = replace(WORLD.log(99, ope.Softmax(WORLD.model, temperature=1)), logger=None)
+    varying = WORLD.log(99, ope.Softmax(WORLD.model, temperature=1))
     empty = LOGS["wide"].where(pl.lit(False))
     for logs, message in [
         (LOGS | {"eu": varying}, "probability that the logger of 'eu' gives"),

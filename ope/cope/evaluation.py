@@ -48,7 +48,7 @@ def evaluate_across(
         target: The domain in which it would run.
         loggers: For each domain a policy, a table, "estimate", or the column that holds its
             probability of every row's logged action. "estimate" or a pattern such as "p_{domain}"
-            serves for all. A logger that its own log shows in full can be left out.
+            serves for all. A logger that never varies, and took all its actions, can be left out.
         cluster: The sources to use. "auto" weighs their differences from the target against the
             rows that they add; "mean_reward" is the paper's rule; also "all" and "target".
         size: How many domains "auto" or "mean_reward" takes, the target included. By default the

@@ -64,7 +64,7 @@ class Pool:
 
 
 class Loggers:
-    """Each domain's logger: as the user gave it, as its own log shows it, or estimated."""
+    """Each domain's logger: as the user gave it, as constant propensities show it, or estimated."""
 
     def __init__(self, domains: Domains, forms: Any) -> None:
         if isinstance(forms, str) and (forms == "estimate" or "{domain}" in forms):
@@ -82,7 +82,9 @@ class Loggers:
         domains, form = self.domains, self.forms.get(name)
         own = domains.given.get(name, domains.rows([name]))
         if form is None and not own.estimated:
-            form = _known(own)
+            # Not `own.logger`: it may only say what each row's own logger would do.
+            fixed = own.fixed_table(pl.col(PROPENSITY))
+            form = known_logger(replace(own, fixed_logger=fixed, logger=None))
         elif form is None or (isinstance(form, str) and form == "estimate"):
             taken = replace(domains.rows([name]), labels=tuple(sorted(own.taken())))
             # No folds: it sees no rewards, and on small logs they inflate the weights.
@@ -102,15 +104,6 @@ class Loggers:
         if not logger.whole:  # its support shows only in the actions that it took
             logger.labels = own.taken()
         return logger
-
-
-def _known(log: Log) -> Policy | None:
-    """The logger of one domain's log, unless it is tied to that log's rows."""
-    portable = (
-        isinstance(log.logger, Policy) or callable(log.logger) or hasattr(log.logger, "predict")
-    )
-    fixed = None if portable else log.fixed_table(pl.col(PROPENSITY))
-    return known_logger(replace(log, fixed_logger=fixed, logger=log.logger if portable else None))
 
 
 def same_contexts(chunk: Chunk, names: Sequence[str]) -> Array:
