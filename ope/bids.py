@@ -91,12 +91,14 @@ def smoothed(
 
 
 def described(job: Job) -> Job:
-    """Say what was evaluated, which is not quite the candidate."""
+    """Where bids were blurred, say so: what was evaluated is not quite the candidate."""
     policy = job.policy
-    assert isinstance(policy, Blurred)
-    aim = f"value of the policy with its bids blurred by up to {policy.bandwidth:.3g}"
-    notes = (f"SLOPE chose the bandwidth {policy.bandwidth:.3g}.",) * (policy.tried > 1)
+    if not isinstance(policy, Blurred):
+        return job
+    blurred = f"value of the policy with its bids blurred by up to {policy.bandwidth:.3g}"
+    notes = job.notes + (f"SLOPE chose the bandwidth {policy.bandwidth:.3g}.",) * (policy.tried > 1)
     scorer = replace(job.scorer, log=replace(job.scorer.log, labels=()))
+    aim = job.aim.replace("policy value", blurred)
     return replace(job, scorer=scorer, aim=aim, notes=notes, tried=policy.tried)
 
 

@@ -139,7 +139,7 @@ def _plan(
     for (weighting, _), estimators in groups.items():
         for name, policy in policies.items():
             single = replace(job, policies={name: policy}, estimators=estimators)
-            jobs.append(tuned(_reweighted(single, weighting, model, extras)))
+            jobs.append(tuned(bids.described(_reweighted(single, weighting, model, extras))))
     return [(policy, name) for policy in policies for name in names], jobs
 
 
@@ -150,9 +150,7 @@ def _reweighted(job: Job, weighting: str, model: Any, extras: weights.Extras) ->
         return weights.balanced(job, extras.loggers)
     if weighting == "embedded":
         return weights.embedded(job, extras)
-    if weighting == "mrdr":
-        return weights.more_robust(job, model)
-    return bids.described(job) if weighting == "kernel" else job
+    return weights.more_robust(job, model) if weighting == "mrdr" else job
 
 
 def _defaults(usual: str, model: bool, extras: weights.Extras) -> list[str]:

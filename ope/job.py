@@ -99,7 +99,8 @@ class Job:
         nudged = np.array([sums.mean(key) for key in keys])[:, None] + 1e-20j * np.eye(len(keys))
         slopes = self._combine(name, list(nudged)).imag * 1e20  # complex-step derivatives
         covariance = np.array([[sums.covariance(a, b) for a in keys] for b in keys])
-        return float(np.sqrt(np.maximum(slopes @ covariance @ slopes, 0)))
+        with np.errstate(invalid="ignore"):  # an undefined ratio has an undefined error
+            return float(np.sqrt(np.maximum(slopes @ covariance @ slopes, 0)))
 
     def records(
         self, interval: str | None, tail: float, resamples: int, seed: int

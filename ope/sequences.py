@@ -6,7 +6,7 @@ mean of its W, and its reward the number that makes weight * reward = the sum of
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -112,7 +112,9 @@ class Steps:
         frame = self.firsts.with_columns(**{ACTION: 0.0, PROPENSITY: 1.0})
         frame = frame.with_columns(**columns).sort(ROW)
         lengths = np.bincount(self.episode)
-        totals = None if rewards is None else np.outer(rewards, lengths)
+        # Where lengths vary, the steps that never happened count as rewards of 0.
+        ends = [lengths.max(), 0] if np.ptp(lengths) else lengths[:1]
+        totals = None if rewards is None else np.outer(rewards, ends)
         return replace(
             self.log.outline(frame.columns),
             parts=[frame],
@@ -124,6 +126,16 @@ class Steps:
         )
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Narrowed(Chunk):
+    """Offers only unused actions, so that a greedy policy goes on to its next best."""
+
+    unused: Array
+
+    def offered(self, labels: Sequence[str]) -> Array:
+        return np.asarray(super().offered(labels) & self.unused)
+
+
 class _Remaining(Policy):
     def __init__(self, policy: Policy, steps: Steps) -> None:
         self.policy, self.steps, self.labels = policy, steps, policy.labels
@@ -132,9 +144,11 @@ class _Remaining(Policy):
         assert self.steps.shown is not None
         at = np.searchsorted(self.steps.rows, chunk[ROW])
         shown, step = self.steps.shown[self.steps.episode[at]], self.steps.step[at]
-        given = np.broadcast_to(self.policy.on(chunk), (len(chunk), len(chunk.labels)))
-        left, (row, earlier) = given.copy(), np.nonzero(np.arange(shown.shape[1]) < step[:, None])
-        left[row, shown[row, earlier]] = 0
+        row, earlier = np.nonzero(np.arange(shown.shape[1]) < step[:, None])
+        unused = np.ones((len(chunk), len(chunk.labels)), dtype=bool)
+        unused[row, shown[row, earlier]] = False
+        given = self.policy.on(_Narrowed(chunk.frame, chunk.labels, chunk.own, unused=unused))
+        given, left = np.broadcast_to(given, unused.shape), given * unused
         total = left.sum(axis=1, keepdims=True)
         # A policy with nothing left repeats itself, and shows up as one that the log doesn't cover.
         return np.divide(left, total, out=given.copy(), where=total > 0)
@@ -144,6 +158,7 @@ def by_episode(job: Job, weighting: str, extras: Extras) -> Job:
     """The same job on a log with one row for each episode."""
     steps, (name,), scorer = Steps.of(job.log), job.policies, job.scorer
     policy = steps.ranked(job.policy)
+    scorer = replace(scorer, logger=scorer.logger and steps.ranked(scorer.logger))
 
     def stacked(t: Terms) -> list[Array]:
         unsupported, heaviest = scorer.coverage(name, t)
@@ -152,7 +167,8 @@ def by_episode(job: Job, weighting: str, extras: Extras) -> Job:
 
     found = np.hstack(replace(job, policies={name: policy}).gather(stacked))
     ratio, heavy, reward, predicted, direct, lost = map(steps.table, found, [1, 1, 0, 0, 0, 0])
-    prefix, limits = ratio.cumprod(axis=1), heavy.max(axis=0).clip(1).cumprod()
+    prefix = ratio.cumprod(axis=1)
+    limits = np.exp(np.log(heavy.max(axis=0).clip(1)).cumsum().clip(max=60))  # on the prefixes
     before = np.hstack([np.ones((len(ratio), 1)), prefix[:, :-1]])
     if weighting in ("whole", "prefix"):
         each = prefix if weighting == "prefix" else prefix[:, -1:]
@@ -183,8 +199,8 @@ def by_episode(job: Job, weighting: str, extras: Extras) -> Job:
     notes = [f"Values are totals over a slate or episode, of which there are {len(log):,}."]
     if policy is not job.policy:
         notes.append("None repeats an action, so the policy is taken to choose among those left.")
-    scorer_ = Reweighted.like(Scorer.of(log, None), make)
-    return replace(job, log=log, scorer=scorer_, aim=AIMS[weighting], notes=tuple(notes))
+    scorer = Reweighted.like(Scorer.of(log, None), make)
+    return replace(job, log=log, scorer=scorer, aim=AIMS[weighting], notes=tuple(notes))
 
 
 def _marginal_ratios(steps: Steps, name: str, weighting: str, extras: Extras) -> Array:

@@ -87,7 +87,7 @@ def _by_precision(job: Job, estimator: Estimator) -> Estimator:
         estimator,
         scores=lambda t: (rows_of(t) @ factors * estimator.scores(t)[0],),
         biased=True,  # a logger that happens to earn less also seems to vary less
-        note=f"The loggers count for: {', '.join(f'{n} {share:.0%}' for n, share in shares)}.",
+        note=f"The loggers count for {', '.join(f'{share:.0%} ({n})' for n, share in shares)}.",
     )
 
 

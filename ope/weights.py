@@ -42,7 +42,7 @@ class Pooled(Policy):
 
     def __init__(self, log: Log, loggers: Mapping[Any, Any] | None) -> None:
         self.shares = {name: len(rows) / len(log) for name, rows in by_logger(log).items()}
-        given = {label(name): logger for name, logger in (loggers or {}).items()}
+        given = {label(k): v for k, v in loggers.items()} if isinstance(loggers, Mapping) else {}
         if missing := [name for name in self.shares if name not in given]:
             raise InputError(f"loggers= must give the policy of {listing(missing)}.")
         self.members = {n: as_policy(log, given[n], f"Logger {n!r}") for n in self.shares}
@@ -92,7 +92,7 @@ def embedded(job: Job, extras: Extras) -> Job:
     """Weigh each row by the chance of its action's category, not of the action itself."""
     scorer, policy = job.scorer, job.policy
     pooled = Pooled(job.log, extras.loggers) if extras.loggers else None
-    if extras.embedding is None:
+    if not isinstance(extras.embedding, str):
         raise InputError("MIPS needs the column of each action's category: embedding=COLUMN.")
     if not (pooled.whole if pooled else scorer.logger):
         raise InputError("MIPS needs the logger's probability of every action: logger=POLICY.")

@@ -1,5 +1,7 @@
 """Kernel estimators, against integrals that can be done by hand."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -70,6 +72,15 @@ def test_bids_beyond_the_loggers_range_are_unsupported():
     row = ope.evaluate(read(GRID.assign(propensity=0.5)), 2.0, bandwidth=0.2).iloc[0]
     assert row.unsupported == pytest.approx(0.5, abs=0.01)
     assert "doesn't cover" in row.note
+
+
+def test_episodes_of_bids_own_up_to_the_blur():
+    pairs = np.array(list(product((np.arange(80) + 0.5) / 40, repeat=2)))
+    frame = auctions(np.tile([0.5, 1.5], len(pairs)), pairs.ravel())
+    log = ope.read_log(frame.assign(day=frame.index // 2), continuous=True, episode="day")
+    table = ope.evaluate(log, "new", bandwidth=0.5)
+    assert table.covers.str.contains("blurred by up to 0.5").all()
+    assert table.value.tolist() == pytest.approx([2 * blurred_value(0.5)] * 2, abs=2e-3)
 
 
 def test_a_density_needs_no_kernel():

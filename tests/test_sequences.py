@@ -90,6 +90,17 @@ def test_the_pseudo_inverse_needs_only_a_total_that_adds_up(interaction):
     assert abs(table.value["iips"] - truth) > 0.1
 
 
+@pytest.mark.parametrize("epsilon", [0, 0.3])
+def test_a_greedy_ranker_goes_on_to_its_next_best(epsilon):
+    slates = list(permutations(range(3), 2))
+    frame = rankings(slates, [(0, slate == (0, 1)) for slate in slates]).astype({"reward": int})
+    past = pd.DataFrame({"action": [0, 1, 2] * 9, "reward": [3, 2, 1] * 9, "propensity": 1 / 3})
+    ranker = ope.Greedy(ope.fit_reward_model(ope.read_log(past)), epsilon=epsilon)
+    log = ope.read_log(frame, episode="slate", logger=ope.Uniform())
+    chance = (1 - epsilon + epsilon / 3) * (1 - epsilon + epsilon / 2)
+    assert ope.evaluate(log, ranker).value.tolist() == pytest.approx([chance] * 2)
+
+
 def stopping(paths):
     """Action 0 earns 1 and ends the episode; action 1 earns 0.5 and goes on, for up to 3 steps."""
     rows = [(i, t, a, 1 - a / 2, 0.5) for i, path in enumerate(paths) for t, a in enumerate(path)]
@@ -128,6 +139,13 @@ def test_safe_intervals_cover():
 def test_an_action_that_is_never_logged_widens_the_interval():
     table = evaluate(stopping(PATHS * 500), {0: 0.49, 1: 0.5, "new": 0.01}, "rips")
     assert table.unsupported.item() == pytest.approx(0.01 * (1 + 0.5 + 0.25))
+
+
+@pytest.mark.filterwarnings("error")
+def test_episodes_too_long_to_weigh_leave_the_whole_range_open():
+    paths = np.random.default_rng(0).integers(2, size=(3, 2000))
+    table = evaluate(stopping(paths), PATIENT, "sips")
+    assert (table.ci_low.item() <= 1000, table.ci_high.item()) == (True, 2000)
 
 
 def test_whole_episodes_are_a_log_of_their_own():
