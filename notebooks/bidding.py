@@ -66,13 +66,12 @@ train, test = ope.read_log(bids, context=["worth"], reward_range=(0, 0.75)).spli
 
 # %%
 model = ope.fit_reward_model(train, "boosted")
-candidates = {f"always {m}": ope.Fixed({m: 1}) for m in menu} | {
-    "learned": ope.Greedy(model)
-}
-table = ope.evaluate(test, candidates, estimators="dr", reward_model=model).set_index(
-    "policy"
-)
+candidates = {f"always {m}": ope.Fixed({m: 1}) for m in menu}
+candidates["learned"] = ope.Greedy(model)
+table = ope.evaluate(test, candidates, estimators="dr", reward_model=model)
 
+# %% tags=["hide-input"]
+table = table.set_index("policy")
 later = test.to_pandas().worth.to_numpy()
 chosen = {
     name: policy.predict(test).to_numpy() @ menu for name, policy in candidates.items()
@@ -104,11 +103,11 @@ show.say(f"""
 # Now let the logger draw its multiplier evenly from 0.4 to 1. The propensity becomes a *density*,
 # 1 / 0.6. The candidate wants 0.65, and no logged multiplier is exactly that, so IPS has no rows.
 #
-# The remedy is to count near misses. A kernel $K$ of bandwidth $h$ gives row $i$ the weight
+# The remedy is to count near misses. A kernel $\kappa$ of bandwidth $h$ gives row $i$ the weight
 #
 # $$
-# w_i = \frac{K\bigl((a_i - \pi(x_i)) / h\bigr)}{h \, p_i},
-# \qquad K(u) = \tfrac34 (1 - u^2) \text{ for } |u| < 1 .
+# w_i = \frac{\kappa\bigl((a_i - \pi(x_i)) / h\bigr)}{h \, p_i},
+# \qquad \kappa(u) = \tfrac34 (1 - u^2) \text{ for } |u| < 1 .
 # $$
 #
 # This is exact IPS for a slightly different policy: the candidate, with its bid blurred by up to
@@ -123,9 +122,8 @@ log = ope.read_log(smooth, context=["worth"], continuous=True, reward_range=(0, 
 
 u = (smooth.action - smooth.new) / 0.05
 w = 0.75 * (1 - u**2).clip(0) / 0.05 / smooth.propensity
-assert np.isclose(
-    np.mean(w * smooth.reward), ope.evaluate(log, "new", bandwidth=0.05).value[0]
-)
+table = ope.evaluate(log, "new", estimators="kernel_ips", bandwidth=0.05)
+assert np.isclose(np.mean(w * smooth.reward), table.value[0])
 
 # %% [markdown]
 # A narrow kernel keeps few rows, and a wide one answers another question.
@@ -238,7 +236,7 @@ fig, axes = show.subplots(1, 2, sharey=True, height=3.2)
 for ax, (view, part) in zip(axes, both.groupby("view"), strict=True):
     ax.bar(part.policy, part.value, width=0.5, color=[show.ORANGE, show.BLUE])
     ax.hlines(part.truth, [-0.35, 0.65], [0.35, 1.35], color=show.BLACK, label="Truth")
-    ax.set(title=view.capitalize(), xlabel="Bid")
+    ax.set(title=view.capitalize(), xlabel="Bid", ylim=(0, 0.75))
 axes[0].set_ylabel("Profit a campaign")
 axes[0].legend(loc="upper left")
 show.figure(

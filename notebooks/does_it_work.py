@@ -33,31 +33,26 @@ from ope import show
 from ope.obd import thompson_priors
 
 rng = np.random.default_rng(seed)
+campaigns = ["all", "men", "women"]
+random = {c: ope.load_obd(c, logger="random") for c in campaigns}
+thompson = {c: ope.load_obd(c, logger="bts") for c in campaigns}
 
 
-def shares(slots, items):
-    """Slots x items, from the items that each slot showed."""
-    return np.array(
-        [np.bincount(shown, minlength=items) / len(shown) for shown in slots]
-    )
-
-
-logs, samplers = {}, {}
-for campaign in ["all", "men", "women"]:
-    logs[campaign] = {
-        name: ope.load_obd(campaign, logger=name) for name in ["random", "bts"]
-    }
+# %%
+def describe(campaign):
+    """Two tables of slots x items: from the priors, and from the sampler's log."""
     alpha, beta = thompson_priors(campaign)
     top = np.argsort(-rng.beta(alpha, beta, (draws, len(alpha))), axis=1)[:, :3]
-    ran = logs[campaign]["bts"].to_pandas().groupby("position").item_id
-    samplers[campaign] = {
-        "sampler (priors)": shares(top.T, len(alpha)),
-        "sampler (as it ran)": shares([shown for _, shown in ran], len(alpha)),
+    shown = thompson[campaign].to_pandas().groupby("position").item_id
+    slots = {"sampler (priors)": top.T, "sampler (as it ran)": [s for _, s in shown]}
+    return {
+        name: np.array([np.bincount(s, minlength=len(alpha)) / len(s) for s in items])
+        for name, items in slots.items()
     }
-gaps = [
-    abs(np.subtract(*both.values())).sum(axis=1).mean() / 2
-    for both in samplers.values()
-]
+
+
+samplers = {c: describe(c) for c in campaigns}
+gaps = [abs(np.subtract(*two.values())).sum() / 6 for two in samplers.values()]
 
 # %%
 show.say(f"""
@@ -66,23 +61,27 @@ show.say(f"""
     policy that ran, so we estimate both. Only the second is a fair test of an estimator.
 """)
 
+# %% [markdown]
+# The reward model is a constant, which is [hard to beat](policies.ipynb) on so few clicks.
+
 # %%
-names, checks = ["ips", "snips", "dr", "auto"], []
-for campaign, pair in logs.items():
-    slot = pair["random"].to_pandas().position - 1
-    sampler = {name: table[slot] for name, table in samplers[campaign].items()}
-    for log, candidates, real in [
-        ("bts", {"uniform": ope.Uniform()}, "random"),
-        ("random", sampler, "bts"),
-    ]:
-        found = ope.evaluate(
-            pair[log], candidates, estimators=names, reward_model="constant"
-        )
-        rate, rows = pair[real].mean_reward, len(pair[real])
-        low, high = binomtest(round(rate * rows), rows).proportion_ci()
-        checks.append(
-            found.assign(campaign=campaign, real=rate, real_low=low, real_high=high)
-        )
+names = ["ips", "snips", "dr", "auto"]
+
+
+def check(campaign, log, candidates, other):
+    """Estimates from one log, beside the click rate of the other."""
+    found = ope.evaluate(log, candidates, estimators=names, reward_model="constant")
+    rate = other.mean_reward
+    low, high = binomtest(round(rate * len(other)), len(other)).proportion_ci()
+    return found.assign(campaign=campaign, real=rate, real_low=low, real_high=high)
+
+
+checks = []
+for c in campaigns:
+    slot = random[c].to_pandas().position - 1
+    sampler = {name: table[slot] for name, table in samplers[c].items()}
+    checks.append(check(c, thompson[c], {"uniform": ope.Uniform()}, random[c]))
+    checks.append(check(c, random[c], sampler, thompson[c]))
 checks = pd.concat(checks).set_index(["campaign", "policy"])
 ips = checks[checks.estimator == "ips"]
 
@@ -117,29 +116,28 @@ show.table(
     folded=True,
 )
 
-# %%
+# %% tags=["remove-input"]
 fair = checks.drop("sampler (priors)", level="policy")
 miss = ((fair.value / fair.real - 1) ** 2).groupby(fair.estimator).mean() ** 0.5
 inside = fair.real.between(fair.ci_low, fair.ci_high)[fair.estimator == "ips"]
-noise = np.mean((1 - fair.real) / (fair.real * rows)) ** 0.5
+noise = np.mean((1 - fair.real) / (fair.real * len(random["all"]))) ** 0.5
 
 # %%
 show.say(f"""
     In the six fair tests, the IPS interval holds the real rate {inside.sum()} times. The
     typical miss (root mean square) is {miss["ips"]:.0%} of the real rate for IPS,
     {miss["snips"]:.0%} for SNIPS, {miss["dr"]:.0%} for DR and {miss["auto"]:.0%} for `auto`,
-    which we come to below. But each real rate rests on a few dozen clicks, and is itself off by
-    about {noise:.0%}. Six such tests can show that nothing is grossly wrong. They can't rank
-    estimators: `auto` leans towards the log's own click rate, and here the two loggers happen
-    to earn much the same. The wildest estimates come from one row with a weight of
+    which we come to below. But each real rate rests on a few dozen clicks, and is itself
+    uncertain by about {noise:.0%}. Six such tests can show that nothing is grossly wrong.
+    They can't rank estimators: `auto` leans towards the log's own click rate, and here the two
+    loggers happen to earn much the same. The wildest estimates come from one row with a weight of
     {fair.max_weight.max():,.0f}.
 """)
 
 # %% [markdown]
 # The direction matters, too. The sampler almost never shows some items, so its log says little
 # about the uniform policy: an item that it skips could be clicked every time, and the interval
-# allows for that. A uniform log can speak for any policy. (The reward model here is a constant,
-# which is [hard to beat](policies.ipynb) on so few clicks.)
+# allows for that. A uniform log can speak for any policy.
 #
 # ## Taming the weights
 #
@@ -178,9 +176,8 @@ right = np.eye(10)[digits]
 
 
 def classifier(pixels, epsilon):
-    guess = (
-        NearestCentroid().fit(images[:, :pixels], digits).predict(images[:, :pixels])
-    )
+    seen = images[:, :pixels]
+    guess = NearestCentroid().fit(seen, digits).predict(seen)
     return (1 - epsilon) * np.eye(10)[guess] + epsilon / 10
 
 
@@ -189,6 +186,10 @@ logger, candidate = classifier(20, 0.1), classifier(64, 0)
 liked = logger > 0.5
 q = np.where(liked, right[liked].mean(), right[~liked].mean())
 
+# %% [markdown]
+# Here is shrinkage DR by hand on one log, and then from `ope` beside the others.
+
+# %%
 log = world.log(2000, logger, seed=seed)
 rows = log.to_pandas()
 x, a, r = rows.context_id, rows.action, rows.reward
@@ -196,15 +197,11 @@ w, direct = candidate[x, a] / rows.propensity, (candidate * q).sum(axis=1)[x]
 by_hand = np.mean(direct + 5000 * w / (w**2 + 5000) * (r - q[x, a]))
 
 names = ["dm", "dr", "dros:5000", "dros", "auto"]
-table = ope.evaluate(log, candidate[x], estimators=names, reward_model=q[x]).set_index(
-    "estimator"
-)
+table = ope.evaluate(log, candidate[x], estimators=names, reward_model=q[x])
+table = table.set_index("estimator").assign(truth=world.value(candidate))
 assert np.isclose(table.value["dros:5000"], by_hand)
-show.table(
-    table[["value", "ci_low", "ci_high"]],
-    f"One log of 2,000 guesses. The candidate's true accuracy is {world.value(candidate):.3f}.",
-    formats=".3f",
-)
+columns = ["truth", "value", "ci_low", "ci_high"]
+show.table(table[columns], "The candidate's accuracy, from one log.", formats=".3f")
 
 # %% [markdown]
 # The interval is DR's in every row, stretched to reach the estimate if need be. Taming the weights
@@ -278,7 +275,7 @@ ax.xaxis.set_major_formatter("{x:g}")
 ax.legend(loc="upper right")
 show.figure(
     fig,
-    "Auto has under half of DR's error, and no estimator always wins",
+    "Auto typically halves DR's squared error, but no estimator always wins",
     caption="Each dot is a problem. OBP is Open Bandit Pipeline 0.5.7, given the same predictions.",
     alt="Auto is furthest left. DM and clipped IPS spread over several orders of magnitude.",
 )
@@ -289,7 +286,7 @@ show.table(
     pd.DataFrame(summary), "Mean squared error, as a multiple of DR's.", formats=",.2f"
 )
 
-# %%
+# %% tags=["hide-input"]
 fixed = mse.drop(columns=["auto", "dros", "obp_dros"])
 rivals = {
     "DR": mse.dr,
@@ -318,7 +315,7 @@ show.table(
 # over DR is largest where the effective sample is tiny, which is where no estimate deserves much
 # trust.
 
-# %%
+# %% tags=["hide-input"]
 bands = pd.cut(
     problems.ess,
     [0, 100, 1000, np.inf],
@@ -334,7 +331,7 @@ show.table(
 # %% [markdown]
 # ## Using what else you know
 #
-# Structure can do more than any tuning. Here are two common kinds, in a shop with 200 items.
+# Tuning isn't the only way to cut noise. Here are two kinds of structure, in a shop with 200 items.
 #
 # **Several loggers.** When a log mixes loggers, *balanced* IPS divides by their average
 # probability, whichever one made the row. It stays unbiased, and a row that one logger made by rare
@@ -350,28 +347,24 @@ shop = ope.Simulator.from_rates(np.linspace(0.1, 0.3, 5)[category])
 habit = np.where(category == 0, 0.96 / 40, 0.04 / 160)
 loggers = {"uniform": np.full((1, 200), 1 / 200), "habit": habit[None]}
 new = ope.Fixed(dict.fromkeys(range(4, 100, 5), 1 / 20))
-names, errors = ["ips", "weighted_ips", "balanced_ips", "mips"], []
-for _ in range(repeats):
-    parts = [
-        shop.log(2000, p, seed=rng).to_pandas().assign(logger=k)
-        for k, p in loggers.items()
-    ]
-    rows = pd.concat(parts, ignore_index=True)
+names = ["ips", "weighted_ips", "balanced_ips", "mips"]
+known = {"loggers": loggers, "embedding": "category"}
+
+
+def one_log():
+    parts = {k: shop.log(2000, p, seed=rng).to_pandas() for k, p in loggers.items()}
+    rows = pd.concat(parts, names=["logger"]).reset_index("logger")
     log = ope.read_log(rows.assign(category=category[rows.action]), domain="logger")
-    found = ope.evaluate(
-        log, new, estimators=names, loggers=loggers, embedding="category", interval=None
-    )
-    errors.append(found.set_index("estimator").value - shop.value(new))
-errors = pd.DataFrame(errors).set_axis(
-    ["IPS", "Weighted IPS", "Balanced IPS", "MIPS"], axis=1
-)
+    return ope.evaluate(log, new, estimators=names, interval=None, **known).value
+
+
+errors = np.array([one_log() for _ in range(repeats)]) - shop.value(new)
+
+# %% tags=["hide-input"]
+summary = {"mean error": errors.mean(axis=0)}
+summary["root mean squared error"] = (errors**2).mean(axis=0) ** 0.5
 show.table(
-    pd.DataFrame(
-        {
-            "mean error": errors.mean(),
-            "root mean squared error": (errors**2).mean() ** 0.5,
-        }
-    ),
+    pd.DataFrame(summary, index=["IPS", "Weighted IPS", "Balanced IPS", "MIPS"]),
     f"Errors in {repeats} logs, for a true value of {shop.value(new):.1f}.",
     formats=".3f",
 )
@@ -432,8 +425,8 @@ show.table(
 # ## Recap
 #
 # - On real logs the estimates agree with the real rates, as far as a few dozen clicks can tell.
-# - Where the truth is exact, shrinking DR's correction cuts the error by more than half on average,
-#   and sometimes makes it worse.
+# - Where the truth is exact, shrinking DR's correction cuts the squared error by more than half on
+#   average, and sometimes makes it worse.
 # - A better point estimate is not more evidence. Decide with an interval or a certificate.
 #
 # **Exercise.** Clipped IPS is last in the ranking, while clipped DR is near the top. Why?

@@ -163,7 +163,7 @@ show.table(
     formats=".3f",
 )
 
-# %%
+# %% tags=["remove-input"]
 slot_view = table.set_index(["estimator", "policy"]).loc["iips"]
 show.say(f"""
     IIPS has the largest effective sample size, and it gives the best items
@@ -196,13 +196,8 @@ guesses = to_go.loc[rows.position].reset_index(drop=True)
 names = ["sips", "rips", "cascade_dr", "iips"]
 logs = (rows_for(*visit(rng)) for _ in range(repeats))
 runs = [evaluate(rows, names, reward_model=guesses, interval=None) for rows in logs]
-values = (
-    pd.concat(runs, keys=range(repeats))
-    .droplevel(1)
-    .set_index("estimator", append=True)
-)
-values = values.pivot(columns="policy", values="value")
-lifts = (values["varied"] - values["best items"]).unstack()[names]
+values = np.array([run.value for run in runs]).reshape(repeats, 2, len(names))
+lifts = pd.DataFrame(values[:, 1] - values[:, 0], columns=names)
 true_lift = truth["varied"] - truth["best items"]
 
 # %% tags=["hide-input"]
@@ -243,12 +238,11 @@ show.table(
 # log that holds every slate once, with expected clicks as rewards.
 
 # %%
-other_shoes = shoes.sum(axis=1, keepdims=True) - shoes > 0
+rivalled = shoes & (shoes.sum(axis=1, keepdims=True) > 1)
 visitors = {
     "judges each item alone": appeal[every_slate],
     "reads from the top": rates,
-    "compares the whole page": appeal[every_slate]
-    * np.where(shoes & other_shoes, 0.2, 1),
+    "compares the whole page": appeal[every_slate] * np.where(rivalled, 0.2, 1),
 }
 bias = {}
 for visitor, expected in visitors.items():
@@ -275,9 +269,7 @@ show.table(
 # page.
 
 # %%
-pages = np.array(
-    list(product(range(4), repeat=3))
-)  # three slots, each with four designs
+pages = np.array(list(product(range(4), repeat=3)))  # three slots, four designs
 effects = np.array([0.01, 0.02, 0.03, 0.06])
 layout = pd.DataFrame(
     {
