@@ -16,8 +16,8 @@ from ope.log import Log
 from ope.policies import Policy
 from ope.training import fold, scatter
 
-MOST_ACTIONS = 2_000
-MOST_CELLS = 20_000_000  # rows x actions in one fit; a longer log is sampled
+MOST_ACTIONS = 1_000
+MOST_CELLS = 5_000_000  # rows x actions in one fit: a longer log is sampled, to 20 rows an action
 
 
 def fit_logger(log: Log, estimator: Any = None, *, folds: int = 3) -> Policy:
@@ -78,7 +78,8 @@ class _Imitator:
         from sklearn.dummy import DummyClassifier
         from sklearn.linear_model import LogisticRegression
 
-        share = MOST_CELLS / max(len(log.labels), len(log.context), 20) / len(log)
+        rows = max(MOST_CELLS / max(len(log.labels), len(log.context), 20), 20 * len(log.labels))
+        share = rows / len(log)
         sample = log.where(scatter(pl.col(ROW) + log.source_rows) < share)
         columns = [ACTION, *log.context, *({AVAILABLE} & set(log.columns))]
         frame = sample.query(lambda rows: rows.select(columns))

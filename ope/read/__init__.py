@@ -20,7 +20,7 @@ from ope.read.check import Rules
 from ope.read.files import KINDS
 from ope.read.findings import Findings
 from ope.read.join import Lookup
-from ope.read.options import in_order, read_actions, read_items, read_range
+from ope.read.options import all_actions, read_actions, read_items, read_range
 from ope.read.parts import store, store_on_dask
 from ope.read.roles import OBD, Roles, as_list
 from ope.read.sources import batches, from_frame, from_obp, is_path, name_of
@@ -129,7 +129,7 @@ def read_log(
     if first.sparse and context is None:
         roles = replace(roles, context=["c.*"] * any(c.startswith("c.") for c in seen.kinds))
 
-    labels = [] if continuous else in_order(seen.actions, listed)
+    labels = [] if continuous else all_actions(seen.actions, listed)
     parts, columns = stored.finish(labels, sparse=first.sparse)
     own_index = hasattr(source, "iloc") and not on_dask
     own_index = own_index and not np.array_equal(source.index, np.arange(len(source)))

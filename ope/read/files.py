@@ -82,7 +82,7 @@ def _decode(stack: ExitStack, path: File, how: Format) -> Iterator[Batch]:
     elif kind in ("parquet", "arrow"):
         row = 1
         for frame in (
-            _parquet(raw) if kind == "parquet" else pl.read_ipc(raw).iter_slices(BATCH_ROWS)
+            _parquet(raw) if kind == "parquet" else pl.read_ipc(raw.read()).iter_slices(BATCH_ROWS)
         ):
             yield Batch(frame, Places(range(row, row + frame.height), file))
             row += frame.height

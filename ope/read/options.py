@@ -1,13 +1,12 @@
 """The options of `read_log` that are data themselves: a range, the actions, their features."""
 
-import re
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from ope.chunks import ACTION
+from ope.chunks import ACTION, in_order
 from ope.errors import InputError, listing
 from ope.read.batch import Batch, Format, Places, as_series
 from ope.read.check import Rules, check
@@ -37,12 +36,10 @@ def read_actions(given: Any) -> pl.Series | None:
     return listed if len(listed) else None
 
 
-def in_order(found: set[str], listed: pl.Series | None) -> list[str]:
+def all_actions(found: set[str], listed: pl.Series | None) -> list[str]:
     """The actions that were listed, and then the others, sorted."""
     first = [] if listed is None else listed.to_list()
-    rest = found - set(first)
-    numeric = all(re.fullmatch(r"-?\d+(\.\d+)?", text) for text in rest)
-    return first + sorted(rest, key=(lambda text: (float(text), text)) if numeric else None)
+    return first + in_order(found - set(first))
 
 
 def read_items(source: Any, action: str, how: Format, decimal: str | None) -> pl.DataFrame:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ope.chunks import as_labels
+from ope.chunks import WHOLE, as_labels
 
 # A decimal mark that can't be a mark between thousands, as that of 1,234 could.
 POINT, COMMA = (rf"^\W*(0{m}\d+|[\d.,\s]+{m}(\d\d?|\d{{4,}}))\W*$" for m in (r"\.", ","))
@@ -33,7 +33,7 @@ def labels(column: pl.Series) -> pl.Series:
 def tidy(text: Any) -> Any:
     """One spelling of a Series or expression of labels."""
     text = text.str.strip_chars().str.normalize("NFC").replace("", None)
-    return text.str.replace(r"^(0|-?[1-9]\d*)\.0+$", "$1")
+    return text.str.replace(WHOLE, "$1")
 
 
 def numbers(column: pl.Series, *, comma: bool = False, sure: bool = False) -> pl.Series:
