@@ -140,6 +140,12 @@ def test_bad_input_gives_one_message_and_changes_nothing(command, said):
     assert before == {path: path.read_bytes() for path in Path().iterdir()}
 
 
+def test_columns_per_action_may_be_spelled_as_words():
+    names = {"p_banner": "P Banner", "p_coupon": "p_COUPON"}
+    ROWS.rename(columns=names).to_csv("words.csv", index=False, sep=";", decimal=",")
+    assert data("evaluate words.csv --candidate 'p_*'")[0]["value"] == pytest.approx(IPS)
+
+
 def test_columns_per_action_must_sum_to_one():
     ROWS.assign(p_video=ROWS.p_video.mask(ROWS.index == 10, 0.5)).to_csv("bad.csv", index=False)
     assert "12 of bad.csv" in run("evaluate bad.csv --candidate 'p_*'").stderr

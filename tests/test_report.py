@@ -134,6 +134,9 @@ def test_segments_share_the_error_rate(examples):
     for column, said in {"reward": "unknown until", "request_id": "at most 30"}.items():
         with pytest.raises(InputError, match=said):
             Study(log="log.csv", candidate="new_p", segment=column).segments  # noqa: B018
+    rows.assign(visit=rows.index // 3, position=rows.index % 3).to_csv("steps.csv", index=False)
+    with pytest.raises(InputError, match="within an episode"):
+        Study(log="steps.csv", episode="visit", candidate="new_p", segment="device").segments  # noqa: B018
 
 
 def test_one_report_whatever_kernels_and_modules_are_about(examples, monkeypatch):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -16,6 +17,7 @@ from ope.chunks import EPISODE, ROW, Array, Chunk, label
 from ope.errors import InputError, check_choice, listing
 from ope.log import Log
 from ope.policies import TOLERANCE, Policy
+from ope.read.batch import fold
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -219,17 +221,18 @@ class _Columns(Policy):
 
 def _columns(log: Log, pattern: str) -> dict[str, str]:
     """The columns that a name or pattern means, by the action that its * stands for."""
-    before, star, after = pattern.strip().casefold().partition("*")
     own = [column for column in log.columns if not column.startswith("ope:")]
-    if not star:
-        return {column: column for column in own if column.casefold() == before}
-    actions = {text.casefold(): text for text in log.labels}
-    middles = {
-        label(column[len(before) : len(column) - len(after)]): column
-        for column in own
-        if column.casefold().startswith(before) and column.casefold().endswith(after)
-    }
-    return {m if m in log.labels else actions.get(m.casefold(), m): c for m, c in middles.items()}
+    if "*" not in pattern:
+        return {column: column for column in own if fold(column) == fold(pattern)}
+    found, actions = {}, {fold(text): text for text in log.labels}
+    for column in own:
+        for spell in (str, fold):  # as written, or else in another case or spacing
+            parts = map(re.escape, spell(pattern).split("*", 1))
+            if match := re.fullmatch("(.+)".join(parts), spell(column)):
+                text = label(match[1])
+                found[text if text in log.labels else actions.get(fold(text), text)] = column
+                break
+    return found
 
 
 def _policy(log: Log, kind: str, name: str) -> Any:
