@@ -296,6 +296,9 @@ def panels(table: pd.DataFrame, label: str) -> Any:
     return fig
 
 
-def tabulate(table: pd.DataFrame, label: str, caption: str) -> None:
+def tabulate(table: pd.DataFrame) -> None:
     """Show the result of `split`, with a column for each setting."""
-    show.table(table.T.rename_axis(["Part", label], axis=0), caption, formats=".3f")
+    cells = table["MSE"].map("{:.3f}".format) + table["Squared bias"].map(
+        " [{:.3f}]".format
+    )
+    show.table(cells.T, "MSE [of which squared bias]. The rest is variance.")

@@ -56,7 +56,8 @@ class CopeResult:
         target, *sources = self.cluster
         lines = [
             f"COPE estimates a value of {self.value:.4g} in {target!r} (approximate "
-            f"{100 * self.confidence:g}% interval {self.ci_low:.4g} to {self.ci_high:.4g})."
+            f"{100 * self.confidence:g}% interval {self.ci_low:.4g} to {self.ci_high:.4g}, "
+            "allowing for noise but not for bias)."
         ]
         if not sources:
             return [

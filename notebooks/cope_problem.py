@@ -1,0 +1,197 @@
+# %% [markdown]
+# # When the log has never tried it
+#
+# Your service has just opened in a small country. Its log is short, and part of the catalogue
+# has never been shown there. A colleague proposes a policy that leans on those very items.
+# How good is it?
+#
+# Eleven other countries have longer logs, and have shown everything. This chapter tries the two
+# obvious things, ignoring them and pooling them, and shows why both give a wrong answer that
+# more data won't mend. It is the problem that {cite:t}`natsubori_cope` call *cross-domain*
+# off-policy evaluation.
+
+# %% tags=["parameters"]
+world_seed = 100
+new = 0.4  # the share of actions that the target has never shown
+target_rows = 100
+source_rows = 300
+seeds = 40  # logs drawn, to see how the estimates scatter
+
+# %% [markdown]
+# ## Twelve domains
+#
+# A **domain** is anything with a log of its own: a country, a device, a place on the page. The
+# **target**, T, is where the candidate would run. The others are **sources**. Each domain $k$ has
+# its own visitors $p^k(x)$, its own logger $\pi_0^k$ and its own mean reward $q^k(x, a)$. We want
+#
+# $$
+# V(\pi) = \mathbb E_{x \sim p^T} \sum_a \pi(a \mid x)\, q^T(x, a).
+# $$
+#
+# We simulate the domains, so that the truth is known. There are 20 actions and five context
+# features, and the reward is a number such as revenue. The domains fall into three clusters of
+# similar taste. The candidate is a good one: it mostly takes the target's best action.
+
+# %%
+import numpy as np
+import pandas as pd
+
+import _cope
+import ope
+from ope import show
+
+sizes = {"target_rows": target_rows, "source_rows": source_rows}
+world = _cope.World(world_seed, new=new, **sizes)
+truth = world.value()
+
+# Far more target rows than we could hope for, to take noise out of the picture.
+huge = _cope.World(world_seed, new=new, target_rows=100_000).log()
+huge = huge.groups("domain")["T"]
+
+pi = world.candidate.predict(huge).to_numpy()
+pi_0 = world.loggers["T"].predict(huge).to_numpy()
+unseen = (pi * (pi_0 == 0)).sum(axis=1).mean()
+
+# %% tags=["hide-input"]
+shares = pd.DataFrame({"Target's logger": pi_0.mean(0), "Candidate": pi.mean(0)})
+fig, ax = show.subplots(height=3)
+ax.bar(
+    shares.index - 0.2, shares.iloc[:, 0], 0.4, color=show.GREY, label=shares.columns[0]
+)
+ax.bar(
+    shares.index + 0.2, shares.iloc[:, 1], 0.4, color=show.BLUE, label=shares.columns[1]
+)
+ax.set(xlabel="Action", ylabel="Share of decisions", xticks=shares.index[::2])
+ax.yaxis.set_major_formatter("{x:.0%}")
+fig.legend(loc="outside lower center", ncols=2)
+show.figure(
+    fig,
+    f"{unseen:.0%} of the candidate's choices have never been tried here",
+    caption="How often each policy takes each action, over the target's visitors.",
+    alt="Paired bars for 20 actions. New actions have a bar for the candidate alone.",
+)
+kind = np.where(pi_0.any(axis=0), "Tried", "New")
+show.table(shares.groupby(kind).sum().rename_axis("Actions"), formats=".0%")
+
+# %% [markdown]
+# ## The target alone is blind
+#
+# IPS reweights the rewards that were seen. An action with $\pi_0^T(a \mid x) = 0$ is never seen,
+# and no weight can bring it back. So on average IPS counts it as paying nothing:
+#
+# $$
+# \mathbb E\, \hat V_\text{IPS} = V(\pi) - \mathbb E_x \sum_{a :\, \pi_0^T(a \mid x) = 0}
+# \pi(a \mid x)\, q^T(x, a).
+# $$
+#
+# DR fills the hole with its model. But the model has no rows for those actions either, so it
+# takes them to be ordinary, whereas the candidate chose them for being good. To see that this
+# isn't noise, try both on the huge log.
+
+# %%
+alone = ope.evaluate(huge, world.candidate, estimators=["ips", "dr"], interval=None)
+
+x = huge.to_pandas()[list(huge.context)].to_numpy()
+visible = (pi * world.rewards(x) * (pi_0 > 0)).sum(axis=1).mean()
+
+# %%
+show.say(f"""
+    The candidate's true value is **{truth:.2f}**. The formula says that IPS should settle at
+    {visible:.2f}, and from {len(huge):,} rows it gives **{alone.value[0]:.2f}**. DR gives
+    **{alone.value[1]:.2f}**. `ope.evaluate` does report the hole: its `unsupported` column reads
+    {alone.unsupported[0]:.0%}.
+""")
+
+# %% [markdown]
+# A **deterministic logger** is the same problem at its worst. In each context it takes one action,
+# so all the others are new there.
+#
+# ## Pooling answers another question
+#
+# The sources have tried everything, so why not put all rows into one log? Every action is then
+# covered, and the estimate is steady. But it estimates the candidate's value in the *average*
+# domain, and tastes differ.
+
+# %%
+by_domain = pd.Series({k: world.value(domain=i) for i, k in enumerate(_cope.NAMES)})
+near = by_domain.index.isin(world.cluster)
+
+# %% tags=["hide-input"]
+fig, ax = show.subplots(height=3)
+ax.bar(
+    by_domain.index[near], by_domain[near], color=show.BLUE, label="Target's cluster"
+)
+ax.bar(
+    by_domain.index[~near], by_domain[~near], color=show.GREY, label="Other clusters"
+)
+ax.axhline(truth, color=show.BLACK, linewidth=1, label="The value that we want")
+ax.set(xlabel="Whose rewards", ylabel="Candidate's value")
+fig.legend(loc="outside lower center", ncols=3, columnspacing=1, handlelength=1.2)
+show.figure(
+    fig,
+    "The same choices earn different rewards in different domains",
+    caption="The candidate's true value on the target's visitors, under each domain's rewards.",
+    alt="Twelve bars. Those of the target's cluster end near a line at the target's value.",
+)
+groups = by_domain.groupby(
+    np.where(near, "Target's cluster", "Other clusters"), sort=False
+)
+show.table(groups.agg(["min", "mean", "max"]).rename_axis("Domains"), formats=".2f")
+
+# %% [markdown]
+# ## Somewhere in between
+#
+# Now draw many logs of ordinary length, and estimate the value from each in three ways: from the
+# target alone (T), from all domains pooled (ALL), and from the target's own cluster pooled.
+
+# %%
+wanted = ["IPS (T)", "DR (T)", "IPS (ALL)", "DR (ALL)", "DR (cluster)"]
+setting = {"": {"new": new, **sizes}}
+errors = _cope.errors(setting, wanted, range(world_seed, world_seed + 1), seeds)
+parts = _cope.split(errors).iloc[0].unstack(level=0, sort=False)
+
+# %% tags=["hide-input"]
+fig, ax = show.subplots(height=3.2)
+jitter = np.linspace(-0.2, 0.2, seeds)
+for row, name in enumerate(wanted):
+    ax.plot(truth + errors[name], row + jitter, ".", color=_cope.color(name))
+ax.axvline(truth, color=show.BLACK, linewidth=1)
+ax.set_yticks(range(len(wanted)), wanted)
+ax.set(xlabel="Estimated value", ylim=(len(wanted) - 0.5, -0.5))
+show.figure(
+    fig,
+    f"{parts['MSE'].idxmin()} comes closest to the truth",
+    caption=f"Each dot is one of {seeds} logs. The black line is the true value.",
+    alt="Five rows of dots: wide for the target alone, narrow for pooled domains.",
+)
+show.table(
+    parts, "Mean squared error (MSE) is squared bias plus variance.", formats=".3f"
+)
+
+# %% [markdown]
+# The rows worth having are those of domains *like the target*. Even they are off the mark when
+# simply pooled, because their visitors aren't the target's. That leaves two questions. How should
+# their rows be weighted? And which domains are they, when no simulator tells us?
+# [The next chapter](cope_estimator.ipynb) answers both.
+#
+# ## Recap
+#
+# - A log says nothing about actions that its logger never takes, however long it is.
+# - Pooling covers those actions, but estimates the value in the average domain.
+# - Borrowing from similar domains can escape both, at the price of assuming that they are similar.
+#
+# **Exercise 1.** Add 10 to every reward. What happens to the bias of IPS on the target alone, and
+# to that of DR?
+#
+# :::{dropdown} Solution
+# IPS misses the whole reward of the new actions, so it falls short by a further 10 times the
+# candidate's mass on them. DR's model rises by 10 for every action, so its bias stays as it was.
+# :::
+#
+# **Exercise 2.** Make all tastes the same, with `cluster_effect=0` and `domain_effect=0` in
+# `setting`. Is pooling now unbiased?
+#
+# :::{dropdown} Solution
+# Nearly. The domains still have different visitors, and pooling averages over everybody's
+# visitors, not the target's. Set `shift=0` as well and that goes too.
+# :::
