@@ -445,17 +445,17 @@ def planner(runs: int) -> Records:
 def iterate(runs: int) -> Records:
     world = ope.Simulator(actions=5, contexts=50, rate=0.2, seed=1)
     best = ope.Greedy(world.model, epsilon=0.1)
-    top = world.probabilities(best)
+    ranked, rng = world.rates.argsort(axis=1), np.random.default_rng(0)
 
     def saboteur(log: ope.Log) -> ope.Policy:
-        """Always a little worse than the start, by anything up to about 5%."""
-        share = log.mean_reward * 1e6 % 1 * 0.15
-        return world.policy((1 - share) * top + share / 5)
+        """The second best action in about a fifth of the contexts, and otherwise the best."""
+        chosen = np.where(rng.random(len(ranked)) < 0.2, ranked[:, -2], ranked[:, -1])
+        return world.policy(0.02 + 0.9 * np.eye(5)[chosen])
 
     for name, start, learn, rows, count in [
         ("uniform start", ope.Uniform(), None, 10_000, runs // 25),
         ("start that never explores", ope.Fixed({0: 1}), None, 10_000, runs // 25),
-        ("best start, worse candidates", best, saboteur, 2000, runs // 2),
+        ("best start, worse candidates", best, saboteur, 2000, runs // 5),
     ]:
         first, gains, errors, losses = world.value(start), [], [], []
         for seed in range(count):

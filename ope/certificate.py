@@ -75,7 +75,7 @@ class Certificate:
     @property
     def verdict(self) -> str:
         """The result in one sentence. Bounds are rounded to the safe side."""
-        confidence = f"{100 * (1 - self.delta):g}% confidence"
+        confidence = f"{100 - Decimal(_percent(self.delta, ROUND_CEILING)[:-1])}% confidence"
         who = repr(self.candidate) if self.candidate != "candidate" else "the candidate"
         who += f" (the best of {self.tried:,})" if self.tried > 1 else ""
         sign, known = "+" * (self.lift > 0), not math.isnan(self._scale)
