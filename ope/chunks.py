@@ -52,6 +52,23 @@ def as_labels(column: pl.Series) -> pl.Series:
     return column.cast(pl.String)
 
 
+def places_in(column: pl.Series, labels: Sequence[str]) -> Array:
+    """Each value's place among the labels, or -1."""
+    if column.dtype != pl.Categorical:
+        found = as_labels(column).cast(_enum(tuple(labels)), strict=False)
+        return found.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+    # Categories are numbers already, so a table of those spares looking at each row's text.
+    known = pl.Series(labels, dtype=column.dtype).to_physical().to_numpy()
+    table = np.full(int(known.max(initial=0)) + 2, -1, dtype=np.int32)
+    table[known] = np.arange(len(known))
+    numbers = (
+        column.to_physical().fill_null(len(table) - 1)
+        if column.has_nulls()
+        else column.to_physical()
+    )
+    return table.take(numbers.to_numpy(), mode="clip")
+
+
 @dataclass(frozen=True, eq=False)
 class Chunk:
     """Rows of a log as arrays. Matrices have one column per label, and one row or `len(chunk)`."""
@@ -92,7 +109,7 @@ class Chunk:
 
     def codes(self, labels: pl.Series) -> Array:
         """The places of these labels among the chunk's."""
-        return as_labels(labels).cast(_enum(self.labels)).to_physical().to_numpy()
+        return places_in(labels, self.labels)
 
     def where(self, keep: Array) -> "Chunk":
         """Some of the rows."""

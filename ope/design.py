@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import polars as pl
 from scipy import sparse
 
-from ope.chunks import ACTION, REWARD, Array, as_labels
+from ope.chunks import ACTION, REWARD, Array, as_labels, places_in
 from ope.features import Encoder, dense
 from ope.log import Log
 
@@ -61,7 +62,17 @@ class Design:
     def logged(self, rows: pl.DataFrame) -> Any:
         """The features of each row with the action that it took."""
         labels = tuple(as_labels(rows[ACTION].unique()))
-        taken = rows[ACTION].cast(pl.Enum(labels)).to_physical().to_numpy()
+        pieces = (self._taken(piece, labels) for piece in rows.iter_slices(2**16))
+        first = next(pieces)
+        if not isinstance(first, np.ndarray):
+            return sparse.vstack([first, *map(sparse.csr_array, pieces)], format="csr")
+        matrix = np.empty((rows.height, first.shape[1]))  # filled in place, to exist only once
+        for i, piece in enumerate(chain([first], pieces)):
+            matrix[i * len(first) :][: piece.shape[0]] = dense(piece)
+        return matrix
+
+    def _taken(self, rows: pl.DataFrame, labels: tuple[str, ...]) -> Any:
+        taken = places_in(rows[ACTION], labels)
         context, action = self.context.transform(rows), self._actions(labels)[taken]
         own = [table[np.arange(len(taken)), taken][:, None] for table in self._own(rows, labels)]
         blocks = [context, action, *own]

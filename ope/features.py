@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ope.chunks import ACTION, POSITION, Array, as_labels
+from ope.chunks import ACTION, POSITION, Array, as_labels, places_in
 from ope.errors import InputError, listing
 
 MOST_LEVELS = 100_000  # in one column of categories
@@ -114,25 +114,13 @@ class Encoder:
             yield at, j, values
         start = len(numbers)
         for column, levels in self.levels.items():
-            codes = _codes(frame[column], levels)
+            codes = places_in(frame[column], levels)
             if self.one_hot:
                 at = np.flatnonzero(codes >= 0)
                 yield at, start + codes[at], 1.0
             else:
                 yield slice(None), start, np.where(codes < 0, len(levels) / 2, codes)
             start += len(levels) if self.one_hot else 1
-
-
-def _codes(column: pl.Series, levels: list[str]) -> Array:
-    """Each value's place among the levels, or -1."""
-    text = column if column.dtype == pl.Categorical else as_labels(column)
-    return (
-        text.cast(pl.Enum(levels), strict=False)
-        .to_physical()
-        .cast(pl.Int32)
-        .fill_null(-1)
-        .to_numpy()
-    )
 
 
 def dense(matrix: Any) -> Array:

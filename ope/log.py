@@ -24,8 +24,10 @@ from ope.chunks import (
     Chunk,
     in_order,
     label,
+    places_in,
 )
 from ope.errors import InputError, check_between, check_choice, listing
+from ope.parallel import each_part, send
 from ope.progress import track
 
 if TYPE_CHECKING:
@@ -186,8 +188,6 @@ class Log:
 
     def distribute(self, address: str) -> Log:
         """The same log, scored by the Dask cluster whose scheduler is at `address`."""
-        from ope.cluster import send
-
         return replace(self, parts=send(self.parts, address))
 
     def where(self, keep: pl.Expr) -> Log:
@@ -244,10 +244,11 @@ class Log:
         """
         labels, own = self.labels + self.extra_labels, len(self.labels)
         size = max(1, CHUNK_CELLS // max(len(labels) if by_action else 0, 16))
-        code = pl.col(ACTION).cast(pl.Enum(labels)).to_physical().alias(CODE)
 
         def summarise_part(rows: pl.LazyFrame) -> list[T]:
-            frame = (rows.with_columns(code) if labels else rows).collect()
+            frame = rows.collect()
+            if labels:
+                frame = frame.with_columns(pl.Series(CODE, places_in(frame[ACTION], labels)))
             summaries = (summarise(Chunk(piece, labels, own)) for piece in frame.iter_slices(size))
             return [reduce(operator.add, summaries)] if frame.height else []
 
@@ -255,13 +256,7 @@ class Log:
         return reduce(operator.add, (summary for some in found for summary in some))
 
     def _each_part(self, work: Callable[[pl.LazyFrame], T]) -> Iterator[T]:
-        run = partial(_run, self.steps, work)
-        if isinstance(self.parts[0], pl.DataFrame | pl.LazyFrame):
-            return map(run, self.parts)
-        import dask
-
-        task = dask.delayed(run, pure=False)
-        return iter(dask.compute(*(task(part) for part in self.parts)))
+        return each_part(partial(_run, self.steps, work), self.parts)
 
     @cached_property
     def _rewards(self) -> pl.DataFrame:

@@ -43,8 +43,8 @@ def check(batch: Batch, rules: Rules, seen: Findings) -> pl.DataFrame:
     # Files of one log may spell a name differently, and records may lack a key.
     elsewhere = {*seen.kinds, *names.values()} - set(frame.columns)
     columns = {find(column.name, elsewhere) or column.name: column for column in frame}
-    empty = pl.Series(dtype=pl.String).clear(frame.height)
-    columns |= {name: empty for name in names.values() if name not in columns}
+    for name in set(names.values()) - set(columns):
+        columns[name] = pl.Series(dtype=pl.String).clear(frame.height)
     columns = {name: column.alias(name) for name, column in columns.items()}
     seen.kinds |= {name: set() for name in columns if name not in seen.kinds}
     check_width(len(seen.kinds))
