@@ -25,8 +25,12 @@ jobs:
           python-version: ${{ matrix.python }}
           cache: pip
           cache-dependency-path: pyproject.toml
-      - run: bash .ci/run
-      - if: matrix.python == '3.13'
+      # Types are checked once: NumPy's annotations differ between its versions.
+      - if: matrix.python == '3.11'
+        run: bash .ci/run
+      - if: matrix.python != '3.11'
+        run: python make.py test
+      - if: matrix.python == '3.11'
         uses: actions/upload-pages-artifact@v3
         with:
           path: _build/html
