@@ -14,11 +14,12 @@ visits = 20_000
 delta = 0.05
 seed = 0
 
-# %%
+# %% tags=["hide-input"]
 import html
 import os
 import shlex
 import tempfile
+import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +31,8 @@ import ope
 from ope import show
 from ope.cli import main
 
-folder = tempfile.TemporaryDirectory()  # this chapter's files go here
+# This chapter's files go in a folder of their own.
+folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
 os.chdir(folder.name)
 
 # %% [markdown]
@@ -40,17 +42,13 @@ os.chdir(folder.name)
 # colleague's. Each has a row for phones and a row for desktops.
 
 # %%
-devices, offers = (
-    np.array(["phone", "desktop"]),
-    np.array(["banner", "coupon", "shipping"]),
-)
+devices = np.array(["phone", "desktop"])  # equally common
+offers = np.array(["banner", "coupon", "shipping"])
 rates = np.array([[0.08, 0.14, 0.09], [0.12, 0.11, 0.12]])
 today = np.array([[0.7, 0.2, 0.1], [0.6, 0.2, 0.2]])
 proposed = np.array([[0.1, 0.8, 0.1], [0.2, 0.1, 0.7]])
 
-true_lift = (
-    ((proposed - today) * rates).sum(axis=1).mean()
-)  # devices are equally common
+true_lift = ((proposed - today) * rates).sum(axis=1).mean()
 
 # %% [markdown]
 # The serving code draws an offer at random, and **writes down the probability in the same breath**.
@@ -63,9 +61,7 @@ offer = (rng.random((visits, 1)) > today[device].cumsum(axis=1)).sum(axis=1)
 
 rows = pd.DataFrame({"visit": np.arange(visits), "device": devices[device]})
 rows["offer"], rows["p"] = offers[offer], today[device, offer]
-rows["bought"] = (rng.random(visits) < rates[device, offer]).astype(
-    int
-)  # joined on later
+rows["bought"] = (rng.random(visits) < rates[device, offer]).astype(int)
 
 # %% [markdown]
 # A real log should hold a little more.
@@ -130,7 +126,9 @@ show.say(
 # %%
 def terminal(command):
     done = CliRunner().invoke(main, shlex.split(command)[1:])
-    print(f"$ {command}\n{done.output}[exit status {done.exit_code}]")
+    screen = f"$ {command}\n{done.output}[exit status {done.exit_code}]"
+    for line in screen.splitlines():
+        print(textwrap.fill(line, 84, subsequent_indent="    ", break_on_hyphens=False))
 
 
 columns = "--action offer --reward bought --propensity p"
@@ -159,14 +157,13 @@ terminal(f"ope certify checkout.csv {columns} {both} --delta {delta}")
 # log. `--segment` repeats the question within each value of a column.
 
 # %%
-terminal(
-    f"ope report checkout.csv {columns} --candidate new_p --segment device --delta {delta}"
-)
+question = f"--candidate new_p --segment device --delta {delta}"
+terminal(f"ope report checkout.csv {columns} {question}")
 
 # %% tags=["remove-input", "nbval-ignore-output"]
 page = html.escape(Path("report.html").read_text("utf-8"))
 style = "width:100%;height:36rem;border:1px solid #8886;border-radius:.4rem"
-frame = f'<iframe title="The report" sandbox srcdoc="{page}" style="{style}"></iframe>'
+frame = f'<iframe title="The report" srcdoc="{page}" style="{style}"></iframe>'
 display({"text/html": frame, "text/plain": "report.html"}, raw=True)
 
 # %% [markdown]
@@ -177,9 +174,9 @@ display({"text/html": frame, "text/plain": "report.html"}, raw=True)
 # A file that can't be right is refused, with the place to look. No row is ever dropped for you.
 
 # %%
-rows.assign(p=rows["p"].mask(rows["visit"].isin([40, 77]), 0)).to_csv(
-    "broken.csv", index=False
-)
+broken = rows.copy()
+broken.loc[[40, 77], "p"] = 0
+broken.to_csv("broken.csv", index=False)
 terminal(f"ope certify broken.csv {columns} --candidate new_p")
 
 # %% [markdown]
@@ -190,7 +187,7 @@ terminal(f"ope certify broken.csv {columns} --candidate new_p")
 #   and logged as if it had been drawn.
 # - **Lost rewards.** A tracking bug missed half the purchases that followed the banner.
 
-# %%
+# %% tags=["hide-input"]
 later = today + today[:, [1]] * [0.5, -0.5, 0]
 unlucky = rng.random(visits) < 0.5
 shown = np.where((offer == 1) & unlucky, 0, offer)
@@ -215,8 +212,6 @@ results = {
     )
     for name, frame in faults.items()
 }
-
-# %% tags=["hide-input"]
 found = pd.DataFrame(
     [
         (r.lift, r.lower_bound, r.diagnostics["mean_weight"], r.certified)
@@ -236,7 +231,7 @@ left.set_xlabel("Lift (purchases a visit)")
 right.set_xlabel("Mean weight")
 show.figure(
     fig,
-    "The mean weight exposes wrong propensities, but not wrong rewards",
+    "Weights expose wrong propensities, not wrong rewards",
     caption="One candidate, judged on four versions of the log. Black lines are the true values.",
     alt="All three faults move the lift. The first two also move the mean weight away from 1.",
 )
@@ -273,7 +268,3 @@ show.table(found, formats={"lift": "+.4f", "lower bound": "+.4f", "mean weight":
 # happens to lack, and the largest so far is not the largest possible. If there is no natural
 # limit, cap the reward at a value chosen beforehand, and certify the capped reward.
 # :::
-
-# %% tags=["remove-cell"]
-os.chdir(Path(folder.name).parent)
-folder.cleanup()

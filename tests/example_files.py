@@ -1,5 +1,7 @@
 """The files that the manual and the command's tests start from."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 
@@ -35,3 +37,8 @@ def write_examples(folder):
     shop.to_csv(folder / "shop.csv", index=False)
     scores = log[["request_id"]].assign(v2_p=log["new_p"]).sample(frac=1, random_state=0)
     scores.to_csv(folder / "scores.csv", index=False)
+
+
+if __name__ == "__main__":
+    Path("examples").mkdir()
+    write_examples(Path("examples"))

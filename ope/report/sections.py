@@ -58,6 +58,10 @@ def next_steps(study: Study) -> None:
     else:
         steps = ["Don't give it all the traffic yet: the log hasn't shown that it is better."]
     steps += map(in_options, result.advice)
+    hope = max(result.candidates, key=lambda other: other.lift, default=result)
+    if not result.certified and hope.candidate != result.candidate and hope.lift > 0:
+        highest = f"{show.name(hope.candidate)} has the highest estimate, but a weaker guarantee."
+        steps.append(" ".join([highest, *hope.notes, *map(in_options, hope.advice[:1])]))
     say("## What to do next\n\n" + "\n".join(f"- {escape(step)}" for step in steps))
     budgets = [0.01, 0.02, 0.05, 0.1]
     shares = [_down(result.share(budget), ".3f") for budget in budgets]
