@@ -64,7 +64,15 @@ def as_policies(log: Log, candidates: Mapping[str, Any]) -> tuple[Log, dict[str,
     if not isinstance(log, Log):
         raise InputError(f"Expected a log from `ope.read_log`, not a {type(log).__name__}.")
     policies = {name: as_policy(log, c, f"Policy {name!r}") for name, c in candidates.items()}
-    return log.widen(text for policy in policies.values() for text in policy.labels), policies
+    wide = log.widen(text for policy in policies.values() for text in policy.labels)
+    known = {text.casefold(): text for text in log.labels}
+    for new in wide.extra_labels:
+        if new.casefold() in known:
+            raise InputError(
+                f"A policy takes action {new!r}, but the log spells it {known[new.casefold()]!r}. "
+                "Spell them alike or, if both are meant, list all actions in actions=."
+            )
+    return wide, policies
 
 
 def as_policy(log: Log, candidate: Any, what: str = "The policy") -> Policy:

@@ -38,6 +38,11 @@ def label(value: object) -> str:
     return re.sub(WHOLE, r"\1", unicodedata.normalize("NFC", str(value).strip()))
 
 
+def fold(name: str) -> str:
+    """A column's name without the differences that people don't mean: "User ID" is user_id."""
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
+
+
 def in_order(labels: Collection[str]) -> list[str]:
     """Labels sorted as numbers if all of them are numbers, and otherwise as text."""
     numeric = all(re.fullmatch(r"-?\d+(\.\d+)?", text) for text in labels)

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import Any
 
 import numpy as np
 import polars as pl
 from scipy import sparse
 
-from ope.chunks import ACTION, REWARD, Array, as_labels, places_in
-from ope.features import Encoder, dense
+from ope.chunks import ACTION, REWARD, ROW, Array, Chunk, as_labels
+from ope.features import Encoder, dense, is_number
 from ope.log import Log
+from ope.training import scatter
 
+SCALE_ROWS = 50_000
 LINEAR = {"LogisticRegression", "LinearRegression", "Ridge", "RidgeCV", "Lasso", "ElasticNet"}
 TREES = ("Boost", "Forest", "Tree", "LGBM", "XGB")
 
@@ -36,20 +37,26 @@ class Design:
     _described: dict[tuple[str, ...], Any] = field(default_factory=dict)
 
     @classmethod
-    def fit(cls, log: Log, rows: pl.DataFrame, kind: str, *, rich: bool, rescale: bool) -> Design:
+    def fit(cls, log: Log, kind: str, *, rich: bool, rescale: bool) -> Design:
         """Learn the encodings for an estimator of class `kind`. Only `rich` ones pair anything."""
+        # Every category must be seen, but a sample will do for the scale of a number.
+        sample = log.where(scatter(pl.col(ROW)) < SCALE_ROWS / len(log))
+        numbers = sample.query(lambda rows: rows.select(ROW, *log.context))
+        numeric = {c for c in log.context if is_number(numbers[c])}
+        others = [ACTION, REWARD, *(c for c in log.context if c not in numeric)]
+        rows = log.query(lambda rows: rows.select(others))
+        context = Encoder.fit(rows, log.context, rescale=rescale, numbers=numbers)
+
         items = log.items if rich and log.items is not None else pl.DataFrame({ACTION: log.labels})
-        first = log.labels[0]
-        prefixes = [c.removesuffix(first) for c in log.context if rich and c.endswith(first)]
-        numeric = {c for c in log.context if rows[c].dtype.is_numeric()}
-        affinities = [p for p in prefixes if all(p + text in numeric for text in log.labels)]
         taken = pl.DataFrame({ACTION: as_labels(rows[ACTION].unique()).sort()})
-        context = Encoder.fit(rows, log.context, rescale=rescale)
         action = Encoder.fit(taken.join(items, on=ACTION, how="left"), items.columns)
         if any(word in kind for word in TREES):
-            context = context.ranked(rows, REWARD)
             named = rows.select(as_labels(rows[ACTION]), REWARD).join(items, on=ACTION, how="left")
-            action = action.ranked(named, REWARD)
+            context, action = context.ranked(rows, REWARD), action.ranked(named, REWARD)
+
+        first = log.labels[0]
+        prefixes = [c.removesuffix(first) for c in log.context if rich and c.endswith(first)]
+        affinities = [p for p in prefixes if all(p + text in numeric for text in log.labels)]
         return cls(context, action, items, affinities, kind in LINEAR, rich and kind in LINEAR)
 
     @property
@@ -59,27 +66,21 @@ class Design:
         products = [f"{c} * {a}" for c in context for a in action] if self.products else []
         return [*context, *action, *(f"{prefix}[action]" for prefix in self.affinities), *products]
 
-    def logged(self, rows: pl.DataFrame) -> Any:
+    def logged(self, log: Log) -> Any:
         """The features of each row with the action that it took."""
-        labels = tuple(as_labels(rows[ACTION].unique()))
-        pieces = (self._taken(piece, labels) for piece in rows.iter_slices(2**16))
-        first = next(pieces)
-        if not isinstance(first, np.ndarray):
-            return sparse.vstack([first, *map(sparse.csr_array, pieces)], format="csr")
-        matrix = np.empty((rows.height, first.shape[1]))  # filled in place, to exist only once
-        for i, piece in enumerate(chain([first], pieces)):
-            matrix[i * len(first) :][: piece.shape[0]] = dense(piece)
-        return matrix
+        pieces = log.reduce(lambda chunk: [self._taken(chunk)], by_action=bool(self.affinities))
+        if all(isinstance(piece, np.ndarray) for piece in pieces):
+            return np.concatenate(pieces)
+        return sparse.vstack([sparse.csr_array(piece) for piece in pieces], format="csr")
 
-    def _taken(self, rows: pl.DataFrame, labels: tuple[str, ...]) -> Any:
-        taken = places_in(rows[ACTION], labels)
+    def _taken(self, chunk: Chunk) -> Any:
+        rows, labels, taken = chunk.frame, chunk.labels, chunk.action
         context, action = self.context.transform(rows), self._actions(labels)[taken]
-        own = [table[np.arange(len(taken)), taken][:, None] for table in self._own(rows, labels)]
+        own = [chunk.logged(table)[:, None] for table in self._own(rows, labels)]
         blocks = [context, action, *own]
         if self.products:
             blocks.append(_row_products(sparse.csr_array(context), sparse.csr_array(action)))
-        narrow = isinstance(context, np.ndarray) and action.shape[1] <= 16 and not self.products
-        if narrow or not self.linear:
+        if not self.linear or (self.context.width + self.action.width <= 32 and not self.products):
             return np.hstack([dense(block) for block in blocks])
         return sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")
 

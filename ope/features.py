@@ -29,9 +29,20 @@ class Encoder:
     one_hot: bool = True
 
     @classmethod
-    def fit(cls, frame: pl.DataFrame, columns: Sequence[str], *, rescale: bool = True) -> Encoder:
-        """Learn the levels and scales. Columns with many zeros aren't shifted, to stay sparse."""
-        numeric = [c for c in columns if frame[c].dtype.is_numeric() and c != POSITION]
+    def fit(
+        cls,
+        frame: pl.DataFrame,
+        columns: Sequence[str],
+        *,
+        rescale: bool = True,
+        numbers: pl.DataFrame | None = None,
+    ) -> Encoder:
+        """Learn the levels, and the scales (from `numbers`, if that is given).
+
+        Columns with many zeros aren't shifted, so that they stay sparse.
+        """
+        numbers = frame if numbers is None else numbers
+        numeric = [c for c in columns if is_number(numbers[c])]
         levels = {
             c: as_labels(frame[c].drop_nulls().unique()).sort().to_list()
             for c in columns
@@ -45,7 +56,7 @@ class Encoder:
                 )
         shift, scale = np.zeros(len(numeric)), np.ones(len(numeric))
         for j, column in enumerate(numeric if rescale else []):
-            values = frame[column].cast(pl.Float64).drop_nulls().drop_nans().to_numpy()
+            values = numbers[column].cast(pl.Float64).drop_nulls().drop_nans().to_numpy()
             if np.count_nonzero(values) > len(values) / 2:
                 shift[j] = values.mean()
             scale[j] = values.std() if len(values) and np.ptp(values) else 1.0
@@ -83,7 +94,7 @@ class Encoder:
             rows if shift else np.count_nonzero(v)
             for v, shift in zip(numbers, self.shift, strict=True)
         )
-        full = not self.one_hot or filled >= 0.25 * rows * self.width
+        full = not self.one_hot or int(filled) >= 0.25 * rows * self.width
         entries = self._entries(frame, numbers, full)
         if full:
             matrix = np.zeros((rows, self.width), order="F")
@@ -121,6 +132,11 @@ class Encoder:
             else:
                 yield slice(None), start, np.where(codes < 0, len(levels) / 2, codes)
             start += len(levels) if self.one_hot else 1
+
+
+def is_number(column: pl.Series) -> bool:
+    """Whether a context column is a quantity. A position is a category."""
+    return column.dtype.is_numeric() and column.name != POSITION
 
 
 def dense(matrix: Any) -> Array:

@@ -22,6 +22,7 @@ from ope.chunks import (
     TIME,
     Array,
     Chunk,
+    fold,
     in_order,
     label,
     places_in,
@@ -180,8 +181,8 @@ class Log:
     def column(self, name: str) -> str:
         """The stored name of a column that the user names, in any letter case."""
         known = {self.names.get(c, c.removeprefix("ope:")): c for c in self.columns if c != ROW}
-        folded = {text.casefold(): stored for text, stored in known.items()}
-        stored = known.get(name) or folded.get(name.strip().casefold(), name)
+        alike = [stored for text, stored in known.items() if fold(text) == fold(name)]
+        stored = known.get(name) or (alike[0] if len(alike) == 1 else name)
         if stored not in self.columns:
             check_choice(f"column of {self.source}", name, known)
         return stored

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from ope.chunks import ACTION, REWARD, ROW, Array, Chunk
+from ope.chunks import ACTION, REWARD, Array, Chunk
 from ope.errors import InputError, check_choice, listing
 from ope.log import Log
 from ope.matrices import Matrix, as_table
-from ope.training import Witness, fold, training_log, training_rows
+from ope.training import Witness, fold, training_log
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -70,7 +70,7 @@ def fit_reward_model(
     """Fit a model that predicts the reward from the context and the action.
 
     Args:
-        log: The rows to learn from. Beyond two million, a sample of them is used.
+        log: The rows to learn from. Beyond a million, a sample of them is used.
         estimator: "linear" (the default: logistic for clicks, else ridge), "boosted", "constant",
             or any scikit-learn estimator. A pipeline with an encoder of its own gets a DataFrame
             of the context and action columns; all others get numbers.
@@ -95,26 +95,24 @@ def fit_reward_model(
     if is_classifier(estimator) and not log.binary:
         raise InputError("The rewards aren't all 0 or 1, so the reward model must be a regressor.")
     sample = training_log(log)
-    rows = training_rows(sample)
-    reward = rows[REWARD].to_numpy()
+    reward = sample.query(lambda rows: rows.select(REWARD))[REWARD].to_numpy()
     estimator = clone(estimator) if np.ptp(reward) else _named("constant", log.binary)
-    if (
-        getattr(estimator, "early_stopping", None) is True
-        and min(np.count_nonzero(reward), np.sum(reward != 1)) < 10
-    ):
+    rare = min(np.count_nonzero(reward), np.count_nonzero(reward != 1)) < 10
+    if rare and getattr(estimator, "early_stopping", None) is True:
         estimator.set_params(early_stopping=False)  # too few rewards to hold any back
     layout, kind = log.outline([*log.context, ACTION]), type(estimator).__name__
     extra = {}
     if weights is not None:
         last = "".join(f"{name}__" for name, _ in getattr(estimator, "steps", [])[-1:])
-        by_row = np.concatenate(sample.reduce(lambda chunk: [weights(chunk)]))
-        extra[f"{last}sample_weight"] = by_row[rows[ROW].rank().to_numpy().astype(int) - 1]
+        extra[f"{last}sample_weight"] = np.concatenate(sample.reduce(lambda c: [weights(c)]))
     if _encodes(estimator):
-        design, inputs = None, layout.to_source(rows.select(layout.columns))
+        design, inputs = (
+            None,
+            layout.to_source(sample.query(lambda rows: rows.select(layout.columns))),
+        )
     else:
-        design = Design.fit(log, rows, kind, rich=interactions, rescale=rescale)
-        inputs = design.logged(rows)
-    del rows
+        design = Design.fit(sample, kind, rich=interactions, rescale=rescale)
+        inputs = design.logged(sample)
     estimator.fit(inputs, reward, **extra)
     return Fitted(estimator, design, layout, log.labels, (Witness.of(log),))
 

@@ -9,7 +9,7 @@ import polars as pl
 from ope.chunks import ACTION, EPISODE, PROPENSITY, REWARD, ROW, TIME, USER
 from ope.log import Log
 
-MOST_ROWS, MOST_CELLS = 2_000_000, 64_000_000  # a longer log is sampled for fitting
+MOST_ROWS, MOST_CELLS = 1_000_000, 64_000_000  # a longer log is sampled for fitting
 
 
 def training_log(log: Log) -> Log:

@@ -148,3 +148,10 @@ def test_a_column_that_leaves_mass_over_shows_it_exactly():
     frame, _ = case([0, 1, 2])
     frame["new_p"] = frame["action"].map({0: 0.5, 1: 0.3, 2: 0.18})
     assert ope.evaluate(ope.read_log(frame), "new_p")["unsupported"][0] == pytest.approx(0.02)
+
+
+def test_an_action_in_another_letter_case_is_not_taken_for_a_new_one():
+    frame, _ = case(["hat", "coat"])
+    frame.loc[3, "new_action"] = "Coat"
+    with pytest.raises(ope.InputError, match="'Coat', but the log spells it 'coat'"):
+        ips(ope.read_log(frame), "New Action")

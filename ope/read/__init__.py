@@ -12,10 +12,21 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 
-from ope.chunks import ACTION, AVAILABLE, DOMAIN, EPISODE, POSITION, PROPENSITY, REWARD, TIME, USER
+from ope.chunks import (
+    ACTION,
+    AVAILABLE,
+    DOMAIN,
+    EPISODE,
+    POSITION,
+    PROPENSITY,
+    REWARD,
+    TIME,
+    USER,
+    fold,
+)
 from ope.errors import InputError, check_choice
 from ope.log import Log
-from ope.read.batch import Format, fold
+from ope.read.batch import Format
 from ope.read.check import Rules
 from ope.read.files import KINDS
 from ope.read.findings import Findings

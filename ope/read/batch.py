@@ -1,7 +1,6 @@
 """What every format gives: batches of unchecked rows that remember where they came from."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -55,11 +54,6 @@ class Format:
 
 
 @lru_cache(maxsize=2**16)
-def fold(name: str) -> str:
-    """A column's name without the differences that people don't mean: "User ID" is user_id."""
-    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
-
-
 def distinct(names: Iterable[object]) -> list[str]:
     """Trimmed column names. Twins are both numbered, so that neither is taken for the other."""
     trimmed = [str(name).strip() for name in names]

@@ -8,8 +8,9 @@ from typing import Any
 
 import polars as pl
 
+from ope.chunks import fold
 from ope.errors import InputError, listing
-from ope.read.batch import Format, fold
+from ope.read.batch import Format
 from ope.read.roles import need
 from ope.read.sources import batches, is_path, name_of
 from ope.read.values import labels

@@ -20,7 +20,7 @@ from ope.read.findings import Findings
 from ope.read.sources import from_frame
 
 PART_BYTES = 2**25
-MEMORY_BYTES = 400 * 2**20  # beyond this, a file's parts go to disk
+MEMORY_BYTES = 2**25  # beyond this, a file's parts go to disk
 
 
 class Parts(list[Any]):

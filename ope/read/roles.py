@@ -6,9 +6,8 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any
 
-from ope.chunks import ACTION, AVAILABLE, COUNT, POSITION, PROPENSITY, REWARD, TIME, USER
+from ope.chunks import ACTION, AVAILABLE, COUNT, POSITION, PROPENSITY, REWARD, TIME, USER, fold
 from ope.errors import InputError, listing
-from ope.read.batch import fold
 
 ESTIMATE = "estimate"
 OUTCOME = (ACTION, REWARD, PROPENSITY)

@@ -11,6 +11,7 @@ from typing import IO, Any
 
 import polars as pl
 
+from ope.chunks import fold
 from ope.errors import InputError, check_choice, listing
 from ope.read.batch import (
     Batch,
@@ -19,7 +20,6 @@ from ope.read.batch import (
     as_series,
     distinct,
     flatten,
-    fold,
     from_records,
     without_blanks,
 )
