@@ -1,6 +1,6 @@
 """COPE against its baselines, on simulated worlds that played no part in choosing its defaults.
 
-Those were chosen on worlds below 2000. Run `python benchmarks/cope.py` (about five minutes).
+Those were chosen on worlds below 2000. Run `python benchmarks/cope.py` (about six minutes of CPU).
 """
 
 import sys
@@ -32,11 +32,11 @@ def accuracy() -> pd.DataFrame:
 
 def coverage() -> pd.DataFrame:
     """How often the 95% interval holds the truth, as the cluster's domains drift apart."""
-    rows = []
+    rows, worlds, logs = [], range(3000, 3100), 2
     for effect in (0, 0.2, 1):
-        for world in (_cope.World(seed, domain_effect=effect) for seed in WORLDS):
+        for world in (_cope.World(seed, domain_effect=effect) for seed in worlds):
             truth, options = world.value(), {"loggers": world.loggers, "baselines": False}
-            for log in map(world.log, range(LOGS)):
+            for log in map(world.log, range(logs)):
                 for name, cluster in {"true": world.cluster, "default": "auto"}.items():
                     result = ope.evaluate_across(
                         log, world.candidate, target="T", cluster=cluster, **options
@@ -44,7 +44,7 @@ def coverage() -> pd.DataFrame:
                     covered = result.ci_low <= truth <= result.ci_high
                     rows.append((effect, name, covered, result.ci_high - result.ci_low))
     table = pd.DataFrame(rows, columns=["domain effect", "cluster", "coverage", "width"])
-    return table.groupby(["domain effect", "cluster"]).mean().assign(logs=len(WORLDS) * LOGS)
+    return table.groupby(["domain effect", "cluster"]).mean().assign(logs=len(worlds) * logs)
 
 
 def learning() -> pd.DataFrame:

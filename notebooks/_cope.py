@@ -101,6 +101,17 @@ class World:
         rng = np.random.default_rng([self.seed, 3])
         return self.shift * rng.normal(size=(DOMAINS, len(FEATURES)))
 
+    @property
+    def ratios(self) -> dict[str, Any]:
+        """Each source's true density ratio, as a function of the context."""
+
+        def ratio(centre: Array, x: pd.DataFrame) -> pd.Series:
+            return np.exp(
+                ((x - self.centres[0]) ** 2 - (x - centre) ** 2).sum(axis=1) / 2
+            )
+
+        return {k: partial(ratio, c) for k, c in zip(NAMES, self.centres, strict=True)}
+
     @cached_property
     def loggers(self) -> dict[str, Any]:
         """Each domain's softmax logger. The target's lacks the last actions."""
@@ -286,8 +297,10 @@ def panels(table: pd.DataFrame, label: str) -> Any:
             ax.plot(
                 table.index.astype(str), values, style, color=color(name), label=name
             )
-        ax.set_yscale("symlog", linthresh=0.01, linscale=0.3)
-        ax.set(ylabel=part, ylim=(0, None))
+        ax.set(ylabel=part, yscale="log")
+        if part != "MSE":  # a part can be zero
+            ax.set_yscale("symlog", linthresh=0.01, linscale=0.4)
+            ax.set_ylim(0, 2 * table[part].max(axis=None))
         ax.yaxis.set_major_formatter("{x:g}")
     axes[-1].set(xlabel=label)
     fig.legend(

@@ -58,12 +58,12 @@ by_new = run({f"{new:.0%}": {"new": new} for new in (0, 0.2, 0.4, 0.6, 0.8)})
 
 # %% tags=["hide-input"]
 mse = by_new["MSE"]
-growth = mse.iloc[-1] / mse.iloc[0]
+true = mse["COPE (true cluster)"]
 show.figure(
     _cope.panels(by_new, "Share of actions that are new to the target"),
-    f"New actions multiply the error of DR (T) by {growth['DR (T)']:.1f}, and that of "
-    f"COPE on the true cluster by {growth['COPE (true cluster)']:.1f}",
-    caption="Error as the share of new actions goes from 0 to 80%, on a log scale above 0.01.",
+    f"As new actions grow to 80%, COPE's error goes from {true.iloc[0]:.2f} to "
+    f"{true.iloc[-1]:.2f}, while that of DR (T) ends at {mse['DR (T)'].iloc[-1]:.2f}",
+    caption="Errors are on a log scale. The title quotes COPE on the true cluster.",
     alt="Three panels: MSE, squared bias and variance, with a line for each of six estimators.",
 )
 _cope.tabulate(by_new)
@@ -72,11 +72,10 @@ _cope.tabulate(by_new)
 # Read the lower panels for the reasons. The target alone starts with high variance, and trades it
 # for bias as its actions vanish. Pooling is steady and steadily wrong. COPE hardly notices, because
 # most of its rows come from sources, and they have lost nothing.
-#
-# Notice DR (cluster), which simply pools the right domains.
 
 # %%
 show.say(f"""
+    Now look at DR (cluster), which simply pools the right domains.
     Averaged over these settings, its MSE is {mse["DR (cluster)"].mean():.3f}, against
     {mse["COPE (true cluster)"].mean():.3f} for COPE on the same rows and
     {mse["COPE (mean reward)"].mean():.3f} for COPE on the domains that mean reward picks.
@@ -104,7 +103,7 @@ _cope.tabulate(by_fixed)
 
 # %% [markdown]
 # A deterministic logger can make DR (T) look *better*: with no large weights left, its variance
-# falls. The error has moved into bias, where no interval shows it.
+# falls. The error has moved into bias, which no spread of the rows reveals.
 #
 # ## The target's size
 #
@@ -168,7 +167,8 @@ show.table(by_count, formats=".3f")
 #   cluster throws good rows away.
 # - **Large domain effects.** A domain differs from its own cluster more than the clusters differ
 #   from each other. The target has 500 rows and no new actions, so it needs nobody.
-# - **Far-apart contexts.** The domains' visitors overlap little, so few borrowed rows count.
+# - **Far-apart contexts.** The domains' visitors overlap little, so few borrowed rows count. The
+#   [cap on density ratios](cope_estimator.ipynb) is there for this case.
 
 # %%
 hard = run(_cope.HARD, [*WANTED, "COPE (own-domain)"])

@@ -67,7 +67,7 @@ def test_intervals_cover_and_alarms_are_rare_when_the_cluster_shares_its_rewards
     errors = np.array([r.value - w.value() for r, w in zip(results, worlds, strict=True)])
     reaches = np.array([r.ci_high - r.value for r in results])
     assert np.mean(abs(errors) < reaches) >= 0.85
-    assert reaches.mean() < 2.6 * errors.std()
+    assert reaches.mean() < 3 * errors.std()
     assert np.mean([r.domains.differs[r.domains.member].mean() for r in results]) < 0.03
 
 
@@ -78,17 +78,15 @@ def test_a_source_that_pays_more_is_named_and_left_out(sim):
     assert forced.domains.set_index("domain").gap["S1"] == pytest.approx(1, abs=0.25)
     assert "Rewards in 'S1' differ" in str(forced)
     assert "S1" not in run(world).cluster
+    pair = run(world, cluster=["S1"])
+    assert pair.ci_low < world.value() < pair.ci_high < pair.value + 3
+    assert pair.ci_high - pair.value > 3 * pair.table.standard_error[0]
 
 
 def test_estimated_ratios_approach_the_true_ones(sim):
     world = sim.World(0, shift=0.5, target_rows=4000, source_rows=2000)
     result = run(world, cluster=["S1"], ratio_cap=None)
-    target, source = world.centres[:2]
-
-    def ratio(rows):
-        return np.exp(((rows - target) ** 2 - (rows - source) ** 2).sum(axis=1) / 2)
-
-    exact = run(world, cluster=["S1"], ratios={"S1": ratio}, ratio_cap=None)
+    exact = run(world, cluster=["S1"], ratios=world.ratios, ratio_cap=None)
     ignored = run(world, cluster=["S1"], ratios="same")
     shares = [r.domains.weight_share[1] for r in (result, exact, ignored)]
     assert abs(shares[0] - shares[1]) < 0.02 < 0.1 < abs(shares[2] - shares[1])

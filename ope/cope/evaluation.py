@@ -59,7 +59,8 @@ def evaluate_across(
         ratios: p^k(x) / p^T(x): "estimate", "same", or a column or function for each source.
         ratio_cap: The most that these may multiply a source row's weight by; None for no limit.
         baselines: Add DM, IPS and DR on the target, the cluster and all domains to the table.
-        confidence: The level of the approximate intervals.
+        confidence: The level of the approximate intervals. The baselines' allow only for noise.
+            COPE's also allows for those differences between its members that the logs reveal.
 
     >>> import ope
     >>> world = ope.Simulator.from_rates([0.1, 0.3])
@@ -81,8 +82,6 @@ def evaluate_across(
             records += [{"rows": rows} | r for r in usual(study, policy, names, reward_model)]
     table = pd.DataFrame(records, columns=list(records[0]))
     table.loc[table["estimator"] == "dm", "standard_error"] = np.nan  # its error is the model's
-    reach = NormalDist().inv_cdf((1 + confidence) / 2) * table["standard_error"]
-    table = table.assign(ci_low=table["value"] - reach, ci_high=table["value"] + reach)
     return _result(study, cope, sums, table, form, confidence)
 
 
@@ -151,7 +150,7 @@ def _record(sums: Sums) -> dict[str, Any]:
 def _result(
     study: Study, cope: Cope, sums: Sums, table: pd.DataFrame, form: str, confidence: float
 ) -> CopeResult:
-    """Add the diagnostics, and say in words what a reader must know."""
+    """Add intervals and diagnostics, and say in words what a reader must know."""
     sizes, members, weights = study.domains.sizes, list(cope.pool.sizes), sums.totals["borrowed"]
     domains = pd.DataFrame({"domain": list(sizes), "rows": list(sizes.values())})
     domains["member"] = domains["domain"].isin(members)
@@ -159,6 +158,13 @@ def _result(
     domains["weight_share"] = [shares.get(name, 0.0) for name in sizes]
     domains = domains.assign(**study.differences.evidence())
     domains["differs"] = domains["z"] > CLEAR
+
+    mix = domains["weight_share"].to_numpy(copy=True)
+    mix[0] -= mix.sum()
+    error = table["standard_error"].to_numpy(copy=True)
+    error[0] = np.sqrt(error[0] ** 2 + max(mix @ study.differences.bias() @ mix, 0))
+    reach = NormalDist().inv_cdf((1 + confidence) / 2) * error
+    table = table.assign(ci_low=table["value"] - reach, ci_high=table["value"] + reach)
 
     new, unsupported = sums.totals["beyond"]
     mean_weight = sums.mean(("cope", "weight"))

@@ -32,7 +32,7 @@ class CopeResult:
     ess: float
     mean_weight: float
     notes: tuple[str, ...]
-    table: pd.DataFrame  # COPE, then the baselines
+    table: pd.DataFrame  # COPE, then the baselines, whose intervals allow only for noise
     domains: pd.DataFrame
 
     @property
@@ -42,7 +42,7 @@ class CopeResult:
 
     @property
     def ci_low(self) -> float:
-        """The lower end of an interval that allows for noise, but not for bias."""
+        """The lower end of an interval that allows for noise, and for bias that the logs reveal."""
         return float(self.table["ci_low"][0])
 
     @property
@@ -56,8 +56,7 @@ class CopeResult:
         target, *sources = self.cluster
         lines = [
             f"COPE estimates a value of {self.value:.4g} in {target!r} (approximate "
-            f"{100 * self.confidence:g}% interval {self.ci_low:.4g} to {self.ci_high:.4g}, "
-            "allowing for noise but not for bias)."
+            f"{100 * self.confidence:g}% interval {self.ci_low:.4g} to {self.ci_high:.4g})."
         ]
         if not sources:
             return [
@@ -93,4 +92,5 @@ class CopeResult:
             t.to_string(index=False, na_rep="-", float_format="{:.4g}".format)
             for t in (self.table, self.domains)
         )
-        return "\n\n".join(["\n".join([*self.summary, *self.notes]), *tables])
+        warning = ["The other estimators' intervals ignore their bias."] * (len(self.table) > 1)
+        return "\n\n".join(["\n".join([*self.summary, *self.notes, *warning]), *tables])

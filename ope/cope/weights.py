@@ -17,6 +17,7 @@ from ope.errors import InputError, listing
 from ope.log import Log
 from ope.policies import Policy
 from ope.propensities import fit_logger
+from ope.terms import disagrees
 
 Ratios = Callable[[Chunk, Sequence[str]], Array]  # rows x these domains: p^k(x) / p^T(x)
 RAREST = 0.02  # a source that sees a context less often than this, relatively, doesn't cover it
@@ -39,16 +40,17 @@ class Pool:
         chances = np.column_stack([logger.logged(chunk) for logger in self.loggers.values()])
         # Rare source rows would get huge weights. The target's rows never can, and stay exact.
         counts = chances * np.maximum(ratios, (domain > 0)[:, None] / self.cap)
-        own = np.arange(len(chunk)), domain
-        stated = np.isclose(chances[own], chunk[PROPENSITY], rtol=1e-3, atol=1e-6)
-        guessed = np.array([name in self.estimated for name in self.sizes]) | self.log.estimated
-        if (bad := ~(stated | guessed[domain]) | (counts[own] <= 0)).any():
-            row = bad.argmax()
-            raise InputError(
-                f"The logger of {list(self.sizes)[domain[row]]!r} gives {chances[own][row]:.4g} to "
-                f"the action in {self.log.row_name(chunk[ROW][row])}, whose propensity is "
-                f"{chunk[PROPENSITY][row]:.4g} (density ratio {ratios[own][row]:.4g})."
-            )
+        for place, (name, logger) in enumerate(self.loggers.items()):
+            bad = counts[:, place] <= 0
+            if not (name in self.estimated or self.log.estimated):
+                bad |= disagrees(logger, chunk)
+            if len(rows := np.flatnonzero(bad & (domain == place))):
+                row = rows[0]
+                raise InputError(
+                    f"The logger of {name!r} gives {chances[row, place]:.4g} to the action in "
+                    f"{self.log.row_name(chunk[ROW][row])}, whose propensity is "
+                    f"{chunk[PROPENSITY][row]:.4g} (density ratio {ratios[row, place]:.4g})."
+                )
         return np.asarray(counts * list(self.sizes.values()))
 
     def support(self, chunk: Chunk) -> tuple[Array, Array]:
