@@ -38,6 +38,7 @@ def label(value: object) -> str:
     return re.sub(WHOLE, r"\1", unicodedata.normalize("NFC", str(value).strip()))
 
 
+@lru_cache(maxsize=2**14)
 def fold(name: str) -> str:
     """A column's name without the differences that people don't mean: "User ID" is user_id."""
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())

@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Any
 
 import polars as pl
@@ -53,7 +52,6 @@ class Format:
             raise InputError(f"separator= must be one plain character, not {self.separator!r}.")
 
 
-@lru_cache(maxsize=2**16)
 def distinct(names: Iterable[object]) -> list[str]:
     """Trimmed column names. Twins are both numbered, so that neither is taken for the other."""
     trimmed = [str(name).strip() for name in names]
