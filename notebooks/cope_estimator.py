@@ -6,8 +6,8 @@
 # five rows that you can check by hand, finds out when it is right, and then runs it on a log in
 # which nobody tells us who is like whom.
 #
-# We follow the authors' slides. The own-domain form, the cap on density ratios and the default
-# choice of cluster are this book's additions.
+# We follow the authors' slides, and have not seen their paper or code. The own-domain form, the cap
+# on density ratios and the default choice of cluster are this book's additions.
 
 # %% tags=["parameters"]
 world_seed = 100
@@ -174,8 +174,9 @@ show.table(result.table.iloc[:, :4].replace("cope", "COPE"), formats=".2f")
 # **The density ratios** are the odds of a logistic regression that guesses a row's domain from its
 # context. They have heavy tails: a source row that looks just like a target visitor can get a huge
 # weight. So a ratio may multiply a source row's weight by at most `ratio_cap`, and the model covers
-# the rest. The cap is insurance, which most logs never claim. Here are worlds whose visitors are
-# far apart, with the true ratios as well as the estimated ones.
+# the rest. The cap is insurance. It costs a little bias, and pays only in the rare log where one
+# row would take over, so a short run can show it slightly behind. Here are worlds whose visitors
+# are far apart, with the true ratios as well as the estimated ones.
 
 # %% tags=["hide-input"]
 trials = []
@@ -201,9 +202,9 @@ show.table(summary, f"COPE on the true cluster in {2 * worlds} worlds.", formats
 #
 # ## Who is like the target?
 #
-# The authors group domains by their mean reward (`cluster="mean_reward"`). That is simple, and
-# works if domains differ mainly in level. But two countries can spend the same on average and like
-# opposite things. The default compares whole reward functions, in three steps.
+# The authors are reported to group domains by mean reward (`cluster="mean_reward"`). That is
+# simple, and works if domains differ mainly in level. But two countries can spend the same on
+# average and like opposite things. The default compares whole reward functions, in three steps.
 #
 # 1. Fit a small ridge model to each domain, and measure how far apart the models' predictions are.
 # 2. Keep only the differences that stand out from noise. The sources have more rows than the
@@ -238,12 +239,12 @@ ax.scatter(
     edgecolors=show.GREEN,
     label="Borrowed",
 )
-ax.set(xlabel="Gap in level", ylabel="Distance between reward functions")
+ax.set(xlabel="Gap in level", ylabel="Distance in tastes")
 fig.legend(loc="outside lower center", ncols=2)
 show.figure(
     fig,
     "A similar level doesn't mean similar tastes",
-    caption="Each source against the target, as estimated from one log.",
+    caption="Each source's reward function against the target's, from one log.",
     alt="Eleven points. Sources at the same gap in level lie at very different distances.",
 )
 show.table(

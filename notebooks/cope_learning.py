@@ -4,8 +4,9 @@
 # So far someone handed us a candidate. Now the new country needs one, and its best items may be
 # among those that it has never shown. Can we *learn* a policy for it from other countries' logs?
 #
-# If we can estimate a policy's value, we can climb that estimate. {cite:t}`natsubori_cope` call
-# this COPE-PG, for policy gradient. The learner here is our own version of that idea.
+# If we can estimate a policy's value, we can climb that estimate. That idea goes by the name
+# COPE-PG, for policy gradient. The slides of {cite:t}`natsubori_cope` don't spell it out, so the
+# learner here is our own version.
 
 # %% tags=["parameters"]
 first_world = 100

@@ -36,17 +36,8 @@ from ope import show
 
 world = Digits(first_world)
 frame = world.frame(0, target_rows, source_rows)
-columns = [
-    "office",
-    "action",
-    "reward",
-    "propensity",
-    "candidate",
-    "p_T",
-    "p_S1",
-    "pixel_20",
-]
-show.table(frame.groupby("office").head(2)[columns].head(6), formats=".2f")
+shown = frame.groupby("office").head(2).head(6)
+show.table(shown[[*frame.columns[:7], "pixel_20"]], formats=".2f")
 
 # %% [markdown]
 # That is the shape to aim for: one table, with a column that names the domain. `candidate` is the

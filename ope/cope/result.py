@@ -70,7 +70,7 @@ class CopeResult:
         return [
             *lines,
             f"It borrows {self.domains['weight_share'][1:].sum():.0%} of its weight from "
-            f"{listing(sources)}. {self.source_only:.0%} of the candidate rests on them alone.",
+            f"{listing(sources)}, and {self.source_only:.0%} of the candidate rests on that alone.",
             f"It assumes that {assumed[self.form]}, and is not a certificate.",
         ]
 
