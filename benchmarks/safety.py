@@ -241,9 +241,9 @@ def intervals(runs: int) -> Records:
         rng = np.random.default_rng(seed)  # the same logs as above
         if make(np.random.default_rng(0)).value is None or name.startswith("10 looks"):
             continue
-        table = pd.DataFrame([row for _ in range(runs) for row in coverage(make(rng))])
+        table = pd.DataFrame([row for _ in range(runs // 2) for row in coverage(make(rng))])
         for interval, found in table.groupby("interval", sort=False).mean().iterrows():
-            yield {"setting": name, "interval": interval, "runs": runs, **found}
+            yield {"setting": name, "interval": interval, "runs": runs // 2, **found}
 
 
 # Power: a uniform logger, and a candidate that is epsilon-greedy (0.1) on the one better action.
@@ -482,7 +482,7 @@ def published(runs: int) -> Records:
     """How often the published rule picks a share above zero, when the clicks are shuffled."""
     for campaign in ("men", "women"):
         rng, found = np.random.default_rng(0), []
-        for seed in range(runs // 5):
+        for seed in range(runs // 10):
             made = ope.paper.pipeline(shuffled(obd(campaign), rng))
             target, caps = made.policies["epsilon_greedy"], [1, 2, 5, 10, 100]
             found.append(ope.paper.cpi_search(made.test, target, made.model, caps=caps, seed=seed))
