@@ -13,11 +13,10 @@ import numpy as np
 
 import ope
 from ope.candidates import as_policy
-from ope.chunks import EPISODE, ROW, Array, Chunk, label
+from ope.chunks import EPISODE, ROW, Array, Chunk, fold, label
 from ope.errors import InputError, check_choice, listing
 from ope.log import Log
 from ope.policies import TOLERANCE, Policy
-from ope.read.batch import fold
 
 if TYPE_CHECKING:
     import pandas as pd
