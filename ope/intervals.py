@@ -60,7 +60,9 @@ class ValueScore:
             rest = sign * (self.shift - self.origin) - peaks[self, "direct", -sign]
             reach = scores.average - scores.lower(heaviest * shortfall + rest, level)
             # Unsupported actions were credited with the guess, and may earn the extreme instead.
-            overrated = max(0.0, max(predicted, direct) + sign * (self.shift - reward))
+            # A model's guess there never shows in a row, so it may be anywhere in the range.
+            unseen = max(sign * end for end in rewards) if self.base.endswith("dr") else 0.0
+            overrated = max(0.0, max(predicted, direct, unseen) + sign * (self.shift - reward))
             centre = min(sign * value, scores.average + sign * self.origin)
             end = centre - reach / min(normaliser, 1) - unsupported * overrated
             ends.append(float(np.clip(sign * end, *rewards)))

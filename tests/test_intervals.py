@@ -75,3 +75,12 @@ def test_with_many_rows_they_are_close_to_normal_intervals():
         for kind in ("safe", "normal")
     )
     assert (safe / normal).between(1.2, 1.45).all()
+
+
+@pytest.mark.parametrize("guess", [0.0, 1.0])
+def test_a_model_gets_no_credit_for_its_guess_at_an_unlogged_action(guess):
+    log = ope.Simulator.from_rates([0.4, 0.4, 0.5]).log(20_000, [0.5, 0.5, 0])
+    model = ope.Simulator.from_rates([0.4, 0.4, guess]).model
+    table = ope.evaluate(log, ope.Fixed({1: 0.75, 2: 0.25}), estimators=ALL, reward_model=model)
+    assert (table["ci_low"] <= 0.3).all() and (table["ci_high"] >= 0.55).all()
+    assert (table["ci_high"] - table["ci_low"] < 0.6).all()
