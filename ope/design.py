@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -68,10 +69,23 @@ class Design:
 
     def logged(self, log: Log) -> Any:
         """The features of each row with the action that it took."""
-        pieces = log.reduce(lambda chunk: [self._taken(chunk)], by_action=bool(self.affinities))
-        if all(isinstance(piece, np.ndarray) for piece in pieces):
-            return np.concatenate(pieces)
-        return sparse.vstack([sparse.csr_array(piece) for piece in pieces], format="csr")
+        parts = log.summaries(lambda chunk: [self._taken(chunk)], by_action=bool(self.affinities))
+        # Buffers grow in place, whereas stacking the pieces would hold the matrix twice.
+        values, columns, lengths = bytearray(), bytearray(), [np.zeros(1, np.int32)]
+        for piece in chain.from_iterable(parts):
+            values += (piece.data if self._sparse else piece).astype(float).tobytes()
+            if self._sparse:
+                columns += piece.indices.astype(np.int32).tobytes()
+                lengths.append(np.diff(piece.indptr))
+        if not self._sparse:
+            return np.frombuffer(values).reshape(len(log), -1)
+        starts = np.concatenate(lengths).cumsum(dtype=np.int32)
+        entries = np.frombuffer(values), np.frombuffer(columns, np.int32), starts
+        return sparse.csr_array(entries, shape=(len(log), piece.shape[1]))
+
+    @property
+    def _sparse(self) -> bool:
+        return self.linear and (self.products or self.context.width + self.action.width > 32)
 
     def _taken(self, chunk: Chunk) -> Any:
         rows, labels, taken = chunk.frame, chunk.labels, chunk.action
@@ -80,7 +94,7 @@ class Design:
         blocks = [context, action, *own]
         if self.products:
             blocks.append(_row_products(sparse.csr_array(context), sparse.csr_array(action)))
-        if not self.linear or (self.context.width + self.action.width <= 32 and not self.products):
+        if not self._sparse:
             return np.hstack([dense(block) for block in blocks])
         return sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")
 

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-CHUNK_CELLS = 2**20  # the most rows x actions that exist at once
+CHUNK_CELLS = 2**19  # the most rows x actions that exist at once
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -243,6 +243,10 @@ class Log:
 
         `by_action=False` promises that no rows x actions matrix is made, so chunks can be longer.
         """
+        return reduce(operator.add, self.summaries(summarise, by_action=by_action))
+
+    def summaries(self, summarise: Callable[[Chunk], T], *, by_action: bool) -> Iterator[T]:
+        """`reduce`, for one part after another."""
         labels, own = self.labels + self.extra_labels, len(self.labels)
         size = max(1, CHUNK_CELLS // max(len(labels) if by_action else 0, 16))
 
@@ -254,7 +258,7 @@ class Log:
             return [reduce(operator.add, summaries)] if frame.height else []
 
         found = track(self._each_part(summarise_part), "Scoring", total=len(self.parts))
-        return reduce(operator.add, (summary for some in found for summary in some))
+        return (summary for some in found for summary in some)
 
     def _each_part(self, work: Callable[[pl.LazyFrame], T]) -> Iterator[T]:
         return each_part(partial(_run, self.steps, work), self.parts)

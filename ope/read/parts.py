@@ -19,8 +19,8 @@ from ope.read.check import Rules, check
 from ope.read.findings import Findings
 from ope.read.sources import from_frame
 
-PART_BYTES = 2**25
-MEMORY_BYTES = 2**25  # beyond this, a file's parts go to disk
+PART_BYTES = 2**23
+MEMORY_BYTES = 2**24  # beyond this, a file's parts go to disk
 
 
 class Parts(list[Any]):
