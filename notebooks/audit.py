@@ -1,0 +1,267 @@
+# %% [markdown]
+# # Auditing the published rule
+#
+# The [paper's rule](cpi.ipynb) says that a rollout is safe at 90% or 95% confidence. Before you
+# put your name to that, you ask what anyone should ask of an alarm: how often does it go off
+# when there is nothing there?
+#
+# This chapter runs that test, explains the result, and asks what the real logs do support. The
+# test takes a few lines, and works on any rule that you are offered.
+
+# %% tags=["parameters"]
+campaign = "women"  # "men" or "women"
+cap = 5
+delta = 0.05
+shuffles = 20
+seed = 0
+
+# %%
+import numpy as np
+import pandas as pd
+
+import ope
+from ope import paper, show
+
+rows = ope.load_obd(campaign).to_pandas()
+rng = np.random.default_rng(seed)
+
+# %% [markdown]
+# ## A log in which nothing works
+#
+# Shuffle the click column. Clicks now have nothing to do with the item or the user, so every
+# policy has the same value and every lift is exactly zero. A rule with error rate $\delta$ may
+# claim an improvement on at most a share $\delta$ of such logs.
+#
+# Each shuffled log goes through the whole pipeline: split, fit the model, build the
+# ε-greedy candidate.
+
+
+# %%
+def shuffled():
+    return ope.read_log(rows.assign(click=rng.permutation(rows["click"])))
+
+
+runs = [paper.pipeline(shuffled()) for _ in range(shuffles)]
+
+
+# %%
+def published_share(run):
+    target = run.policies["epsilon_greedy"]
+    found = paper.cpi_search(run.test, target, run.model, caps=[cap], deltas=[delta])
+    return found["alpha"].item()
+
+
+accepted = sum(published_share(run) > 0 for run in runs)
+certified = sum(
+    ope.certify(run.test, run.policies["epsilon_greedy"], delta=delta).certified
+    for run in runs
+)
+
+# %%
+show.say(f"""
+    With a cap of {cap:g} and $\\delta = {delta:g}$, the published rule accepts a rollout on
+    **{accepted} of {shuffles}** logs of pure noise. A sound rule would
+    average at most {delta * shuffles:g}. `ope.certify`, the subject of
+    [the next chapter](certify.ipynb), accepts {certified}.
+""")
+
+# %% [markdown]
+# A longer run of the same experiment, `python benchmarks/safety.py published`, covers each of
+# the paper's settings. It adds a cap of 100, which no weight here reaches.
+
+# %% tags=["hide-input"]
+study = pd.read_csv("../benchmarks/results/safety_published.csv")
+rates = study.pivot(index="cap", columns=["campaign", "delta"], values="rate")
+rates.index = pd.Index(
+    [f"{m:g}" if m < 100 else "none" for m in rates.index], name="cap"
+)
+fig, ax = show.subplots()
+for offset, name in [(-0.2, "men"), (0.2, "women")]:
+    ax.bar(np.arange(len(rates)) + offset, 100 * rates[name, 0.05], 0.38, label=name)
+ax.axhline(5, color=show.BLACK, linewidth=1, label="promised")
+ax.set_xticks(range(len(rates)), rates.index)
+ax.set(xlabel="Cap M", ylabel="False improvements (%)", ylim=(0, 100))
+ax.legend()
+show.figure(
+    fig,
+    "With a cap, the rule finds gains in most logs of noise",
+    caption=f"How often it picks α > 0 at δ = 0.05, in {study['runs'][0]} shuffles a campaign.",
+    alt="Bars stand far above the 5% line for every cap, and below it with no cap.",
+)
+rates.columns = [f"{name} δ={level:g}" for name, level in rates.columns]
+show.table(rates, "The same at each error rate.", formats=".0%")
+
+# %% [markdown]
+# ## Why clipping flatters the greedy item
+#
+# Doubly robust estimation starts from the model's prediction and corrects it with the weighted
+# residual $w\,(r - \hat q)$. The full weight removes the model's error exactly. A capped weight
+# removes only part, and what is left is a bias:
+#
+# $$
+# \mathbb E\,\hat V_M(\pi) - V(\pi)
+# = \mathbb E_x \sum_a \bigl(\pi(a \mid x) - M \pi_0(a \mid x)\bigr)_+
+#   \bigl(\hat q(x, a) - q(x, a)\bigr).
+# $$
+#
+# The first factor is positive only for the action that the candidate favours. And the candidate
+# favours it *because* $\hat q$ is highest there: among dozens of noisy predictions, the highest
+# is nearly always too high. So both factors are positive.
+#
+# On shuffled logs the true $q$ is the overall click rate, so we can check the formula.
+
+# %%
+caps, truth = [1, 2, 5, 10, 20, 50], rows["click"].mean()
+
+
+def biases(run):
+    candidate = run.policies["epsilon_greedy"]
+    pi = candidate.predict(run.test).to_numpy()
+    q_hat = run.model.predict(run.test).to_numpy()
+    uncorrected = [np.maximum(pi - m / pi.shape[1], 0) for m in caps]
+    formula = [(mass * (q_hat - truth)).sum(axis=1).mean() for mass in uncorrected]
+
+    names = [f"clipped_dr:{m}" for m in caps]
+    found = ope.evaluate(
+        run.test, candidate, estimators=names, reward_model=run.model, interval=None
+    )
+    return formula, found["value"] - truth
+
+
+formula, measured = np.transpose([biases(run) for run in runs], (1, 0, 2))
+
+# %% tags=["hide-input"]
+fig, ax = show.subplots()
+noise = measured.std(axis=0, ddof=1) / np.sqrt(shuffles)
+ax.axhline(0, color=show.BLACK, linewidth=1)
+ax.plot(caps, 100 * formula.mean(axis=0), color=show.ORANGE, label="Formula")
+ax.errorbar(caps, 100 * measured.mean(axis=0), 200 * noise, fmt="o", label="Measured")
+ax.set(xscale="log", xlabel="Cap M", ylabel="Bias (percentage points)")
+ax.set_xticks(caps, caps, minor=False)
+ax.legend()
+show.figure(
+    fig,
+    "A tighter cap trades noise for optimism",
+    caption=f"Clipped DR less the true value, averaged over {shuffles} shuffles, with two "
+    "standard errors.",
+    alt="The bias falls to zero as the cap rises, while the error bars grow.",
+)
+columns = {"formula": formula.mean(axis=0), "measured": measured.mean(axis=0)}
+columns["spread between logs"] = measured.std(axis=0)
+show.table(pd.DataFrame(columns, index=pd.Index(caps, name="cap")), "Bias and noise.")
+
+# %%
+show.say(f"""
+    At a cap of 1 the bias is {formula[:, 0].mean():.4f}, on a true click rate of {truth:.4f}.
+    The bootstrap can't see it: every resample uses the same model and the same cap, so every
+    resample carries the same bias. The cap also makes the resamples agree more closely. The
+    bound becomes tight, around the wrong number.
+""")
+
+# %% [markdown]
+# It is an easy slip. Clipped *IPS* really is pessimistic when rewards can't be negative, since it
+# only throws reward away. Clipped DR throws away the correction instead.
+#
+# ## Removing the cap is not enough
+#
+# Without a cap the estimate is unbiased, but its error bar still comes from the rows at hand.
+# Normal and bootstrap bounds assume that the log has already shown every kind of row that
+# matters.
+#
+# Here is a log where it hasn't. Both actions succeed 95% of the time, so the lift is zero. The
+# logger takes the second once in a hundred rows, and the candidate half the time.
+
+
+# %%
+def normal_bound_passes(n):
+    w = np.where(rng.random(n) < 0.01, 0.5 / 0.01, 0.5 / 0.99)
+    r = rng.random(n) < 0.95
+    score = (w - 1) * (r - r.mean())  # DR's lift, with the mean reward as the model
+    return score.mean() > 1.645 * score.std() / np.sqrt(n)
+
+
+sizes = [300, 1000, 3000, 10_000]
+false = [np.mean([normal_bound_passes(n) for _ in range(1000)]) for n in sizes]
+show.table(
+    pd.DataFrame({"rows": sizes, "false improvements": false}),
+    "A one-sided 95% normal bound, on 1,000 logs of each size.",
+    formats=".0%",
+)
+
+# %% [markdown]
+# Ten rows of the rare action will usually all be successes. The log then shows a steady gain and
+# no sign of the occasional heavy loss that cancels it. A safe bound has to allow for the worst
+# row that *could* have appeared.
+#
+# ## What the real logs support
+#
+# Now the unshuffled logs, with the paper's split and candidate, and a bound that makes that
+# allowance. The baseline is each log's own logger.
+
+# %%
+results = {}
+for logger in ("random", "bts"):
+    for name in ("men", "women"):
+        log = ope.load_obd(name, logger=logger)
+        made = paper.pipeline(log)
+        hope = 0.5 * log.mean_reward  # plan for half as many clicks again
+        results[f"{logger}/{name}"] = ope.certify(
+            made.test, made.policies["epsilon_greedy"], delta=0.10, expected_lift=hope
+        )
+
+# %% tags=["hide-input"]
+summary = {
+    name: {
+        "click rate": result.baseline_value,
+        "lift": result.lift,
+        "lower bound": result.lower_bound,
+        "certified": result.certified,
+        "effective rows": round(result.diagnostics["ess"]),
+    }
+    for name, result in results.items()
+}
+show.table(
+    pd.DataFrame.from_dict(summary, orient="index").rename_axis("log"),
+    "The ε-greedy candidate against the logger, at δ = 0.10.",
+)
+
+# %%
+show.say(f"""
+    {sum(map(bool, results.values()))} of the {len(results)} logs certify the candidate, even at
+    the paper's most lenient error rate. That doesn't make it a bad policy: these logs are too
+    small to tell. To certify a true lift of 50% on random/{campaign} would take about
+    {round(results[f"random/{campaign}"].rows_needed, -5):,} rows, and its evaluation part has
+    {results[f"random/{campaign}"].rows:,}.
+""")
+
+# %% [markdown]
+# The paper's own conclusion is guarded in the same way: it calls the study a small-data stress
+# test, and claims no robust improvement. The audit adds one thing. The few rollouts that the rule
+# did accept are what it accepts on noise too, so they are no evidence of a gain.
+#
+# ## Recap
+#
+# - Test a decision rule on data where you know that nothing works. Shuffling the rewards makes
+#   such data from any log.
+# - Clipped DR is optimistic about a policy that was built from the same reward model, and the
+#   bootstrap measures noise, never bias.
+# - Unbiased estimates with normal or bootstrap bounds still fail when a rare, heavy row hasn't
+#   turned up yet.
+#
+# **Exercise 1.** Suppose the candidate chose the item with the *lowest* prediction. Which way
+# would clipped DR be biased?
+#
+# :::{dropdown} Solution
+# Downwards. The first factor in the formula is still positive on the favoured item, but the
+# lowest of many noisy predictions is usually too low, so $\hat q - q$ is negative. The rule would
+# then miss real gains instead of inventing them.
+# :::
+#
+# **Exercise 2.** Without a cap, which shares can "the largest $\alpha$ whose bound is not
+# negative" return?
+#
+# :::{dropdown} Solution
+# Only 0 or 1. The mixture's lift is $\alpha$ times the candidate's in every resample, so its
+# bound has the same sign for every $\alpha > 0$. A share in between needs a stated tolerance for
+# loss, which [the next chapter](certify.ipynb) supplies.
+# :::

@@ -1,0 +1,209 @@
+# %% [markdown]
+# # Improving round after round
+#
+# One launch is rarely the end. The new policy writes a new log, the log trains a better model, and
+# next week the question is back. Can you run that loop for months, with one error rate for the
+# whole of it?
+#
+# [The paper](cpi.ipynb) leaves this iteration as future work. Here we build it from
+# [certificates](certify.ipynb).
+
+# %% tags=["parameters"]
+rows = 10_000  # in each round
+rounds = 10
+budget = 0.02
+delta = 0.05
+seed = 0
+
+# %% [markdown]
+# ## The loop
+#
+# Keep a **baseline**, the last policy that earned a certificate. In each round:
+#
+# 1. **Deploy** the baseline, with a share $\alpha$ of the traffic for a candidate on trial.
+# 2. **Judge** that candidate on the new rows, and also one refitted on all *earlier* rows.
+# 3. If either is certified, it becomes the baseline. If not, the more promising one goes on trial,
+#    with the largest share that the budget allows (at most half).
+#
+# No candidate has seen the rows that judge it, and within a round the logger is fixed and known.
+# So each round is one clean look. The first only collects, and the other $T - 1$ share the error
+# rate:
+#
+# $$
+# \Pr(\text{any bound is wrong}) \le \sum_{t=2}^{T} \frac{\delta}{T - 1} = \delta .
+# $$
+#
+# While no bound is wrong, every new baseline beats the last, and no trial loses more than the
+# budget.
+#
+# You supply `collect`, which deploys a policy and returns the rows that it logged. In production
+# it would push a configuration, wait a week and call `ope.read_log`. Here a simulator stands in.
+# We start from a hard place: a policy that always shows the same offer, and so never explores.
+
+# %%
+import numpy as np
+import pandas as pd
+
+import ope
+from ope import show
+
+world = ope.Simulator(actions=5, contexts=50, rate=0.2, seed=1)
+start, rng, logs = ope.Fixed({0: 1}), np.random.default_rng(seed), []
+
+
+def collect(policy):
+    logs.append(world.log(rows, policy, seed=rng))
+    return logs[-1]
+
+
+steps = list(ope.improve(collect, start, rounds=rounds, budget=budget, delta=delta))
+
+# %% tags=["hide-input"]
+first, best = world.value(start), world.value(ope.Greedy(world.model, epsilon=0.1))
+history = pd.DataFrame(
+    {
+        "round": step.number,
+        "on trial": step.share,
+        "true value": world.value(step.deployed),
+        "lower bound": step.certificate.lower_bound if step.number > 1 else np.nan,
+        "certified": bool(step.certificate),
+    }
+    for step in steps
+)
+gain = (world.value(steps[-1].policy) - first) / (best - first)
+fig, ax = show.subplots()
+ax.axhline(100 * best, color=show.BLACK, linewidth=1, label="Best ε-greedy policy")
+ax.plot(history["round"], 100 * history["true value"], "o-", label="Deployed")
+passed = history[history["certified"]]
+ax.plot(
+    passed["round"], 100 * passed["true value"], "*", markersize=16, label="Certified"
+)
+ax.set(xlabel="Round", ylabel="True click rate (%)", xticks=history["round"])
+ax.legend(loc="lower right")
+show.figure(
+    fig,
+    f"In {rounds} rounds the loop gains {gain:.0%} of what there is to gain",
+    caption="The true value of each round's traffic. A star marks a round whose rows certified "
+    "a new baseline.",
+    alt="The value climbs in steps from the starting policy to just below the best one.",
+)
+show.table(
+    history,
+    "The bound is on the lift over that round's baseline.",
+    formats={"on trial": ".0%"},
+)
+
+# %% [markdown]
+# The starting policy's log can't speak for any other offer, so the first trial gets only the
+# budget itself: even a candidate that earned nothing would lose no more. Those few rows teach the
+# model and tighten the bound, which buys a larger trial, and so on.
+#
+# ## One round by hand
+#
+# Take the first round with a trial. Its logger is the mixture, so both policies need weights, and
+# the score is $(w - w_b)(r - c)$, where $c$ is a guess at the reward.
+
+# %%
+step = next(step for step in steps if step.share)
+frame = logs[step.number - 1].to_pandas()
+shown = frame["context_id"], frame["action"]
+new, old = (
+    world.probabilities(p)[shown]
+    for p in (step.deployed.candidate, step.deployed.baseline)
+)
+assert np.allclose(frame["propensity"], step.share * new + (1 - step.share) * old)
+
+reward = frame["reward"]
+score = (new - old) / frame["propensity"] * (reward - reward.mean())
+on_trial = step.certificate.candidates[0]
+print(f"lift by hand {score.mean():.3f}, ope {on_trial.lift:.3f}")
+on_trial
+
+# %% [markdown]
+# The two differ a little, because `ope` shrinks the guess on the heaviest rows to keep the floor
+# high. The confidence looks oddly strict because it is this round's part of $\delta$.
+#
+# ## A learner that only does harm
+#
+# The guarantee asks nothing of the learner. Start from the best policy, and let `learn` propose
+# one that is worse.
+
+# %%
+top = ope.Greedy(world.model, epsilon=0.1)
+worse = ope.Mixture(top, ope.Uniform(), alpha=0.3)
+harm = list(
+    ope.improve(collect, top, learn=lambda log: worse, rounds=rounds, budget=budget)
+)
+losses = [1 - world.value(step.deployed) / best for step in harm]
+
+# %%
+show.say(f"""
+    The candidate would lose {1 - world.value(worse) / best:.1%} of the clicks. It is certified in
+    {sum(bool(step.certificate) for step in harm)} rounds. Its largest trial is
+    {max(step.share for step in harm):.0%} of the traffic, and the worst round loses
+    {max(losses):.1%}, against a budget of {budget:.0%}.
+""")
+
+# %% [markdown]
+# One run proves little. `python benchmarks/safety.py iterate` repeats both experiments, with ten
+# rounds, a budget of 2% and $\delta = 0.05$. Gains are shares of the way to the best ε-greedy
+# policy.
+
+# %% tags=["hide-input"]
+study = pd.read_csv("../benchmarks/results/safety_iterate.csv")
+shares = dict.fromkeys(study.columns[3:], ".1%")
+show.table(study, "Whole runs of the loop.", formats=shares)
+
+# %% [markdown]
+# ## Where it breaks
+#
+# Each round is judged on its own rows alone. Rounds that are too small seldom certify anything,
+# and their evidence doesn't add up.
+
+
+# %%
+def gain_with(size):
+    run = ope.improve(
+        lambda policy: world.log(size, policy, seed=rng), start, rounds=rounds
+    )
+    return (world.value(list(run)[-1].policy) - first) / (best - first)
+
+
+sizes = [300, 1000, 3000, 10_000]
+gains = [np.mean([gain_with(size) for _ in range(3)]) for size in sizes]
+show.table(
+    pd.DataFrame({"rows a round": sizes, "gain": gains}),
+    "The mean of three runs.",
+    formats=".0%",
+)
+
+# %% [markdown]
+# Small rounds are safe, but slow. Size them with a certificate's `rows_needed`.
+#
+# The loop also takes next week to be like this one. A bound is about the round that it was
+# computed on: if tastes change overnight, or users remember what they were shown last round, no log
+# can warn you.
+#
+# ## Recap
+#
+# - Fit on the past and judge on fresh rows. Each round is then one honest look, and the rounds
+#   share $\delta$.
+# - The budget turns "not yet" into a trial, and the trial logs just the rows that the next bound
+#   needs.
+# - The learner decides how much you gain. It has no say in how much you can lose.
+#
+# **Exercise 1.** Why is a trial capped at half of the traffic, even when the budget allows more?
+#
+# :::{dropdown} Solution
+# The next bound compares two policies, and needs rows from both. With a share $\alpha$ the weights
+# are at most $1 / \alpha$ for the candidate and $1 / (1 - \alpha)$ for the baseline, so an even
+# split keeps both small.
+# :::
+#
+# **Exercise 2.** Why not make the mixture itself the next baseline?
+#
+# :::{dropdown} Solution
+# Losses would compound. A mixture is only known to be within 2% of its baseline, so ten such steps
+# could lose $1 - 0.98^{10}$, or 18%. Measuring each trial against a certified policy keeps the
+# total within 2%.
+# :::
