@@ -327,9 +327,9 @@ def false_certificate(**user):
     return ope.certify(ope.read_log(visits, **user), ope.Fixed({1: 1})).certified
 
 
-hidden = sum(false_certificate() for _ in range(50))
-told = sum(false_certificate(user="shopper") for _ in range(50))
-print(f"false certificates in 50 logs: {hidden} as rows, {told} with user=")
+hidden = sum(false_certificate() for _ in range(150))
+told = sum(false_certificate(user="shopper") for _ in range(150))
+print(f"false certificates in 150 logs: {hidden} as rows, {told} with user=")
 
 # %% [markdown]
 # The same goes for candidates that you tried and dropped (pass them all as a dict, or say
@@ -340,7 +340,7 @@ print(f"false certificates in 50 logs: {hidden} as rows, {told} with user=")
 try:
     ope.certify(log, ope.Greedy(ope.fit_reward_model(log)))
 except ope.InputError as error:
-    print(error)
+    show.say(f"> {show.escape(error)}")
 
 # %% [markdown]
 # ## Recap
