@@ -13,8 +13,9 @@ from click.testing import CliRunner
 from example_files import example_log, write_examples
 
 import ope
-from ope.cli import main, options
-from ope.report.study import OWN, keywords
+from ope.cli import main
+from ope.settings.analysis import OWN, keywords
+from ope.settings.wording import in_options
 
 ROWS = example_log()
 IPS = (ROWS.new_p / ROWS.propensity * ROWS.reward).mean()
@@ -165,6 +166,11 @@ def test_across_matches_the_library():
     assert data(f"across log.csv --candidate new_action {flags}")["value"] == wanted.value
 
 
+def test_across_takes_one_word_for_every_logger():
+    flags = "--domain device --context basket --target tablet --cluster all --loggers estimate"
+    assert "are estimated" in run(f"across log.csv --candidate new_action {flags}").stdout
+
+
 def test_a_cluster_gives_the_same_value():
     distributed = pytest.importorskip("distributed")
     with distributed.LocalCluster(1, processes=False, dashboard_address=None) as cluster:
@@ -190,7 +196,7 @@ def test_a_cluster_gives_the_same_value():
     ],
 )
 def test_keywords_become_options(message, respelled):
-    assert options.in_options(message) == respelled
+    assert in_options(message) == respelled
 
 
 def test_the_options_are_the_library_s_keywords():

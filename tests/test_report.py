@@ -16,10 +16,11 @@ from example_files import example_log, write_examples
 
 from ope import InputError
 from ope.cli import main
-from ope.cli.parameters import read_runs
 from ope.paper import cpi_search
-from ope.report import files
-from ope.report.study import Study
+from ope.report import write_report
+from ope.settings import files
+from ope.settings.analysis import Analysis
+from ope.settings.parameters import read_runs
 
 PAIRS = [f"{logger}-{name}" for logger in ("random", "bts") for name in ("all", "men", "women")]
 LABELS = ["<script>alert(1)</script>", r"$\x$ {{ 7*7 }}", "=1+1 **a** [b](c)"]
@@ -87,7 +88,7 @@ def test_a_campaign_leads_with_the_safe_verdict(batch, pair):
 
 def test_the_paper_s_numbers_are_in_the_report(batch):
     assert "Greedy IPS 0.01533" in Page(batch[0] / "random-women.html").text
-    made = Study(campaign="women").pipeline
+    made = Analysis(campaign="women").pipeline
     first = cpi_search(made.test, made.policies["epsilon_greedy"], made.model).iloc[0]
     row = f"1 0.10 {first.alpha:.2f} {first.value:.4f}"
     assert row in Page(batch[0] / "random-women.html").text
@@ -126,17 +127,17 @@ def test_no_row_is_given_away(batch):
 
 
 def test_segments_share_the_error_rate(examples):
-    rows, study = example_log(), Study(log="log.csv", candidate="new_p", segment="device")
-    for device, result in study.segments.items():
+    rows, analysis = example_log(), Analysis(log="log.csv", candidate="new_p", segment="device")
+    for device, result in analysis.segments.items():
         own = rows[rows.device == device]
         assert result.lift == pytest.approx(((own.new_p / own.propensity - 1) * own.reward).mean())
         assert (result.rows, result.tried) == (len(own), 3)
     for column, said in {"reward": "unknown until", "request_id": "at most 30"}.items():
         with pytest.raises(InputError, match=said):
-            Study(log="log.csv", candidate="new_p", segment=column).segments  # noqa: B018
+            Analysis(log="log.csv", candidate="new_p", segment=column).segments  # noqa: B018
     rows.assign(visit=rows.index // 3, position=rows.index % 3).to_csv("steps.csv", index=False)
     with pytest.raises(InputError, match="within an episode"):
-        Study(log="steps.csv", episode="visit", candidate="new_p", segment="device").segments  # noqa: B018
+        Analysis(log="steps.csv", episode="visit", candidate="new_p", segment="device").segments  # noqa: B018
 
 
 def test_one_report_whatever_kernels_and_modules_are_about(examples, monkeypatch):
@@ -159,6 +160,14 @@ def test_one_report_whatever_kernels_and_modules_are_about(examples, monkeypatch
     notebook = nbformat.read("new/{x}.ipynb", as_version=4)
     assert notebook.metadata.papermill.parameters.settings.log == "log.csv"
     assert all(cell.execution_count for cell in notebook.cells)
+
+
+def test_python_takes_the_log_first_as_the_command_does(examples):
+    found = write_report(Path("log.csv"), candidate="new_p", user=False, out="r.html")
+    again = re.search(r"ope report (log.csv .*?) The SHA", Page("r.html").text)[1]
+    assert json.loads(run(f"certify {again} --json").stdout) == found
+    with pytest.raises(InputError, match="give its path"):
+        write_report(example_log(), candidate="new_p", out="r.html")
 
 
 def test_a_users_own_notebook_is_not_replaced(examples):

@@ -14,23 +14,24 @@ from IPython.display import display
 import ope
 from ope import obd, show
 from ope.chunks import EPISODE
-from ope.cli.options import as_command, in_options
 from ope.planning import TRIAL_BUDGET
-from ope.report import files, plots
-from ope.report.study import FEWEST_SEGMENT_ROWS, Study
+from ope.report import plots
+from ope.settings import files
+from ope.settings.analysis import FEWEST_SEGMENT_ROWS, Analysis
+from ope.settings.wording import as_command, in_options, notes
 from ope.show import escape, say
 
 MOST_ACTIONS = 10
 
 
-def verdict(study: Study) -> None:
+def verdict(analysis: Analysis) -> None:
     """The answer, and the numbers behind it."""
-    result, log, unit = study.certificate, study.log, _unit(study)
+    result, log, unit = analysis.certificate, analysis.log, _unit(analysis)
     head, _, rest = result.verdict.partition(":")
-    budget, (lift, bound, baseline) = result.budget or TRIAL_BUDGET, _headline(study)
+    budget, (lift, bound, baseline) = result.budget or TRIAL_BUDGET, _headline(analysis)
     cautions = "".join(f"\n>\n> {escape(note)}" for note in result.notes)
     say(
-        f"# Is it safe to ship?\n\n{escape(_title(study))} · {len(study.whole_log):,} rows · "
+        f"# Is it safe to ship?\n\n{escape(_title(analysis))} · {len(analysis.whole_log):,} rows · "
         f"{show.number(len(log.labels) or 'continuous')} actions\n\n"
         f"> **{head}:**{escape(rest)}{cautions}\n\n"
         f"- **{lift}** estimated lift per {unit}\n"
@@ -39,17 +40,17 @@ def verdict(study: Study) -> None:
         f"- **{_percent(_down(result.share(budget), '.3f'))}** of the traffic, "
         + ("shown safe" if result.certified else f"if you can lose {_percent(budget)}")
     )
-    if made := study.pipeline:
-        blind = " No context column was named, so they treat everyone alike." * (not log.context)
+    if made := analysis.pipeline:
+        blind = "" if log.context else " No context was named, so they treat everyone alike."
         say(
             f"No candidate was given, so policies were learned from the earliest "
             f"{len(made.train):,} rows and judged on the other {len(log):,}.{blind}"
         )
 
 
-def next_steps(study: Study) -> None:
+def next_steps(analysis: Analysis) -> None:
     """What to do, and how much traffic the candidate may have."""
-    result = study.certificate
+    result = analysis.certificate
     if result.certified:
         steps = ["Ship it, and keep logging propensities so that the next change can be judged."]
         steps.append("The bound is for traffic like this log's. Check again if yours shifts.")
@@ -72,22 +73,25 @@ def next_steps(study: Study) -> None:
         show.table(rollout, "The most traffic for a loss, as a share of the reward.", formats=".1%")
 
 
-def lifts(study: Study) -> None:
+def lifts(analysis: Analysis) -> None:
     """Every candidate's certificate, when there are several."""
-    if several := study.certificate.candidates:
+    if several := analysis.certificate.candidates:
         say(
-            f"## The candidates\n\nChoosing the best of {study.certificate.tried} flatters it, so "
-            "they share the error rate. The best is the one with the highest lower bound."
+            f"## The candidates\n\nChoosing the best of {analysis.certificate.tried} flatters it, "
+            "so they share the error rate. The best is the one with the highest lower bound."
         )
-        _certificates(study, "candidate", {result.candidate: result for result in several})
+        _certificates(analysis, "candidate", {result.candidate: result for result in several})
 
 
-def estimates(study: Study) -> None:
+def estimates(analysis: Analysis) -> None:
     """Each policy's value under each estimator."""
-    table, today, digits = study.estimates, study.log.mean_reward, _digits(study)
-    unit = _unit(study)
-    today *= len(study.log) / study.count(EPISODE) if unit == "episode" else 1
-    kind, level = study.settings.get("interval", "safe"), study.settings.get("confidence", 0.95)
+    table, today, digits = analysis.estimates, analysis.log.mean_reward, _digits(analysis)
+    unit = _unit(analysis)
+    today *= len(analysis.log) / analysis.count(EPISODE) if unit == "episode" else 1
+    kind, level = (
+        analysis.settings.get("interval", "safe"),
+        analysis.settings.get("confidence", 0.95),
+    )
     say(
         "## Estimators side by side\n\nThe verdict comes from a bound on the lift itself, not from "
         "these intervals. They are a cross-check: estimators that disagree point to heavy weights "
@@ -99,25 +103,26 @@ def estimates(study: Study) -> None:
         title = f"{'Every' if above.all() else 'Not every'} interval is above the logger's reward"
     if not table["ci_low"].gt(today).any():
         title = "No interval is wholly above the logger's reward"
-    lines = f"with {_percent(level)} {kind} intervals" if kind != "none" else "alone"
-    lines += ", from estimated propensities" * study.log.estimated
+    how = f"with {_percent(level)} {kind} intervals" if kind != "none" else "alone"
+    if analysis.log.estimated:
+        how += ", from estimated propensities"
     show.figure(
         plots.ranges(table, today, f"Reward per {unit}"),
         title,
-        caption=f"Estimates {lines}. The dashed line is the logger's {today:{digits}}.",
+        caption=f"Estimates {how}. The dashed line is the logger's {today:{digits}}.",
         alt="A dot and an interval for each policy and estimator; the table below has them all.",
     )
     columns = ["policy", "estimator", "value", "ci_low", "ci_high"]
     show.table(table[columns].rename(columns={"ci_low": "from", "ci_high": "to"}), formats=digits)
-    if study.notes:
-        say("\n".join(f"- {escape(note)}" for note in study.notes))
+    if lines := notes(table):
+        say("\n".join(f"- {escape(line)}" for line in lines))
 
 
-def overlap(study: Study) -> None:
+def overlap(analysis: Analysis) -> None:
     """How much of the log speaks for the candidate."""
-    result = study.certificate
-    policy, who = study.best, show.name(result.candidate)
-    bands, actions = plots.shares(study.log, policy)
+    result = analysis.certificate
+    policy, who = analysis.best, show.name(result.candidate)
+    bands, actions = plots.shares(analysis.log, policy)
     say(
         "## Weights and overlap\n\nA row's weight is the candidate's probability of the logged "
         "action over the logger's. Weights should average 1, and the more uneven they are, the "
@@ -126,13 +131,13 @@ def overlap(study: Study) -> None:
     formats = {"effective rows": ",.0f", "mean weight": ".2f", "largest weight": ",.1f"}
     formats |= {"rewarded rows": ",", "unsupported": ".1%"}
     columns = ["ess", "mean_weight", "max_weight", "rewarded_rows", "unsupported"]
-    found = study.estimates.groupby("policy", sort=False)[columns].first()
+    found = analysis.estimates.groupby("policy", sort=False)[columns].first()
     caption = "Unsupported is the share of a policy on actions that the log doesn't cover."
     show.table(found.set_axis(list(formats), axis=1), caption, formats=formats)
     ess = result.diagnostics["ess"]
     show.figure(
         plots.bars(bands, "Share (%)"),
-        f"{result.rows:,} {_unit(study)}s count for about {ess:,.0f} once weighted",
+        f"{result.rows:,} {_unit(analysis)}s count for about {ess:,.0f} once weighted",
         caption=f"The rows of the log, by their weight under {who}.",
         alt="Bars: the share of the rows and of the total weight in each band of weight.",
     )
@@ -148,27 +153,27 @@ def overlap(study: Study) -> None:
         )
 
 
-def segments(study: Study) -> None:
+def segments(analysis: Analysis) -> None:
     """The lift within each value of a column."""
-    if "segment" not in study.settings:
+    if "segment" not in analysis.settings:
         return
-    column, shown = study.settings["segment"], {k: r for k, r in study.segments.items() if r}
-    hidden = len(study.segments) - len(shown)
+    column, shown = analysis.settings["segment"], {k: r for k, r in analysis.segments.items() if r}
+    hidden = len(analysis.segments) - len(shown)
     say(
-        f"## By {escape(column)}\n\nThe error rate is shared among {len(study.segments)} segments, "
-        "so you may act on whichever are certified."
-        + f" Not shown, having under {FEWEST_SEGMENT_ROWS} rows: {hidden} of them."
-        * (hidden > 0)
+        f"## By {escape(column)}\n\nThe error rate is shared among {len(analysis.segments)} "
+        "segments, so you may act on whichever are certified."
     )
+    if hidden:
+        say(f"Not shown, having under {FEWEST_SEGMENT_ROWS} rows: {hidden} of them.")
     if shown:
-        _certificates(study, "segment", shown)
+        _certificates(analysis, "segment", shown)
 
 
-def published_rule(study: Study) -> None:
+def published_rule(analysis: Analysis) -> None:
     """The paper's conservative policy improvement, for a campaign."""
-    if not (study.campaign and (made := study.pipeline)):
+    if not (analysis.campaign and (made := analysis.pipeline)):
         return
-    options = study.options(ope.paper.cpi_search)
+    options = analysis.options(ope.paper.cpi_search)
     table = ope.paper.cpi_search(made.test, made.policies["epsilon_greedy"], made.model, **options)
     say(f"""
         ## The paper's rule, reproduced
@@ -185,11 +190,11 @@ def published_rule(study: Study) -> None:
     show.table(table[list(names)].rename(columns=names), formats=formats)
 
 
-def provenance(study: Study) -> None:
+def provenance(analysis: Analysis) -> None:
     """The command, the inputs' hashes and the versions."""
-    result, log, hashes = study.certificate, study.log, []
-    fetched = [obd.fetch()] if study.campaign and "data_dir" not in study.settings else []
-    for path in fetched + files.inputs(study.settings):
+    result, log, hashes = analysis.certificate, analysis.log, []
+    fetched = [obd.fetch()] if analysis.campaign and "data_dir" not in analysis.settings else []
+    for path in fetched + files.inputs(analysis.settings):
         with path.open("rb") as stream:
             hashes.append(f"{hashlib.file_digest(stream, 'sha256').hexdigest()}  {path.name}")
     libraries = ("ope-book", "numpy", "pandas", "polars", "scikit-learn", "scipy", "papermill")
@@ -197,65 +202,59 @@ def provenance(study: Study) -> None:
     used |= {"context": f"{len(log.context)} columns", "delta": f"{result.delta:g}"}
     used |= {"rewards": "{:g} to {:g}".format(*result.reward_range)}
     settings = "; ".join(f"{name}: {value}" for name, value in used.items())
-    credit = "The Open Bandit Dataset is by Saito, Aihara, Matsutani and Narita of ZOZO, Inc."
     say(
-        f"## To reproduce it\n\n{_code(as_command(study.settings))}\n\n"
+        f"## To reproduce it\n\n{_code(as_command(analysis.settings))}\n\n"
         f"The SHA-256 of the input:\n\n{_code(*hashes)}\n\n"
         f"**Settings.** {escape(settings)}.\n\n**Bound.** {result.basis}\n\n"
         f"**Versions.** Python {platform.python_version()}, "
-        f"{', '.join(f'{name} {version(name)}' for name in libraries)}.\n\n"
-        + credit
-        * bool(study.campaign)
+        f"{', '.join(f'{name} {version(name)}' for name in libraries)}."
     )
+    if analysis.campaign:
+        say("The Open Bandit Dataset is by Saito, Aihara, Matsutani and Narita of ZOZO, Inc.")
 
 
-def result(study: Study) -> None:
+def result(analysis: Analysis) -> None:
     """The certificate as data, for the index and for `--json`."""
-    found = {"certificate": study.certificate.to_dict(), "headline": _headline(study)}
-    display({"application/json": files.plain(found) | {"title": _title(study)}}, raw=True)
+    found = {"certificate": analysis.certificate.to_dict(), "headline": _headline(analysis)}
+    display({"application/json": files.plain(found) | {"title": _title(analysis)}}, raw=True)
 
 
-def _headline(study: Study) -> list[str]:
+def _headline(analysis: Analysis) -> list[str]:
     """The lift, its lower bound and the baseline's value, as they are printed."""
-    result, digits = study.certificate, _digits(study)
+    result, digits = analysis.certificate, _digits(analysis)
     signed = (result.lift, _down(result.lower_bound, digits))
     return [*(show.number(x, f"+{digits}") for x in signed), f"{result.baseline_value:{digits}}"]
 
 
-def _certificates(study: Study, kind: str, results: dict[str, ope.Certificate]) -> None:
-    digits = _digits(study)
+def _certificates(analysis: Analysis, kind: str, results: dict[str, ope.Certificate]) -> None:
+    digits = _digits(analysis)
     rows = [
-        (
-            name,
-            r.lift,
-            _down(r.lower_bound, digits),
-            r.certified,
-            r.rows,
-            round(r.diagnostics["ess"]),
-        )
+        {kind: name, "lift": r.lift, "lower bound": _down(r.lower_bound, digits)}
+        | {"certified": r.certified, "rows": r.rows, "effective rows": round(r.diagnostics["ess"])}
         for name, r in results.items()
     ]
-    columns = [kind, "lift", "lower bound", "certified", "rows", "effective rows"]
-    show.table(pd.DataFrame(rows, columns=columns), formats=f"+{digits}")
+    show.table(pd.DataFrame(rows), formats=f"+{digits}")
 
 
 def _code(*lines: str) -> str:
     return "<pre>" + html.escape("\n".join(lines)) + "</pre>"
 
 
-def _title(study: Study) -> str:
-    if study.campaign:
-        return f"Open Bandit Dataset, {study.settings.get('logger', 'random')}/{study.campaign}"
-    return Path(study.settings["log"]).name
+def _title(analysis: Analysis) -> str:
+    if analysis.campaign:
+        return (
+            f"Open Bandit Dataset, {analysis.settings.get('logger', 'random')}/{analysis.campaign}"
+        )
+    return Path(analysis.settings["log"]).name
 
 
-def _unit(study: Study) -> str:
-    return "episode" if EPISODE in study.log.columns else "row"
+def _unit(analysis: Analysis) -> str:
+    return "episode" if EPISODE in analysis.log.columns else "row"
 
 
-def _digits(study: Study) -> str:
+def _digits(analysis: Analysis) -> str:
     """A format that gives rewards of this size about three significant digits."""
-    size = max(abs(study.log.mean_reward), abs(study.certificate.lift)) or 0.01
+    size = max(abs(analysis.log.mean_reward), abs(analysis.certificate.lift)) or 0.01
     return f",.{max(0, 2 - math.floor(math.log10(size)))}f"
 
 

@@ -1,36 +1,36 @@
 # %%
 from ope.report import sections
-from ope.report.study import Study
+from ope.settings.analysis import Analysis
 
 # %% tags=["parameters"]
 settings = {"campaign": "women"}  # the options of `ope report`
 
 # %%
-study = Study(**settings)  # see study.log, study.candidates, study.certificate, study.estimates
+analysis = Analysis(**settings)  # see its .log, .candidates, .certificate and .estimates
 
 # %% tags=["verdict"]
-sections.verdict(study)
+sections.verdict(analysis)
 
 # %%
-sections.next_steps(study)
+sections.next_steps(analysis)
 
 # %%
-sections.lifts(study)
+sections.lifts(analysis)
 
 # %%
-sections.estimates(study)
+sections.estimates(analysis)
 
 # %%
-sections.overlap(study)
+sections.overlap(analysis)
 
 # %%
-sections.segments(study)
+sections.segments(analysis)
 
 # %%
-sections.published_rule(study)
+sections.published_rule(analysis)
 
 # %%
-sections.provenance(study)
+sections.provenance(analysis)
 
 # %%
-sections.result(study)
+sections.result(analysis)

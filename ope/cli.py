@@ -13,12 +13,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ope.cli import options as o
 from ope.errors import InputError
-from ope.report import files, write_report, write_reports
+from ope.report import write_report, write_reports
+from ope.settings import files, options
+from ope.settings.wording import in_options, notes
 
 if TYPE_CHECKING:
-    from ope.report.study import Study
+    from ope.settings.analysis import Analysis
 
 NOT_CERTIFIED, BAD_INPUT, CRASHED, INTERRUPTED = 1, 2, 3, 130
 
@@ -29,12 +30,13 @@ class Command(click.Command):
     def __init__(self, name: str, *, groups: dict[str, list[click.Option]], **more: Any) -> None:
         super().__init__(name, no_args_is_help=True, **more)
         self.groups = groups
-        self.params += [option for options in groups.values() for option in options]
+        self.params += [option for group in groups.values() for option in group]
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, options in self.groups.items():
+        for title, group in self.groups.items():
+            records = [option.get_help_record(ctx) for option in group]
             with formatter.section(title):
-                formatter.write_dl([r for x in options if (r := x.get_help_record(ctx))], 24)
+                formatter.write_dl(list(filter(None, records)), col_max=24)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
@@ -46,7 +48,7 @@ class Command(click.Command):
     def invoke(self, ctx: click.Context) -> None:
         assert self.callback is not None
         try:
-            status = self.callback(o.given(ctx.params)) or 0
+            status = self.callback(options.given(ctx.params)) or 0
         except KeyboardInterrupt:
             logging.disable()  # papermill would report the kernel that we stopped
             status = INTERRUPTED
@@ -77,11 +79,16 @@ def main() -> None:
 
 def command(groups: dict[str, Any], *outputs: click.Option) -> Callable[..., click.Command]:
     """Add a command. It is called with one dict: the options that were set."""
-    log, output = click.Argument(["log"], required=False), o.group("Output", *outputs, o.JSON)
+    log, output = (
+        click.Argument(["log"], required=False),
+        options.group("Output", *outputs, options.JSON),
+    )
     return main.command(cls=Command, params=[log], groups=output | groups)
 
 
-@command(o.SHARED | o.ESTIMATING, o.option("--out", "Also save the table.", "FILE.csv"))
+@command(
+    options.SHARED | options.ESTIMATING, options.option("--out", "Also save the table.", "FILE.csv")
+)
 def evaluate(settings: dict[str, Any]) -> None:
     """Estimate each candidate's value, with intervals.
 
@@ -93,18 +100,18 @@ def evaluate(settings: dict[str, Any]) -> None:
     """
     if out := settings.get("out"):
         files.check_output(Path(out), ".csv", settings)
-    study = _study(settings)
-    table, log = study.estimates, study.log
+    analysis = _analysis(settings)
+    table, log = analysis.estimates, analysis.log
     if out:
         files.write({Path(out): table.map(_inert).to_csv(index=False)})
     columns = ["policy", "estimator", "value", "ci_low", "ci_high", "ess"]
     digits = {"float_format": "{:#.4g}".format, "formatters": {"ess": "{:,.0f}".format}}
     lines = [f"{len(log):,} rows; the logger's mean reward is {log.mean_reward:.4g} per row."]
-    lines += [table[columns].to_string(index=False, na_rep="-", **digits), *study.notes]
+    lines += [table[columns].to_string(index=False, na_rep="-", **digits), *notes(table)]
     _print(settings, table.to_dict("records"), "\n".join(lines))
 
 
-@command(o.SHARED | o.CERTIFYING)
+@command(options.SHARED | options.CERTIFYING)
 def certify(settings: dict[str, Any]) -> int:
     """Say whether a candidate is shown to beat the logger.
 
@@ -117,16 +124,18 @@ def certify(settings: dict[str, Any]) -> int:
       ope certify shop.csv --action item --propensity p --candidate new_p \\
           --reward revenue --reward-range 0 200
     """
-    result = _study(settings).certificate
-    lines = [result.verdict, *result.notes, *map(o.in_options, result.advice)]
+    result = _analysis(settings).certificate
+    lines = [result.verdict, *result.notes, *map(in_options, result.advice)]
     _print(settings, result.to_dict(), "\n".join(lines))
     return 0 if result.certified else NOT_CERTIFIED
 
 
 @command(
-    o.REPORTING,
-    o.option("--out", "The page; with --parameters, a folder. [report.html; reports]", "PATH"),
-    o.option("--parameters", "A YAML file of many reports to run and compare.", "FILE"),
+    options.REPORTING,
+    options.option(
+        "--out", "The page; with --parameters, a folder. [report.html; reports]", "PATH"
+    ),
+    options.option("--parameters", "A YAML file of many reports to run and compare.", "FILE"),
 )
 def report(settings: dict[str, Any]) -> int:
     """Write the verdict and its evidence as one page to share.
@@ -149,22 +158,22 @@ def report(settings: dict[str, Any]) -> int:
         out = Path(settings.get("out", "report.html"))
         if "out" not in settings:
             files.check_output(out, ".html", {}, named=False)
-        found = write_report(out, **_analysis(settings))
+        found = write_report(out=out, **_without_output(settings))
         wrote = f"Wrote {out} and {out.with_suffix('.ipynb')}."
         _print(settings, found, "\n".join([found["verdict"], *found["notes"], wrote]))
         return 0
-    from ope.cli.parameters import read_runs
+    from ope.settings.parameters import read_runs
 
     folder = Path(settings.get("out", "reports"))
-    runs = read_runs(Path(settings["parameters"]), _analysis(settings))
-    results = write_reports(folder, runs, explain=o.in_options)
+    runs = read_runs(Path(settings["parameters"]), _without_output(settings))
+    results = write_reports(folder, runs)
     failed = [_complain(r["error"], f"{r['name']}: ") for r in results if "error" in r]
     lines = [f"{r['name']}: {r.get('verdict', 'Failed.')}" for r in results]
     _print(settings, results, "\n".join([*lines, f"Wrote {folder / 'index.html'}."]))
     return max(failed, default=0)
 
 
-@command(o.ACROSS | o.CANDIDATES | o.READING)
+@command(options.ACROSS | options.CANDIDATES | options.READING)
 def across(settings: dict[str, Any]) -> None:
     """Estimate a value in one domain with the help of others (COPE).
 
@@ -176,18 +185,18 @@ def across(settings: dict[str, Any]) -> None:
 
     --loggers also takes estimate, or a pattern such as 'p_{domain}'.
     """
-    result = _study(settings).across
+    result = _analysis(settings).across
     _print(settings, result.to_dict(), str(result))
 
 
-def _analysis(settings: dict[str, Any]) -> dict[str, Any]:
+def _without_output(settings: dict[str, Any]) -> dict[str, Any]:
     return {k: v for k, v in settings.items() if k not in ("json", "out", "parameters")}
 
 
-def _study(settings: dict[str, Any]) -> Study:
-    from ope.report.study import Study
+def _analysis(settings: dict[str, Any]) -> Analysis:
+    from ope.settings.analysis import Analysis
 
-    return Study(**_analysis(settings))
+    return Analysis(**_without_output(settings))
 
 
 def _print(settings: dict[str, Any], data: Any, text: str) -> None:
@@ -204,7 +213,7 @@ def _inert(cell: Any) -> Any:
 def _complain(error: BaseException, where: str = "") -> int:
     """Print one failure, and return its status."""
     if isinstance(error, InputError):
-        click.echo(f"Error: {where}{o.in_options(str(error))}", err=True)
+        click.echo(f"Error: {where}{in_options(str(error))}", err=True)
         return BAD_INPUT
     traceback.print_exception(error)
     click.echo(f"Error: {where}ope failed unexpectedly. This is not a verdict.", err=True)

@@ -1,7 +1,5 @@
 """Every option, written once. One that is left out takes the library's default."""
 
-import re
-import shlex
 from typing import Any
 
 import click
@@ -47,7 +45,11 @@ READING = group(
     option("--action", "The action taken. [action]"),
     option("--reward", "Its reward. [reward]"),
     option("--propensity", "The logger's probability of it, or estimate. [propensity]"),
-    option("--context", "What models may see: a column or 'x_*'. Repeatable.", multiple=True),
+    option(
+        "--context",
+        "What models may see: a column, 'x_*', or '' for none. Repeatable.",
+        multiple=True,
+    ),
     option("--reward-range", "The rewards that are possible.", "LOW HIGH", type=(float, float)),
     option("--time", "Orders the rows for a split. [timestamp or time]"),
     option("--user", "Marks rows that belong together; '' for none. [user_id, user, session_id]"),
@@ -140,46 +142,3 @@ def given(values: dict[str, Any]) -> dict[str, Any]:
     """The options that were set, as plain data."""
     kept = {name: value for name, value in values.items() if value not in (None, ())}
     return {name: list(v) if isinstance(v, tuple) else v for name, v in kept.items()}
-
-
-def as_command(settings: dict[str, Any]) -> str:
-    """The `ope report` command that has these settings."""
-    words = ["ope", "report", *([settings["log"]] if "log" in settings else [])]
-    for name, value in settings.items():
-        if isinstance(value, bool):
-            words += [_spelled(name, value)] * (value or name in ("adaptive", "ipw_learner"))
-        elif name == "reward_range":
-            words += [_spelled(name), *value]
-        elif name != "log":
-            for each in value if isinstance(value, list) else [value]:
-                words += [_spelled(name), each]
-    return shlex.join(map(str, words))
-
-
-def in_options(message: str) -> str:
-    """A library message, with Python's keywords spelled as options. Quoted names stay as typed."""
-    names = [*BY_NAME, *(str(option.name) for option in ACROSS["Domains"]), "estimators", "out"]
-    message = re.sub(r"\w+= \((--\S+) in the command\)", r"\1", message)
-    message = re.sub(r"ope\.Chooses.* in Python, (.*) in the command", r"\1", message)
-    message = re.sub(r"reward_range=\(low, high\)(, or [^.]*)?", "--reward-range LOW HIGH", message)
-    message = re.sub(r"ope\.(Chooses|Probability)\(.*?\)", lambda m: f"--{m[1].lower()}", message)
-
-    message = re.sub(
-        r"^\w+(?= must be | goes with )", lambda m: m[0] + "=" * (m[0] in names), message
-    )
-
-    def respell(match: re.Match[str]) -> str:
-        if not match["name"]:
-            return match[0]
-        name, value = match["name"].replace("estimators", "estimator"), match["value"] or "True"
-        if value in ("True", "False"):
-            return _spelled(name, value == "True")
-        return f"{_spelled(name)} {value.strip(chr(34) + chr(39)).replace('None', '0')}"
-
-    use = r"""(?:=(?P<value>"[^"]*"|'[^']*'|\w+)?(?![\w/\\])|(?<=data_dir))"""
-    keyword = rf"(?<![\w/\\.-])(?P<name>{'|'.join(names)}){use}"
-    return re.sub(rf"(?<!\w)'[^']*'|{keyword}", respell, message)
-
-
-def _spelled(name: str, on: bool = True) -> str:
-    return f"--{'' if on else 'no-'}{name.replace('_', '-')}"

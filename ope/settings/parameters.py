@@ -6,9 +6,9 @@ from typing import Any
 import click
 import yaml
 
-from ope.cli.options import BY_NAME, given
 from ope.errors import InputError, check_choice
-from ope.report.files import PATHS
+from ope.settings.files import PATHS
+from ope.settings.options import BY_NAME, given
 
 OPTIONS = BY_NAME | {"log": click.Option(["--log"])}
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -13,15 +12,16 @@ import numpy as np
 
 import ope
 from ope.candidates import as_policy
-from ope.chunks import EPISODE, ROW, Array, Chunk, fold, label
-from ope.errors import InputError, check_choice, listing
+from ope.chunks import EPISODE
+from ope.errors import InputError, check_choice
 from ope.log import Log
-from ope.policies import TOLERANCE, Policy
+from ope.patterns import from_text, matching
+from ope.policies import Policy
 
 if TYPE_CHECKING:
     import pandas as pd
 
-CANDIDATES = ("candidate", "chooses", "probability")
+CANDIDATES = {"candidate": str, "chooses": ope.Chooses, "probability": ope.Probability}
 OWN = ("log", "campaign", "data_dir", "scheduler", "segment", "estimator", *CANDIDATES)
 MOST_SEGMENTS, FEWEST_SEGMENT_ROWS = 30, 20  # a tiny segment would give away single rows
 
@@ -32,10 +32,10 @@ def keywords(function: Callable[..., Any]) -> list[str]:
     return [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
 
 
-class Study:
+class Analysis:
     """One analysis. Each setting goes to the library function that has an option of its name.
 
-    >>> Study(campaign="men").certificate.certified
+    >>> Analysis(campaign="men").certificate.certified
     False
     """
 
@@ -64,7 +64,7 @@ class Study:
             pairs = [text.partition("=") for text in loggers]
             if len(pairs) > 1 and not all(equals for _, equals, _ in pairs):
                 raise InputError("Give each of loggers= in the form DOMAIN=COLUMN.")
-            by_domain = {domain: _policy(self.log, "candidate", name) for domain, _, name in pairs}
+            by_domain = {domain: _policy(self.log, name) for domain, _, name in pairs}
             options["loggers"] = by_domain if pairs[0][1] else loggers[0]
         return options | {k: False for k in ("time", "position", "user") if options.get(k) == ""}
 
@@ -79,10 +79,10 @@ class Study:
             log = ope.read_log(settings["log"], **options)
         # A wide context pattern may also have caught the policies' own columns.
         named = [name for _, name in self.given] + _many(settings.get("baseline"))
-        taken = {column for name in named for column in _columns(log, name).values()}
+        taken = {column for name in named for column in matching(log, name).values()}
         log = replace(log, context=tuple(c for c in log.context if c not in taken))
         if not self.campaign and logger:
-            log = replace(log, logger=_policy(log, "candidate", logger))
+            log = replace(log, logger=as_policy(log, _policy(log, logger), "The logger"))
         return log.distribute(settings["scheduler"]) if "scheduler" in settings else log
 
     @cached_property
@@ -102,8 +102,11 @@ class Study:
     @cached_property
     def candidates(self) -> dict[str, Any]:
         """The candidates by name."""
-        given = {name: _policy(self.log, kind, name) for kind, name in self.given}
-        return self.pipeline.policies if self.pipeline else given
+        if self.pipeline:
+            return self.pipeline.policies
+        return {
+            n: _policy(self.log, n) if k == "candidate" else CANDIDATES[k](n) for k, n in self.given
+        }
 
     @cached_property
     def best(self) -> Policy:
@@ -119,25 +122,6 @@ class Study:
         if options.get("interval") == "none":
             options["interval"] = None
         return ope.evaluate(self.log, self.candidates, **options)
-
-    @property
-    def notes(self) -> list[str]:
-        """The table's notes, each once, after the names of those that it is about."""
-        table, lines = self.estimates, []
-        usual = table["covers"].isin(["policy value", ""])
-        notes = ("The interval is for the " + table["covers"] + ". ").mask(usual, "") + table[
-            "note"
-        ]
-        sentences = notes.str.strip().str.split(r"(?<=\.) (?=[A-Z\d])")
-        rows = table.assign(note=sentences).explode("note")
-        for note, about in rows[rows["note"] != ""].groupby("note", sort=False):
-            names = list(about["policy"].unique())
-            if len(about) < table["policy"].isin(names).sum():
-                names = list(about["estimator"].unique())
-                if len(about) < table["estimator"].isin(names).sum():
-                    names = list(about["policy"] + " " + about["estimator"])
-            lines.append(f"{', '.join(names)}: {note}")
-        return lines
 
     @cached_property
     def across(self) -> Any:
@@ -186,7 +170,7 @@ class Study:
     def _certifying(self) -> dict[str, Any]:
         options = self._with_model(ope.certify)
         if "baseline" in options:
-            options["baseline"] = _policy(self.log, "candidate", options["baseline"])
+            options["baseline"] = _policy(self.log, options["baseline"])
         return options | ({"looks": None} if options.get("looks") == 0 else {})
 
     def _with_model(self, function: Callable[..., Any]) -> dict[str, Any]:
@@ -194,56 +178,9 @@ class Study:
         return self.options(function) | fitted
 
 
-class _Columns(Policy):
-    """A policy given as one column of probabilities for each action."""
-
-    def __init__(self, log: Log, pattern: str) -> None:
-        found, self.what = _columns(log, pattern), f"Columns {pattern!r} of {log.source}"
-        self.labels, self.columns, self.layout = tuple(found), [*found.values()], log.outline([])
-        if not set(found) & set(log.labels):
-            raise InputError(
-                f"{self.what} name no action. The * must stand for {listing(log.labels, 8)}, "
-                f"but it matches {listing(found, 8) or 'nothing'}."
-            )
-        log.check_known_beforehand(self.columns, "A policy")
-
-    def probabilities(self, chunk: Chunk) -> Array:
-        table = chunk.frame.select(self.columns).cast(float, strict=False).to_numpy()  # type: ignore[arg-type]
-        bad = ~((table.min(axis=1) >= 0) & (abs(table.sum(axis=1) - 1) <= TOLERANCE))
-        if bad.any():
-            raise InputError(
-                f"{self.what} ({listing(self.columns, 8)}) must be numbers from 0 to 1 that sum "
-                f"to 1, and aren't in {self.layout.row_name(chunk[ROW][bad.argmax()])}."
-            )
-        return chunk.align(table, self.labels)
-
-
-def _columns(log: Log, pattern: str) -> dict[str, str]:
-    """The columns that a name or pattern means, by the action that its * stands for."""
-    own = [column for column in log.columns if not column.startswith("ope:")]
-    if "*" not in pattern:
-        return {column: column for column in own if fold(column) == fold(pattern)}
-    found, actions = {}, {fold(text): text for text in log.labels}
-    for column in own:
-        for spell in (str, fold):  # as written, or else in another case or spacing
-            parts = map(re.escape, spell(pattern).split("*", 1))
-            if match := re.fullmatch("(.+)".join(parts), spell(column)):
-                text = label(match[1])
-                found[text if text in log.labels else actions.get(fold(text), text)] = column
-                break
-    return found
-
-
-def _policy(log: Log, kind: str, name: str) -> Any:
+def _policy(log: Log, name: str) -> Any:
     """What a policy's name on the command line means."""
-    if kind != "candidate":
-        return ope.Chooses(name) if kind == "chooses" else ope.Probability(name)
-    if name == "uniform" and not _columns(log, name):
-        return ope.Uniform()
-    if "*" in name and name not in log.columns:
-        return _Columns(log, name)
-    log.column(name)  # refuses a name that the log lacks
-    return name
+    return from_text(log, name) or name
 
 
 def _many(value: Any) -> list[Any]:
