@@ -278,7 +278,8 @@ show.table(
 
 # %% [markdown]
 # The default intervals of `ope.evaluate` use Gaffke's bound at both ends. Here is how often they
-# hold the true value, on the first half of the same logs.
+# hold the true value, on the first half of the same logs. An undefined end counts as a miss:
+# vw-estimators' Clopper–Pearson interval has one when the estimate exceeds 1.
 
 # %% tags=["hide-input"]
 kinds = [

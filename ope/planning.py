@@ -29,9 +29,8 @@ def growth_needed(scores: Histogram, bound: Callable[[Histogram], float], lift: 
 
 def with_rewards(scores: Histogram, score: float, count: float) -> Histogram:
     """The scores, had `count` more rows each earned `score`."""
-    extra = {"low": score, "high": score, "mean": score, "count": count}
-    grown = {name: np.append(getattr(scores, name), value) for name, value in extra.items()}
-    return Histogram(**grown, stretch=scores.stretch)
+    low, high, mean = (np.append(old, score) for old in (scores.low, scores.high, scores.mean))
+    return replace(scores, low=low, high=high, mean=mean, count=np.append(scores.count, count))
 
 
 def noise_under_mixtures(scores: Array, weight: Array) -> Array:
