@@ -32,7 +32,7 @@ def accuracy() -> pd.DataFrame:
 
 def coverage() -> pd.DataFrame:
     """How often the 95% interval holds the truth, as the cluster's domains drift apart."""
-    rows, worlds, logs = [], range(3000, 3100), 2
+    rows, worlds, logs = [], range(4000, 4100), 2
     for effect in (0, 0.2, 1):
         for world in (_cope.World(seed, domain_effect=effect) for seed in worlds):
             truth, options = world.value(), {"loggers": world.loggers, "baselines": False}

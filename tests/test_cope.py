@@ -221,7 +221,15 @@ def test_a_log_without_a_single_reward():
     result = ope.evaluate_across(logs, ope.Uniform(), target=0)
     assert result.value == 0
     assert "interval is rough" in str(result)
+    assert result.ci_low == 0 and 0.03 < result.ci_high < 0.1
     assert ope.learn_across(logs, target=0).predict(logs[0]).iloc[0].tolist() == [0.5, 0.5]
+
+
+def test_the_interval_covers_any_reward_of_an_action_that_nobody_takes():
+    world = ope.Simulator.from_rates([0.1, 0.9])
+    logs = {k: world.log(2000, ope.Fixed({0: 1}), seed=k) for k in range(2)}
+    result = ope.evaluate_across(logs, ope.Fixed({0: 0.7, 1: 0.3}), target=0)
+    assert result.value < 0.15 and 0.7 * 0.1 + 0.3 * 1 < result.ci_high < 0.5
 
 
 def test_a_learned_policy_is_not_judged_on_its_own_rows():

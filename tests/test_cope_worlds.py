@@ -71,6 +71,14 @@ def test_intervals_cover_and_alarms_are_rare_when_the_cluster_shares_its_rewards
     assert np.mean([r.domains.differs[r.domains.member].mean() for r in results]) < 0.03
 
 
+def test_the_default_interval_covers_when_no_source_is_quite_like_the_target(sim):
+    worlds = [sim.World(seed, domain_effect=0.7) for seed in range(20)]
+    found = pd.DataFrame([run(world).table.iloc[0] for world in worlds])
+    truth = np.array([world.value() for world in worlds])
+    assert ((found.ci_low < truth) & (truth < found.ci_high)).mean() >= 0.9
+    assert (found.ci_high - found.value).mean() < 2.5 * np.sqrt(((found.value - truth) ** 2).mean())
+
+
 def test_a_source_that_pays_more_is_named_and_left_out(sim):
     world = sim.World(0, cluster_effect=0, domain_effect=0, target_rows=300)
     world.weights[1, 0] += 1

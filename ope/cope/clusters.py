@@ -76,6 +76,16 @@ class Differences:
         levels *= (1 - (2.5 * self.level_errors) ** 2 / (levels**2).clip(1e-100)).clip(0)
         return np.asarray(SURVIVING * (shared + np.diag(alone)) + np.outer(levels, levels))
 
+    def room(self, mix: Array) -> float:
+        """The squared bias that the rows leave room for, in a mix of domains less the target.
+
+        A candidate may favour just those actions where the rewards differ, so all of their mean
+        squared difference counts: as estimated, plus its standard error.
+        """
+        squares, variances = mix**2, self.errors**2
+        error = np.sqrt(2 * squares @ variances @ squares - squares**2 @ np.diag(variances))
+        return float(max(mix @ self.products @ mix, 0) + error)
+
     def ranking(self) -> Array:
         """The domains' places, from the target to the one least like it."""
         return np.argsort(_from_target(self.bias()).clip(0), kind="stable")

@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ope.chunks import Chunk
+from ope.cope.diagnostics import describe
 from ope.cope.domains import Moved, places
 from ope.cope.result import CopeResult
 from ope.cope.study import Cope, Study
-from ope.errors import InputError, check_between, listing
+from ope.errors import InputError, check_between
 from ope.estimators import PLAIN
 from ope.job import Job
 from ope.log import Log
 from ope.policies import Policy
 from ope.sums import Scores, Sums, tally
-from ope.terms import FEWEST_EFFECTIVE_ROWS, Scorer, weight_limits
-
-CLEAR = 3.0  # standard errors, for a difference between domains to be reported
+from ope.terms import Scorer
 
 
 def evaluate_across(
@@ -60,7 +58,8 @@ def evaluate_across(
         ratio_cap: The most that these may multiply a source row's weight by; None for no limit.
         baselines: Add DM, IPS and DR on the target, the cluster and all domains to the table.
         confidence: The level of the approximate intervals. The baselines' allow only for noise.
-            COPE's also allows for those differences between its members that the logs reveal.
+            COPE's also allows for actions that nobody covers, and for differences between its
+            members: those that the logs can't rule out or, if you name the members, that they show.
 
     >>> import ope
     >>> world = ope.Simulator.from_rates([0.1, 0.3])
@@ -82,7 +81,7 @@ def evaluate_across(
             records += [{"rows": rows} | r for r in usual(study, policy, names, reward_model)]
     table = pd.DataFrame(records, columns=list(records[0]))
     table.loc[table["estimator"] == "dm", "standard_error"] = np.nan  # its error is the model's
-    return _result(study, cope, sums, table, form, confidence)
+    return describe(study, cope, sums, table, form, confidence, named=not isinstance(cluster, str))
 
 
 def checked_candidate(study: Study, candidate: Any) -> Policy:
@@ -145,52 +144,3 @@ def _record(sums: Sums) -> dict[str, Any]:
         variance -= sums.covariance("cope", "stand in") ** 2 / shares
     record = {"estimator": "cope", "rows": "cluster", "value": sums.mean("cope")}
     return record | {"standard_error": max(variance, 0) ** 0.5}
-
-
-def _result(
-    study: Study, cope: Cope, sums: Sums, table: pd.DataFrame, form: str, confidence: float
-) -> CopeResult:
-    """Add intervals and diagnostics, and say in words what a reader must know."""
-    sizes, members, weights = study.domains.sizes, list(cope.pool.sizes), sums.totals["borrowed"]
-    domains = pd.DataFrame({"domain": list(sizes), "rows": list(sizes.values())})
-    domains["member"] = domains["domain"].isin(members)
-    shares = dict(zip(members, weights / (weights.sum() or 1), strict=True))
-    domains["weight_share"] = [shares.get(name, 0.0) for name in sizes]
-    domains = domains.assign(**study.differences.evidence())
-    domains["differs"] = domains["z"] > CLEAR
-
-    mix = domains["weight_share"].to_numpy(copy=True)
-    mix[0] -= mix.sum()
-    error = table["standard_error"].to_numpy(copy=True)
-    error[0] = np.sqrt(error[0] ** 2 + max(mix @ study.differences.bias() @ mix, 0))
-    reach = NormalDist().inv_cdf((1 + confidence) / 2) * error
-    table = table.assign(ci_low=table["value"] - reach, ci_high=table["value"] + reach)
-
-    new, unsupported = sums.totals["beyond"]
-    mean_weight = sums.mean(("cope", "weight"))
-    if (
-        mean_weight < 0.9 - unsupported
-        and weight_limits(sums, "cope", 0.001)[1] < 0.9 - unsupported
-    ):
-        unsupported = 1 - mean_weight
-    source_only = max(new - unsupported, 0)
-    if not cope.pool.loggers[members[0]].whole:  # then `new` counts only actions never taken
-        source_only = max(source_only, min(sums.mean("new"), 1 - unsupported))
-    ess = weights.sum() ** 2 / (sums.totals["squares"] or 1)
-
-    notes = []
-    if differing := list(domains.loc[domains["member"] & domains["differs"], "domain"]):
-        notes.append(f"Rewards in {listing(differing)} differ from the target's: expect some bias.")
-    if unsupported >= 0.0005:
-        notes.append(
-            f"{unsupported:.1%} of the candidate is on actions that nobody in the cluster covers. "
-            "That part is the model's guess, and the interval doesn't allow for it."
-        )
-    if cope.pool.estimated or study.domains.log.estimated:
-        notes.append(f"The loggers of {listing(cope.pool.estimated or members)} are estimated.")
-    if ess < FEWEST_EFFECTIVE_ROWS or sums.totals["rewarded"] < 20:
-        few = f"{sums.totals['rewarded']} rewarded rows"
-        few = f"{ess:.0f} effective rows" if ess < FEWEST_EFFECTIVE_ROWS else few
-        notes.append(f"The interval is rough: it rests on only {few}.")
-    facts = float(source_only), float(unsupported), float(ess), mean_weight
-    return CopeResult(tuple(members), form, confidence, *facts, tuple(notes), table, domains)

@@ -42,7 +42,7 @@ class CopeResult:
 
     @property
     def ci_low(self) -> float:
-        """The lower end of an interval that allows for noise, and for bias that the logs reveal."""
+        """The lower end of an interval that allows for noise and for the bias of borrowing."""
         return float(self.table["ci_low"][0])
 
     @property

@@ -8,14 +8,18 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from ope.chunks import DOMAIN, REWARD, Array, Chunk
-from ope.cope import ridge, weights
+from ope.cope import ridge
 from ope.cope.clusters import Differences, risks
 from ope.cope.domains import Domains, moved, places
+from ope.cope.loggers import Loggers
+from ope.cope.ratios import Ratios, estimate_ratios, given_ratios, same_contexts
+from ope.cope.weights import Pool
 from ope.errors import InputError, check_between, check_choice, listing
 from ope.log import Log
-from ope.models import RewardModel, as_model, needs_fitting
+from ope.models import CrossFitted, RewardModel, as_model, needs_fitting
 from ope.policies import Policy
 from ope.terms import Terms, refuse_leaks
 
@@ -31,19 +35,19 @@ class Study:
         if not isinstance(ratios, Mapping):
             check_choice("ratios", ratios, ["estimate", "same"])
         self.domains, self.ratio_form = Domains.of(logs, target), ratios
-        self.loggers = weights.Loggers(self.domains, loggers)
+        self.loggers = Loggers(self.domains, loggers)
         self.basis = ridge.Basis.fit(self.domains)
         self.sums = ridge.moments(self.domains, self.basis)
         self.differences = Differences.of(self.sums)
 
     @cached_property
-    def ratios(self) -> weights.Ratios:
+    def ratios(self) -> Ratios:
         """Each domain's density of contexts over the target's."""
         if isinstance(self.ratio_form, Mapping):
-            return weights.given_ratios(self.domains, self.ratio_form)
+            return given_ratios(self.domains, self.ratio_form)
         if self.ratio_form == "same":
-            return weights.same_contexts
-        return weights.estimate_ratios(self.domains, self.basis)
+            return same_contexts
+        return estimate_ratios(self.domains, self.basis)
 
     def choose(
         self, policy: Policy, cluster: Any, size: int | None = None, *, sharp: bool = False
@@ -71,15 +75,15 @@ class Study:
             return [names[k] for k in self.differences.ranking()[: int(size)]]
         return names if rule == "all" else names[:1]
 
-    def pool(self, members: Sequence[str]) -> weights.Pool:
+    def pool(self, members: Sequence[str]) -> Pool:
         """These domains' loggers and density ratios."""
         loggers = {name: self.loggers.of(name, members) for name in members}
-        return weights.Pool(
+        return Pool(
             self.domains.log.outline([]),
             {name: self.domains.sizes[name] for name in members},
             loggers,
             [name for name in members if name in self.loggers.estimated],
-            self.ratios if len(members) > 1 else weights.same_contexts,
+            self.ratios if len(members) > 1 else same_contexts,
             self.cap,
         )
 
@@ -95,7 +99,8 @@ class Study:
             models = dict(zip(domains.named(given, "domain"), given.values(), strict=True))
             if missing := [name for name in own if name not in models]:
                 raise InputError(f"reward_model has no model of {listing(missing)}.")
-            model = _ByDomain({name: self._checked(log, models[name], [name]) for name in own})
+            place = pl.col(DOMAIN).cast(pl.Enum(own)).to_physical()  # picks a model, as a fold does
+            model = CrossFitted([self._checked(log, models[name], [name]) for name in own], place)
         else:
             aware = form is not None and len(members) > 1
             log = replace(log, context=tuple(dict.fromkeys([*log.context, *[DOMAIN] * aware])))
@@ -125,7 +130,7 @@ class Cope:
     """A cluster's rows, and the terms that make DR on them into COPE."""
 
     log: Log
-    pool: weights.Pool
+    pool: Pool
     model: RewardModel
 
     def terms(self, chunk: Chunk, policy: Policy) -> Terms:
@@ -154,16 +159,3 @@ class _Moved(RewardModel):
 
     def rewards(self, chunk: Chunk) -> Array:
         return self.model.rewards(moved(chunk, self.traits))
-
-
-class _ByDomain(RewardModel):
-    """Each row's prediction by its own domain's model."""
-
-    def __init__(self, models: dict[str, RewardModel]) -> None:
-        self.models = models
-
-    def rewards(self, chunk: Chunk) -> Array:
-        domain, result = places(chunk.frame, self.models), np.empty((len(chunk), len(chunk.labels)))
-        for k in np.unique(domain):
-            result[domain == k] = list(self.models.values())[k].rewards(chunk.where(domain == k))
-        return result
