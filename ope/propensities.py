@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -53,8 +52,6 @@ def estimate_propensities(log: Log, estimator: Any = None, *, folds: int = 3) ->
     >>> estimate_propensities(ope.Simulator(seed=0).log(600, seed=1)).estimated
     True
     """
-    if not log.context:
-        warnings.warn("With no context, the logger is taken to treat all rows alike.", stacklevel=2)
     logger = fit_logger(log, estimator, folds=folds)
     found = np.zeros(log.source_rows)
     for rows, chances in log.reduce(lambda chunk: [(chunk[ROW], logger.logged(chunk))]):

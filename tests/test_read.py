@@ -113,8 +113,12 @@ def test_parts_are_read_in_natural_order_and_named_in_messages(tmp_path):
 
 
 def test_partition_folders_give_their_column(tmp_path):
-    frame().to_parquet(tmp_path, partition_cols=["action"])
-    assert_holds(ope.read_log(tmp_path), frame().sort_values("action", kind="stable"))
+    rows = frame().replace({"hat": "hat / café"})  # a folder's name has this escaped
+    rows.to_parquet(tmp_path / "a", partition_cols=["action"])
+    assert_holds(ope.read_log(tmp_path / "a"), rows.sort_values("action", kind="stable"))
+    rows.assign(action=rows.action.shift()).to_parquet(tmp_path / "b", partition_cols=["action"])
+    with pytest.raises(ope.InputError, match="'action' is empty"):
+        ope.read_log(tmp_path / "b")
 
 
 @pytest.mark.parametrize(
@@ -139,6 +143,7 @@ def test_partition_folders_give_their_column(tmp_path):
         (frame().assign(time="10:30:00"), {}, "must be a date"),
         (frame().assign(action="1.23457E+15"), {}, "has rounded"),
         (frame(), {"propensity": None}, "No column 'None'"),
+        (frame(), {"propensity": "estimate"}, "need context="),
         ("", {}, "name is empty"),
         (frame().assign(basket=np.inf), {"context": "basket"}, "finite"),
         (frame().replace({"action": {"coat": "Hat"}}), {}, "'Hat', 'hat' .* letter case"),
@@ -350,6 +355,11 @@ def test_estimated_propensities_recover_the_logger_and_the_value():
     value = ope.evaluate(log.split(0.2)[1], ope.Fixed({1: 1}), estimators="ips").value[0]
     assert value == pytest.approx(0.4, abs=0.03)  # the rows that took action 1 average 0.58
     assert not ope.certify(log, ope.Fixed({1: 1})).certified
+
+
+def test_a_logger_that_ignored_the_context_can_be_estimated():
+    found = ope.read_log(frame(), propensity="estimate", context="").to_pandas()
+    assert found.estimated_propensity.between(0.25, 0.42).all()
 
 
 def test_a_row_is_never_predicted_by_a_model_that_saw_it():

@@ -87,10 +87,20 @@ def test_the_same_rows(name, read):
     assert rows(read(SAME[name], context="price")) == ROWS
 
 
-def test_older_encodings(read):
-    with pytest.warns(UserWarning, match="Windows-1252"):
-        assert rows(read(CLEAN.encode("cp1252"))) == ROWS
-    assert "шапка" in read(swap("café", "шапка").encode("cp1251"), encoding="cp1251").actions
+@pytest.mark.parametrize(
+    ("encoding", "word"),
+    [("cp1252", "café"), ("cp1251", "шапка"), ("cp1253", "καπέλο"), ("cp932", "コート")],
+)
+def test_windows_encodings(encoding, word, read):
+    log = read(swap("café", word).encode(encoding))
+    assert rows(log) == ROWS | {"action": [word, "007", "NA"]}
+
+
+def test_an_unclear_encoding_is_refused_with_both_readings(read):
+    content = swap("café", "şapka").encode("cp1254")
+    with pytest.raises(ope.InputError, match=r"could hold .* or .*encoding="):
+        read(content)
+    assert "şapka" in read(content, encoding="cp1254").actions
 
 
 REFUSED = {
@@ -117,6 +127,7 @@ def test_what_is_unclear_is_refused(message, read):
 
 
 def test_options_settle_what_is_unclear(read):
+    assert rows(read(SAME["BOM"], encoding="utf-8")) == ROWS
     assert read(swap("1234,5", "1.234", content=GERMAN), decimal=",").to_pandas().price[0] == 1234
     log = read(REFUSED["time_format="], time_format="%d/%m/%Y %H:%M")
     assert rows(log)["time"][1:] == ROWS["time"][1:]

@@ -1,15 +1,14 @@
 """From files, frames and dicts to a checked `Log`.
 
-A source gives batches of raw cells (`sources`, `files`, `tables`, `vw`). Its columns get their
-`roles`, each batch goes through `check`, and the rows are kept in `parts`.
+A source gives batches of raw cells (`sources`, `files`, `tables`, `records`, `vw`). Its columns get
+their `roles`, each batch goes through `check`, and the rows are kept in `parts`.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any, Literal
 
-import numpy as np
 import polars as pl
 
 from ope.chunks import (
@@ -26,15 +25,16 @@ from ope.chunks import (
 )
 from ope.errors import InputError, check_choice
 from ope.log import Log
-from ope.read.batch import Format
+from ope.read.batch import Batch, Format
 from ope.read.check import Rules
 from ope.read.files import KINDS
 from ope.read.findings import Findings
 from ope.read.join import Lookup
+from ope.read.obp import from_feedback, is_feedback
 from ope.read.options import all_actions, read_actions, read_items, read_range
-from ope.read.parts import store, store_on_dask
+from ope.read.parts import Stored, store, store_on_dask
 from ope.read.roles import OBD, Roles, as_list
-from ope.read.sources import batches, from_frame, from_obp, is_path, name_of
+from ope.read.sources import batches, from_frame, is_dask, is_path, name_of, own_index
 
 Names = str | Sequence[str] | None
 Usual = str | Literal[False] | None
@@ -82,20 +82,16 @@ def read_log(
     """
     check_choice("format", format, [None, *KINDS])
     check_choice("decimal mark", decimal, [None, ".", ","])
-    if isinstance(source, Mapping) and {"n_rounds", "n_actions", "pscore"} & set(source):
-        source, implied = from_obp(source)
-        given = {"context": context, "actions": actions, "items": items, "logger": logger}
-        implied |= {option: value for option, value in given.items() if value is not None}
-        context, actions, items, logger = map(implied.get, given)
+    if is_feedback(source):
+        source, implied = from_feedback(source)
+        context = implied["context"] if context is None else context
+        actions = implied.get("actions") if actions is None else actions
+        items = implied.get("items") if items is None else items
+        logger = implied.get("logger") if logger is None else logger
         propensity = "propensity" if propensity == "pscore" else propensity
-    asked: dict[str, Any] = {ACTION: action, REWARD: reward, PROPENSITY: propensity, TIME: time}
-    asked |= {
-        POSITION: position,
-        USER: user,
-        DOMAIN: domain,
-        EPISODE: episode,
-        AVAILABLE: available,
-    }
+    context = None if context is None else [name for name in as_list(context) if name]
+    asked = {ACTION: action, REWARD: reward, PROPENSITY: propensity, TIME: time, POSITION: position}
+    asked |= {USER: user, DOMAIN: domain, EPISODE: episode, AVAILABLE: available}
     as_written = [action, user, domain, episode, available, *as_list(on), *as_list(categories)]
     how = Format(
         kind=format,
@@ -108,8 +104,8 @@ def read_log(
     )
 
     # The first batch shows the columns.
-    name, on_dask = name_of(source), hasattr(source, "to_delayed")
-    rows = iter([from_frame(source.head(0))]) if on_dask else batches(source, how)
+    name = name_of(source)
+    rows = iter([from_frame(source.head(0))]) if is_dask(source) else batches(source, how)
     if (first := next(rows, None)) is None:
         raise InputError(f"There are no rows in {name}.")
     lookup = None if join is None else Lookup.read(join, as_list(on), how, "the joined table")
@@ -120,30 +116,24 @@ def read_log(
     features = None if items is None else read_items(items, roles.names[ACTION], how, decimal)
     listed = read_actions(features[ACTION] if actions is None and features is not None else actions)
     rules = Rules(
-        roles, decimal, as_list(categories), time_format, listed, read_range(reward_range)
+        roles=roles,
+        decimal=decimal,
+        categories=as_list(categories),
+        time_format=time_format,
+        actions=listed,
+        reward_range=read_range(reward_range),
+        continuous=continuous,
+        lookup=lookup,
     )
-    rules = replace(rules, continuous=continuous, lookup=lookup)
 
-    # One pass, and another only if a late row changes the meaning of earlier ones.
-    seen, again, rows = Findings(), True, chain([first], rows)
-    while again:
-        if on_dask:
-            stored = store_on_dask(source, rules, seen)
-        else:
-            stored = store(rows, rules, seen, spill=is_path(source))
-        again = seen.settle(name, roles.names.get(TIME))
-        rows = batches(source, replace(how, text=None))
-    if not stored.sizes:
-        raise InputError(f"There are no rows in {name}.")
+    stored, seen = _check_all(source, chain([first], rows), how, rules)
     if listed is None:
         seen.refuse_twins(name)
-    if first.sparse and context is None:
-        roles = replace(roles, context=["c.*"] * any(c.startswith("c.") for c in seen.kinds))
+    if first.sparse and context is None and any(c.startswith("c.") for c in seen.kinds):
+        roles = replace(roles, context=["c.*"])
 
     labels = [] if continuous else all_actions(seen.actions, listed)
     parts, columns = stored.finish(labels, sparse=first.sparse)
-    own_index = hasattr(source, "iloc") and not on_dask
-    own_index = own_index and not np.array_equal(source.index, np.arange(len(source)))
     log = Log.from_parts(
         parts,
         actions=labels,
@@ -152,7 +142,7 @@ def read_log(
         names=roles.source_names,
         source=name,
         locate=stored.locate,
-        index=source.index if own_index else None,
+        index=own_index(source),
         stated_range=rules.reward_range,
         logger=logger,
         items=features,
@@ -161,9 +151,31 @@ def read_log(
         log = _with_offers(log, named=bool(available))
     if PROPENSITY in roles.names:
         return log
+    if context is None and not roles.context:
+        raise InputError(
+            "Estimated propensities need context=: all that the logger looked at. If it treated "
+            "every row alike, say so with an empty one."
+        )
     from ope.propensities import estimate_propensities
 
     return estimate_propensities(log)
+
+
+def _check_all(
+    source: Any, rows: Iterable[Batch], how: Format, rules: Rules
+) -> tuple[Stored, Findings]:
+    """One pass, and another only if a late row changes the meaning of earlier ones."""
+    seen, again = Findings(), True
+    while again:
+        if is_dask(source):
+            stored = store_on_dask(source, rules, seen)
+        else:
+            stored = store(rows, rules, seen, spill=is_path(source))
+        again = seen.settle(name_of(source), rules.roles.names.get(TIME))
+        rows = batches(source, replace(how, text=None))
+    if not stored.sizes:
+        raise InputError(f"There are no rows in {name_of(source)}.")
+    return stored, seen
 
 
 def _with_offers(log: Log, *, named: bool) -> Log:

@@ -2,12 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
-import polars.selectors as cs
 
 from ope.chunks import ROW, label
 from ope.errors import InputError
@@ -81,49 +80,3 @@ def as_series(name: str, values: list[Any]) -> pl.Series:
         lists = [None if v is None else list(map(label, v)) for v in values]
         return pl.Series(name, lists, dtype=pl.List(pl.String))
     return pl.Series(name, [None if v is None else label(v) for v in values], dtype=pl.String)
-
-
-def flatten(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """A nested record's values under dotted names."""
-    for key, value in record.items():
-        if isinstance(value, dict):
-            yield from flatten(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
-
-
-def from_records(
-    records: Iterable[tuple[int, dict[str, Any]]], file: str, *, sparse: bool = False
-) -> Iterator[Batch]:
-    """Batches from flat records and their line numbers."""
-    records = iter(records)
-    while True:
-        lines, rows, names = [], [], {}
-        for line, record in records:
-            lines.append(line)
-            rows.append(record)
-            names.update(record)
-            check_width(len(names))
-            if len(rows) * max(len(names), 64) > 2_000_000:
-                break
-        if not rows:
-            return
-        frame = pl.DataFrame([as_series(name, [row.get(name) for row in rows]) for name in names])
-        if sparse:  # a feature that is given as text is a category, even "7"
-            frame = frame.cast({cs.string() & cs.starts_with("c."): pl.Categorical})
-        yield Batch(frame, Places(pl.Series(lines), file, "line"), sparse)
-
-
-def without_blanks(batch: Batch) -> Batch:
-    """Drop a table's unnamed columns, and its rows with nothing in any cell."""
-    frame, places = batch.frame, batch.places
-    blank = pl.Series([True])
-    for column in sorted(frame, key=lambda column: column.dtype == pl.String):
-        text = column.dtype == pl.String
-        blank = blank & (column.str.strip_chars().fill_null("") == "" if text else column.is_null())
-        if not blank.any():
-            break
-    else:
-        frame = frame.filter(~blank)
-        places = replace(places, rows=pl.Series(places.rows).filter(~blank))
-    return Batch(pl.DataFrame([c for c in frame if not c.name.startswith(" (column")]), places)

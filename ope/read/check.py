@@ -1,4 +1,4 @@
-"""The door: a batch of raw cells becomes typed, checked rows."""
+"""A batch of raw cells becomes typed, checked rows."""
 
 from __future__ import annotations
 
@@ -36,10 +36,10 @@ class Rules:
 
 def check(batch: Batch, rules: Rules, seen: Findings) -> pl.DataFrame:
     """The batch's rows as a log stores them. Faults are counted in `seen`, and raised later."""
-    door, frame, names = _Door(rules, seen, batch.places), batch.frame, rules.roles.names
+    checker, frame, names = _Checker(rules, seen, batch.places), batch.frame, rules.roles.names
     if rules.lookup:
         frame, keys, lost = rules.lookup.extend(frame, batch.places.file or "the log")
-        door.refuse(keys, lost, f"{rules.lookup.source} has no row with this key.")
+        checker.refuse(keys, lost, f"{rules.lookup.source} has no row with this key.")
     # Files of one log may spell a name differently, and records may lack a key.
     elsewhere = {*seen.kinds, *names.values()} - set(frame.columns)
     columns = {find(column.name, elsewhere) or column.name: column for column in frame}
@@ -55,17 +55,19 @@ def check(batch: Batch, rules: Rules, seen: Findings) -> pl.DataFrame:
             commas = (column if outcome else column.head(200)).str.contains(values.COMMA)
             if commas.sum() > (0 if outcome else commas.count() / 2):
                 seen.habits.add(DECIMAL_COMMA)
-    done = {role: door.role(role, columns[name]) for role, name in names.items()}
+    done = {role: checker.role(role, columns[name]) for role, name in names.items()}
     if AVAILABLE in done:
         offered = pl.select(pl.lit(done[AVAILABLE]).list.contains(done[ACTION].cast(pl.String)))
         rule = "it isn't among the row's available actions."
-        door.refuse(columns[names[ACTION]], ~offered.to_series(), rule)
-    rest = {name: door.other(c) for name, c in columns.items() if name not in names.values()}
+        checker.refuse(columns[names[ACTION]], ~offered.to_series(), rule)
+    rest = {name: checker.other(c) for name, c in columns.items() if name not in names.values()}
     return pl.DataFrame(done | rest)
 
 
 @dataclass
-class _Door:
+class _Checker:
+    """Reads one batch's columns, each as its role demands."""
+
     rules: Rules
     seen: Findings
     places: Places
@@ -76,12 +78,13 @@ class _Door:
             return
         row = bad.arg_true()[0]
         value, roles = column[row : row + 1].to_list()[0], self.rules.roles
-        case = f"Column {column.name!r} " + (
-            "is empty" if value is None else f"holds {value!r:.60}"
-        )
+        shown = "is empty" if value is None else f"holds {value!r:.60}"
+        case = f"Column {column.name!r} {shown}"
         if isinstance(value, str) and re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", value):
             case += ", which needs decimal= to be read,"
-        for option in (r[4:] for r in roles.assumed if roles.names[r] == column.name):
+        for option in (
+            r.removeprefix("ope:") for r in roles.assumed if roles.names[r] == column.name
+        ):
             rule += f" If this isn't the {option}, give {option}=False."
         self.seen.fault(rule, f"{case} in {self.places[row]}", int(bad.sum()))
 
@@ -123,7 +126,8 @@ class _Door:
         else:
             found = values.labels(column)
             if role != USER:
-                self.refuse(column, found.is_null(), f"every row needs its {role[4:]}.")
+                rule = f"every row needs its {role.removeprefix('ope:')}."
+                self.refuse(column, found.is_null(), rule)
         return self.actions(column, found.cast(pl.Categorical)) if role == ACTION else found
 
     def actions(self, column: pl.Series, actions: pl.Series) -> pl.Series:

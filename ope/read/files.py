@@ -14,12 +14,14 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any
+from urllib.parse import unquote
 
 import polars as pl
 
 from ope.errors import InputError
 from ope.read.batch import BATCH_ROWS, Batch, Format, Places
-from ope.read.tables import read_csv, read_excel, read_json
+from ope.read.records import read_json
+from ope.read.tables import read_csv, read_excel
 from ope.read.text import blocks
 from ope.read.vw import looks_like_vw, read_dsjson, read_vw
 
@@ -28,8 +30,10 @@ File = Path | zipfile.Path
 TEXT = {"csv": read_csv, "json": read_json, "vw": read_vw, "cb_adf": read_vw, "dsjson": read_dsjson}
 KINDS = [*TEXT, "parquet", "arrow", "excel"]
 SUFFIXES = {kind: kind for kind in KINDS} | {"tsv": "csv", "pq": "parquet", "feather": "arrow"}
-SUFFIXES |= dict.fromkeys(["xlsx", "xlsm", "xlsb", "xls", "ods"], "excel") | {"json": ""}
+SUFFIXES |= dict.fromkeys(["xlsx", "xlsm", "xlsb", "xls", "ods"], "excel")
+del SUFFIXES["json"]  # it may be Vowpal Wabbit's, which its first line shows
 UNPACK: dict[str, Any] = {"gz": gzip.open, "bz2": bz2.open, "xz": lzma.open}
+EMPTY_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 BROKEN = (OSError, EOFError, ValueError, LookupError, RuntimeError, csv.Error, zlib.error)
 
 
@@ -57,11 +61,14 @@ def find_files(source: Any) -> list[File]:
 
 def read_file(path: File, how: Format) -> Iterator[Batch]:
     """A file's batches. Folders such as `country=ES`, as Spark writes them, add their column."""
-    keys = dict(re.findall(r"(?:^|[/\\])(\w+)=([^/\\]*)(?=[/\\])", str(path)))
+    keys = {
+        unquote(name): pl.lit(None if value == EMPTY_PARTITION else unquote(value), pl.String)
+        for name, value in re.findall(r"(?:^|[/\\])([\w% -]+)=([^/\\]*)(?=[/\\])", str(path))
+    }
     try:
         with ExitStack() as stack:
             for batch in _decode(stack, path, how):
-                more = {k: pl.lit(v) for k, v in keys.items() if k not in batch.frame}
+                more = {name: value for name, value in keys.items() if name not in batch.frame}
                 yield replace(batch, frame=batch.frame.with_columns(**more)) if more else batch
     except InputError:
         raise
@@ -81,9 +88,7 @@ def _decode(stack: ExitStack, path: File, how: Format) -> Iterator[Batch]:
         yield from read_excel(raw, file, how)
     elif kind in ("parquet", "arrow"):
         row = 1
-        for frame in (
-            _parquet(raw) if kind == "parquet" else pl.read_ipc(raw.read()).iter_slices(BATCH_ROWS)
-        ):
+        for frame in _parquet(raw) if kind == "parquet" else _arrow(raw):
             yield Batch(frame, Places(range(row, row + frame.height), file))
             row += frame.height
     else:
@@ -100,3 +105,7 @@ def _parquet(raw: IO[bytes]) -> Iterator[pl.DataFrame]:
     from pyarrow.parquet import ParquetFile
 
     return map(pl.DataFrame, ParquetFile(raw).iter_batches(BATCH_ROWS // 2))
+
+
+def _arrow(raw: IO[bytes]) -> Iterator[pl.DataFrame]:
+    return pl.read_ipc(raw.read()).iter_slices(BATCH_ROWS)

@@ -63,9 +63,8 @@ class Findings:
     def refuse_twins(self, source: str) -> None:
         """Words that differ only in letter case are more often a slip than two actions."""
         words: dict[str, str] = {}
-        for action in sorted(
-            a for a in self.actions if len(a) > 2 and a.replace(" ", "").isalpha()
-        ):
+        spelled = (a for a in self.actions if len(a) > 2 and a.replace(" ", "").isalpha())
+        for action in sorted(spelled):
             if (twin := words.setdefault(action.casefold(), action)) != action:
                 raise InputError(
                     f"The actions {listing([twin, action])} in {source} differ only in letter "

@@ -21,6 +21,18 @@ def is_path(source: Any) -> bool:
     return bool(paths) and all(isinstance(path, str | os.PathLike | zipfile.Path) for path in paths)
 
 
+def is_dask(source: Any) -> bool:
+    """Whether this is a Dask frame."""
+    return hasattr(source, "to_delayed")
+
+
+def own_index(source: Any) -> Any:
+    """A pandas frame's row labels, unless they merely count the rows."""
+    if not hasattr(source, "iloc") or is_dask(source):
+        return None
+    return None if np.array_equal(source.index, np.arange(len(source))) else source.index
+
+
 def name_of(source: Any) -> str:
     """What messages call a source."""
     if not is_path(source):
@@ -83,23 +95,3 @@ def _flat(frame: pl.DataFrame) -> pl.DataFrame:
     while nested := [name for name, dtype in frame.schema.items() if dtype == pl.Struct]:
         frame = frame.unnest(nested, separator=".")
     return pl.DataFrame(dict(zip(distinct(frame.columns), frame, strict=True)))
-
-
-def from_obp(feedback: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Open Bandit Pipeline's feedback as a dict of columns, and the options that it implies."""
-
-    def spread(key: str) -> dict[str, Any]:
-        matrix = np.asarray(feedback[key]) if feedback.get(key) is not None else np.empty((1, 0))
-        return {f"{key}_{j}": column for j, column in enumerate(matrix.reshape(len(matrix), -1).T)}
-
-    flat = {k: v for k, v in feedback.items() if np.ndim(v) == 1}
-    columns = {"propensity" if k == "pscore" else k: v for k, v in flat.items()} | spread("context")
-    implied: dict[str, Any] = {"context": list(spread("context"))}
-    if "n_actions" in feedback:
-        implied["actions"] = range(feedback["n_actions"])
-        if features := spread("action_context"):
-            implied["items"] = {"action": implied["actions"], **features}
-    if (logger := np.asarray(feedback.get("pi_b"))).ndim == 3:
-        slots = flat.get("position", 0) if logger.shape[2] > 1 else 0
-        implied["logger"] = logger[np.arange(len(columns["action"])), :, slots]
-    return columns, implied

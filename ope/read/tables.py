@@ -1,11 +1,11 @@
-"""CSV, Excel and JSON."""
+"""Tables under a header: CSV and Excel."""
 
 import csv
 import io
-import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
 from typing import IO, Any
 
@@ -13,22 +13,13 @@ import polars as pl
 
 from ope.chunks import fold
 from ope.errors import InputError, check_choice, listing
-from ope.read.batch import (
-    Batch,
-    Format,
-    Places,
-    as_series,
-    distinct,
-    flatten,
-    from_records,
-    without_blanks,
-)
+from ope.read.batch import Batch, Format, Places, as_series, distinct
 from ope.read.values import POINT
 
 TOP = 100  # the header is among this many rows
 
 
-def find_header(rows: Sequence[Sequence[Any]], wanted: Sequence[str]) -> tuple[int, int]:
+def _find_header(rows: Sequence[Sequence[Any]], wanted: Sequence[str]) -> tuple[int, int]:
     """How many wanted names the best row has, and which row it is: a title may stand above it."""
     names = set(map(fold, wanted))
     cells = [{fold(str(cell).strip('" ')) for cell in row} - {""} for row in rows]
@@ -39,22 +30,24 @@ def find_header(rows: Sequence[Sequence[Any]], wanted: Sequence[str]) -> tuple[i
 def read_csv(text: Iterator[bytes], file: str, how: Format) -> Iterator[Batch]:
     first = next(text)
     top = [line.decode() for line in first.split(b"\n", TOP)[:TOP]]
-    _, skip = find_header([re.split(r"[,;\t|]", line) for line in top], how.wanted)
+    _, skip = _find_header([re.split(r"[,;\t|]", line) for line in top], how.wanted)
     separator = how.separator or _separator(top[skip : skip + 10])
     body = io.BytesIO(first.split(b"\n", skip)[-1])
     header = next(csv.reader(map(bytes.decode, body), delimiter=separator, skipinitialspace=True))
     as_text = schema = pl.Schema(dict.fromkeys(distinct(header), pl.String))
     row = skip + 2
     for block in chain([body.read()], text):
-        frame = _quickly(block, separator, schema)
+        frame = _regular_rows(block, separator, schema)
         if frame is None and schema != as_text:
-            frame = _quickly(block, separator, schema := as_text)
+            frame = _regular_rows(block, separator, schema := as_text)
         if frame is None:
             frame = _row_by_row(block, separator, as_text, Places(range(row, 2**62), file))
         if row == skip + 2 and how.text is not None:  # decimals are no ids: parse them from now on
-            decimals = [c.name for c in frame if fold(c.name) not in how.text and _decimal(c)]
+            decimals = [
+                c.name for c in frame if fold(c.name) not in how.text and _holds_decimals(c)
+            ]
             schema = pl.Schema(as_text | dict.fromkeys(decimals, pl.Float64()))
-        yield without_blanks(Batch(frame, Places(range(row, row + frame.height), file)))
+        yield _without_blanks(Batch(frame, Places(range(row, row + frame.height), file)))
         row += frame.height
 
 
@@ -68,13 +61,16 @@ def _separator(lines: Sequence[str]) -> str:
     return (dialect and dialect.delimiter) or possible[0]
 
 
-def _decimal(column: pl.Series) -> bool:
+def _holds_decimals(column: pl.Series) -> bool:
     sample = column.head(200).drop_nulls()
     return sample.str.contains(POINT).any() and not sample.cast(float, strict=False).has_nulls()
 
 
-def _quickly(block: bytes, separator: str, schema: pl.Schema) -> pl.DataFrame | None:
-    """The block's rows, if all of them are regular."""
+def _regular_rows(block: bytes, separator: str, schema: pl.Schema) -> pl.DataFrame | None:
+    """The block's rows, or None if Polars would refuse or misread one.
+
+    It keeps quotation marks that follow a space, and pads a short row without a word.
+    """
     if b'"' in block and re.search(re.escape(separator.encode()) + rb' +"[^"]', block):
         return None
     with suppress(pl.exceptions.PolarsError):
@@ -116,7 +112,7 @@ def read_excel(raw: IO[bytes], file: str, how: Format) -> Iterator[Batch]:
     names = [how.sheet] if how.sheet else book.sheet_names
     loaded = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in names}
     sheets = {name: sheet.to_python(skip_empty_area=False) for name, sheet in loaded.items()}
-    found = {name: find_header(rows[:TOP], how.wanted) for name, rows in sheets.items() if rows}
+    found = {name: _find_header(rows[:TOP], how.wanted) for name, rows in sheets.items() if rows}
     best = [name for name in found if found[name][0] == max(found.values())[0]]
     if len(best) > 1 and found[best[0]][0]:
         raise InputError(
@@ -127,41 +123,19 @@ def read_excel(raw: IO[bytes], file: str, how: Format) -> Iterator[Batch]:
         header, *rows = sheets[name][skip:]
         cells = ([None if row[j] == "" else row[j] for row in rows] for j in range(len(header)))
         frame = pl.DataFrame(list(map(as_series, distinct(header), cells)))
-        yield without_blanks(Batch(frame, Places(range(skip + 2, skip + 2 + len(rows)), file)))
+        yield _without_blanks(Batch(frame, Places(range(skip + 2, skip + 2 + len(rows)), file)))
 
 
-def read_json(text: Iterator[bytes], file: str, how: Format) -> Iterator[Batch]:
-    first = next(text)
-    if first.lstrip().startswith(b"["):
-        items = enumerate(json.loads(b"".join([first, *text])), 1)
-        flat = ((n, dict(flatten(_object(item, f"record {n} of {file}")))) for n, item in items)
-        for batch in from_records(flat, file):
-            yield Batch(batch.frame, Places(batch.places.rows, file, "record"))
-        return
-    start = 1
-    for block in chain([first], text):
-        lines, frame = block.splitlines(), pl.DataFrame()
-        with suppress(pl.exceptions.PolarsError, pl.exceptions.PanicException):
-            frame = pl.read_ndjson(block, infer_schema_length=None)
-        if frame.height == len(lines):
-            yield Batch(frame, Places(range(start, start + len(lines)), file, "line"))
-        else:
-            found = json_lines(enumerate(map(bytes.decode, lines), start), file)
-            yield from from_records(((n, dict(flatten(item))) for n, item in found), file)
-        start += len(lines)
-
-
-def json_lines(lines: Iterable[tuple[int, str]], file: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """The object on each line that isn't blank."""
-    for number, line in lines:
-        try:
-            if line.strip():
-                yield number, _object(json.loads(line), f"line {number} of {file}")
-        except json.JSONDecodeError as error:
-            raise InputError(f"Can't read line {number} of {file} as JSON: {error.msg}.") from error
-
-
-def _object(item: Any, place: str) -> dict[str, Any]:
-    if not isinstance(item, dict):
-        raise InputError(f"Can't read {place}: it must be a JSON object, with a key per column.")
-    return item
+def _without_blanks(batch: Batch) -> Batch:
+    """Drop a table's unnamed columns, and its rows with nothing in any cell."""
+    frame, places = batch.frame, batch.places
+    blank = pl.Series([True])
+    for column in sorted(frame, key=lambda column: column.dtype == pl.String):
+        text = column.dtype == pl.String
+        blank = blank & (column.str.strip_chars().fill_null("") == "" if text else column.is_null())
+        if not blank.any():
+            break
+    else:
+        frame = frame.filter(~blank)
+        places = replace(places, rows=pl.Series(places.rows).filter(~blank))
+    return Batch(pl.DataFrame([c for c in frame if not c.name.startswith(" (column")]), places)

@@ -1,7 +1,8 @@
 """A text file as blocks of whole lines in UTF-8."""
 
 import io
-import warnings
+import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -12,20 +13,15 @@ from ope.errors import InputError
 FIRST_BLOCK, BLOCK = 2**21, 2**23
 LONGEST_LINE = 2**24
 
-# A log has too little prose to tell the older encodings apart, so only the commonest is guessed.
-ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+UNICODE = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+WINDOWS = ["cp874", "cp932", "gb18030", "cp949", "big5hkscs", *(f"cp125{k}" for k in range(9))]
+CLEARLY = 1.5  # how much likelier one reading must be than the next
 
 
 def blocks(raw: IO[bytes], file: str, encoding: str | None, *, quoted: bool) -> Iterator[bytes]:
     """With `quoted`, a block doesn't end inside quotation marks."""
     head = raw.read(FIRST_BLOCK)
-    if not encoding:
-        found = chardet.detect(head, max_bytes=FIRST_BLOCK, include_encodings=ENCODINGS)["encoding"]
-        if found is None:
-            raise InputError(f"{file} isn't a text file. Give format= or encoding=.")
-        if found == "Windows-1252":
-            warnings.warn(f"Reading {file} as {found}. Else give encoding=.", stacklevel=1)
-        encoding = "utf-8" if found == "ascii" else found
+    encoding = encoding or _encoding(head, file)
     stream: IO[Any] = raw
     stream.seek(0)
     if encoding != "utf-8" or b"\r" in head:
@@ -43,8 +39,29 @@ def blocks(raw: IO[bytes], file: str, encoding: str | None, *, quoted: bool) -> 
         while inside and len(rest) < 10_000 and (line := utf8(stream.readline(LONGEST_LINE))):
             rest.append(line)
             inside ^= line.count(b'"') % 2
-        yield (block := b"".join([block, *rest]))
+        yield (block := b"".join([block.removeprefix(BOM_UTF8), *rest]))
         size = BLOCK
+
+
+def _encoding(head: bytes, file: str) -> str:
+    """The encoding that chardet finds. If another is about as likely, the user must choose."""
+    guesses = chardet.detect_all(
+        head, ignore_threshold=True, max_bytes=len(head) + 1, include_encodings=UNICODE + WINDOWS
+    )
+    name, confidence = guesses[0]["encoding"], guesses[0]["confidence"]
+    if name is None:
+        raise InputError(f"{file} isn't a text file. Give format= or encoding=.")
+    for rival in (
+        str(g["encoding"]) for g in guesses[1:] if CLEARLY * g["confidence"] > confidence
+    ):
+        words = (re.findall(r"[^\s,;|]+", head.decode(e, "ignore")) for e in (name, rival))
+        for first, second in zip(*words, strict=False):
+            if first != second:
+                raise InputError(
+                    f"{file} isn't Unicode, and could hold {first!r:.40} or {second!r:.40}. Give "
+                    f'encoding="{name}" for the first, or encoding="{rival}" for the second.'
+                )
+    return "utf-8" if name == "ascii" else name
 
 
 def numbered_lines(text: Iterator[bytes]) -> Iterator[tuple[int, str]]:

@@ -7,8 +7,8 @@ from typing import Any
 
 from ope.chunks import AVAILABLE, COUNT
 from ope.errors import InputError
-from ope.read.batch import Batch, Format, flatten, from_records
-from ope.read.tables import json_lines
+from ope.read.batch import Batch, Format
+from ope.read.records import flatten, from_records, json_lines
 from ope.read.text import numbered_lines
 
 Record = dict[str, Any]
@@ -24,13 +24,12 @@ def looks_like_vw(line: str) -> bool:
 def read_vw(text: Iterator[bytes], file: str, how: Format) -> Iterator[Batch]:
     first = next(text)
     lines = numbered_lines(chain([first], text))
-    several = re.search(rb"(?m)^[ \t]*(shared\s[^|]*|[^:|\n]*)\|", first)  # a line without a label
-    if several or how.kind == "cb_adf":
+    unlabelled = re.search(rb"(?m)^[ \t]*(shared\s[^|]*|[^:|\n]*)\|", first)
+    if unlabelled or how.kind == "cb_adf":
         runs = groupby(lines, lambda line: bool(line[1]))
-        events = (list(run) for filled, run in runs if filled)
+        parse, events = _event, (list(run) for filled, run in runs if filled)
     else:
-        events = ([line] for line in lines if line[1])
-    parse = _event if several or how.kind == "cb_adf" else _example
+        parse, events = _example, ([line] for line in lines if line[1])
 
     def records() -> Iterator[tuple[int, Record]]:
         for event in events:
