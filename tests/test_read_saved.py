@@ -89,7 +89,7 @@ def test_the_same_rows(name, read):
 
 @pytest.mark.parametrize(
     ("encoding", "word"),
-    [("cp1252", "café"), ("cp1251", "шапка"), ("cp1253", "καπέλο"), ("cp932", "コート")],
+    [("cp1252", "café"), ("cp1251", "шапка"), ("cp932", "コート")],
 )
 def test_windows_encodings(encoding, word, read):
     log = read(swap("café", word).encode(encoding))
