@@ -24,7 +24,7 @@ import ope
 from ope.bounds import Histogram
 from ope.candidates import as_policies, named
 from ope.chunks import PROPENSITY, REWARD, ROW, Array
-from ope.safety import GRID
+from ope.safety import GRID, LOOKS
 from ope.trial import ASIDE
 
 HERE = Path(__file__).parent
@@ -279,7 +279,7 @@ def draw_cells(actions: int, rest: float, best: float, rows: int) -> Iterator[Ar
         yield np.c_[np.full(4, 1 / actions), [1, 0, 1, 0], new, count]
 
 
-def from_counts(cells: Array, *, looks: int | None = 5, guess: bool = True) -> float:
+def from_counts(cells: Array, *, looks: int | None = LOOKS, guess: bool = True) -> float:
     """`certify`'s lower bound from counts alone. `power` checks it against the real thing."""
     p, r, new, count = cells.T
     level, anytime, guesses = 0.05 / (looks or 1), looks is None, [0.0]

@@ -11,9 +11,11 @@ import numpy as np
 import polars as pl
 
 from ope.chunks import ACTION, AVAILABLE, PROPENSITY, REWARD, ROW, Array, Chunk, as_labels, label
-from ope.errors import InputError
+from ope.errors import InputError, listing
 from ope.log import Log
 from ope.matrices import Matrix, by_index
+from ope.models import RewardModel, needs_fitting
+from ope.patterns import from_text
 from ope.policies import TOLERANCE, Fixed, Policy
 
 
@@ -56,7 +58,10 @@ def named(candidates: Any) -> dict[str, Any]:
         if many and candidates and all(isinstance(c, columns) for c in candidates)
         else [candidates]
     )
-    return {c if isinstance(c, str) else getattr(c, "column", "candidate"): c for c in given}
+    names = [c if isinstance(c, str) else getattr(c, "column", "candidate") for c in given]
+    if not all(isinstance(name, str) for name in names):
+        raise InputError("ope.Chooses and ope.Probability take the name of a column of the log.")
+    return dict(zip(names, given, strict=True))
 
 
 def as_policies(log: Log, candidates: Mapping[str, Any]) -> tuple[Log, dict[str, Policy]]:
@@ -66,6 +71,12 @@ def as_policies(log: Log, candidates: Mapping[str, Any]) -> tuple[Log, dict[str,
     policies = {name: as_policy(log, c, f"Policy {name!r}") for name, c in candidates.items()}
     wide = log.widen(text for policy in policies.values() for text in policy.labels)
     known = {text.casefold(): text for text in log.labels}
+    for name, policy in policies.items():
+        if len(set(policy.labels)) > 1 and log.labels and set(policy.labels).isdisjoint(log.labels):
+            raise InputError(
+                f"Policy {name!r} takes actions {listing(policy.labels, 5)}, but the log's are "
+                f"{listing(log.labels, 5)}. Probabilities must be fractions from 0 to 1."
+            )
     for new in wide.extra_labels:
         if new.casefold() in known:
             raise InputError(
@@ -79,6 +90,15 @@ def as_policy(log: Log, candidate: Any, what: str = "The policy") -> Policy:
     """Check one candidate against the log."""
     if isinstance(candidate, Policy):
         return candidate
+    if isinstance(candidate, type | RewardModel) or (
+        hasattr(candidate, "fit") and needs_fitting(candidate)
+    ):
+        raise InputError(
+            f"{what} is a class, a reward model or an unfitted estimator. A policy is, for "
+            "example, ope.Uniform(), ope.Greedy(model) or a fitted classifier."
+        )
+    if isinstance(candidate, str) and (policy := from_text(log, candidate)):
+        return policy
     if isinstance(candidate, str | Probability | Chooses):
         return _from_column(log, candidate)
     if _is_distribution(candidate):
@@ -134,7 +154,7 @@ class _PerRow(Policy):
         if not self.whole:
             raise InputError(
                 "A column of probabilities says nothing about the actions that weren't logged, "
-                "which this estimator needs. Use IPS or SNIPS, or give every action's probability."
+                "which a reward model needs. Use IPS or SNIPS, or give every action's probability."
             )
         return np.asarray(self._chosen(chunk)[:, None] == np.arange(len(chunk.labels)), dtype=float)
 
@@ -162,7 +182,13 @@ class _Function(Policy):
         ask = getattr(
             self.function, "predict_proba", getattr(self.function, "predict", self.function)
         )
-        answer = ask(context.reindex(range(len(chunk))))
+        try:
+            answer = ask(context.reindex(range(len(chunk))))
+        except (KeyError, AttributeError) as error:
+            raise InputError(
+                f"{self.what} failed ({error}). It sees only the log's context=, which is "
+                f"{listing(context.columns) or 'empty'}."
+            ) from error
         if np.ndim(answer) == 1:
             chosen = np.array([label(action) for action in answer])
             labels, answer = chunk.labels, chosen[:, None] == np.array(chunk.labels)
@@ -196,7 +222,7 @@ def _from_values(log: Log, values: pl.Series, what: str) -> Policy:
 
 def _from_column(log: Log, candidate: str | Probability | Chooses) -> Policy:
     name = candidate if isinstance(candidate, str) else candidate.column
-    column, what = log.column(name), f"Column {name!r} of {log.source}"
+    column, what = log.column(name), f"Column {name!r}"
     if column in (REWARD, ACTION) or column in log.context:
         role = "part of the context" if column in log.context else "the logged outcome"
         raise InputError(f"{what} is {role}, so it can't also be a policy.")
@@ -218,7 +244,7 @@ def _per_row(log: Log, values: pl.Expr, what: str, kind: type | None) -> Policy:
             row, value = column.filter(bad).row(0)
             shown = "is empty" if value is None else f"holds {value!r}"
             raise InputError(
-                f"{what} {shown} in {log.row_name(row)}: {fault} ({bad.sum():,} such rows)."
+                f"{what} {shown} in {log.row_name(row)}: {fault} (bad rows: {bad.sum():,})."
             )
 
     given = column["value"]

@@ -130,7 +130,9 @@ class Certificate:
                     "That estimate may be mostly noise: to plan, give the smallest lift that "
                     "matters (expected_lift=)."
                 )
-        elif self.lift <= 0 and not math.isnan(self.lower_bound):
+        elif self.lift <= 0 and not (
+            math.isnan(self.lower_bound) or self.diagnostics["unsupported"]
+        ):
             lines.append("The estimate shows no gain, so more rows may not help.")
         return [*lines, *self.hints]
 

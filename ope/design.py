@@ -14,7 +14,7 @@ from scipy import sparse
 from ope.chunks import ACTION, REWARD, ROW, Array, Chunk, as_labels
 from ope.features import Encoder, dense, is_number
 from ope.log import Log
-from ope.training import scatter
+from ope.order import scatter
 
 SCALE_ROWS = 50_000
 LINEAR = {"LogisticRegression", "LinearRegression", "Ridge", "RidgeCV", "Lasso", "ElasticNet"}

@@ -1,6 +1,7 @@
 """The one exception that bad input raises, and the checks that many doors share."""
 
 from collections.abc import Iterable
+from difflib import get_close_matches
 from numbers import Real
 
 
@@ -19,7 +20,9 @@ def check_choice(kind: str, name: object, choices: Iterable[object]) -> None:
     """Refuse a name that isn't among the choices, and list them."""
     choices = list(choices)
     if name not in choices:
-        raise InputError(f"Unknown {kind} {name!r}. Choose from {listing(choices)}.")
+        close = get_close_matches(str(name), list(map(str, choices)), 1) if choices[40:] else []
+        guess = f" Did you mean {close[0]!r}?" if close else ""
+        raise InputError(f"Unknown {kind} {name!r}.{guess} Choose from {listing(choices)}.")
 
 
 def check_between(name: str, value: object, low: float, high: float, *, ends: bool = True) -> None:

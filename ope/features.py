@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ope.chunks import ACTION, POSITION, Array, as_labels, places_in
+from ope.chunks import ACTION, POSITION, Array, as_labels, fold, places_in
 from ope.errors import InputError, listing
 
 MOST_LEVELS = 100_000  # in one column of categories
@@ -89,6 +89,7 @@ class Encoder:
         """The matrix: a SciPy sparse array when it is mostly zeros, else a NumPy array."""
         from scipy import sparse
 
+        frame = self._named(frame)
         rows, numbers = frame.height, self._numbers(frame)
         filled = rows * len(self.levels) + sum(
             rows if shift else np.count_nonzero(v)
@@ -108,9 +109,21 @@ class Encoder:
             row[span], column[span], data[span] = at, place, value
         return sparse.csr_array((data[:end], (row[:end], column[:end])), shape=(rows, self.width))
 
-    def _numbers(self, frame: pl.DataFrame) -> list[Array]:
-        if missing := sorted({*self.numeric, *self.levels} - set(frame.columns)):
+    def _named(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """The frame with the columns that were fitted on, however another log spells them."""
+        lacking = {*self.numeric, *self.levels} - set(frame.columns)
+        spelled = {fold(name): name for name in frame.columns} if lacking else {}
+        if missing := sorted(
+            name.removeprefix("ope:") for name in lacking if fold(name) not in spelled
+        ):
             raise InputError(f"The model needs columns that this log lacks: {listing(missing)}.")
+        return (
+            frame.with_columns(frame[spelled[fold(name)]].alias(name) for name in lacking)
+            if lacking
+            else frame
+        )
+
+    def _numbers(self, frame: pl.DataFrame) -> list[Array]:
         columns = [frame[name] for name in self.numeric]
         if text := [column.name for column in columns if not column.dtype.is_numeric()]:
             raise InputError(f"The model was fitted on numbers, but {listing(text)} hold text.")

@@ -16,10 +16,10 @@ from ope.estimators import PLAIN, Estimator, find
 from ope.intervals import ValueScore
 from ope.log import Log
 from ope.models import CrossFitted, as_model
+from ope.order import scatter
 from ope.policies import Policy
 from ope.sums import Scores, Sums, tally
 from ope.terms import Scorer, Terms, cautions, diagnostics, refuse_leaks
-from ope.training import scatter
 
 T = TypeVar("T")
 

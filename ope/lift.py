@@ -67,8 +67,9 @@ class LiftScore:
         """The chunk's scores."""
         reward, gain = self.scaled(chunk[REWARD]), self.gain(chunk)
         if self.by_action and (typical or self.uses_model or self.baseline):
-            change, guess = self._guesses(chunk, typical)
-            return np.asarray(gain * (reward - chunk.logged(guess)) + chunk.expect(change, guess))
+            credit = self._credit(chunk, typical)
+            paid_back = chunk.logged(credit) / chunk[PROPENSITY]
+            return np.asarray(gain * reward - paid_back + credit.sum(axis=1))
         if self.vouched:
             return np.asarray(gain * (reward - min(typical, self._leverage(typical) * self.least)))
         if self.baseline is None:
@@ -105,16 +106,15 @@ class LiftScore:
             return 1.0
         return min(self.heaviest, 1 / self.least) if self.least else BASELINE_WEIGHT
 
-    def _guesses(self, chunk: Chunk, typical: float) -> tuple[Array, Array]:
-        """The change in each action's probability, and a guess held to the leverage."""
+    def _credit(self, chunk: Chunk, typical: float) -> Array:
+        """The change in each action's probability times its guess, held to the leverage."""
         baseline, model = self.baseline or self.scorer.logger, self.scorer.model
         assert baseline is not None
-        change = self.candidate.on(chunk) - baseline.on(chunk)
+        change = chunk.once(self, lambda _: self.candidate.on(chunk) - baseline.on(chunk))
         logging = self.scorer.logging(chunk)
-        room = (self.least if logging is None else logging) / (abs(change) + 1e-200)
+        rarest = self.least if logging is None else logging
         guess = typical if model is None else self.scaled(model.rewards(chunk)).clip(0, 1)
-        gained = np.minimum(guess, self._leverage(typical) * room)
-        lost = guess
+        credit = np.minimum(change * guess, self._leverage(typical) * rarest)
         if self.baseline is not None:
-            lost = np.maximum(guess, 1 - self._baseline_leverage * room)
-        return change, np.where(change > 0, gained, lost)
+            credit = np.minimum(credit, change + self._baseline_leverage * rarest)
+        return np.asarray(credit)

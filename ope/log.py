@@ -12,14 +12,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 import polars as pl
 
+from ope import order
 from ope.chunks import (
     ACTION,
     CODE,
-    EPISODE,
     PROPENSITY,
     REWARD,
     ROW,
-    TIME,
     Array,
     Chunk,
     fold,
@@ -116,19 +115,24 @@ class Log:
         """The range that rewards are known to stay in: as stated, or 0 to 1 for clicks."""
         return self.stated_range or ((0.0, 1.0) if self.binary else None)
 
-    def split(self, fraction: float = 0.7) -> tuple[Log, Log]:
+    def split(self, fraction: float = 0.7, *, at_random: bool = False) -> tuple[Log, Log]:
         """The earliest `fraction` of the rows and the rest: by time, or else in source order."""
         check_between("fraction", fraction, 0, 1, ends=False)
         rows = int(len(self) * fraction + 1e-9)
         if rows == 0:
-            raise InputError(f"{len(self)} rows are too few to split at {fraction:g}.")
-        early = self._earliest(rows)
+            raise InputError(f"The log has too few rows ({len(self)}) to split at {fraction:g}.")
+        if not at_random and (column := order.sorted_by(self)):
+            raise InputError(
+                f"{self.source} has no time column and is sorted by {column!r}, so its first rows "
+                "aren't its earliest. Name the time column, or split with at_random=True."
+            )
+        early = order.earliest(self, rows, at_random=at_random)
         return self.where(early), self.where(~early)
 
     def head(self, rows: int) -> Log:
         """The earliest rows."""
         check_between("rows", rows, 1, np.inf)
-        return self.where(self._earliest(rows)) if rows < len(self) else self
+        return self.where(order.earliest(self, rows)) if rows < len(self) else self
 
     def groups(self, column: str) -> dict[str, Log]:
         """One log for each value of a column, such as a segment or a domain."""
@@ -269,23 +273,6 @@ class Log:
         facts = {"rows": pl.len().cast(pl.Int64), "total": reward.sum(), "low": reward.min()}
         facts |= {"high": reward.max(), "binary": ((reward == 0) | (reward == 1)).all()}
         return self.query(lambda rows: rows.select(**facts)).filter(pl.col("rows") > 0)
-
-    def _earliest(self, count: int) -> pl.Expr:
-        """The condition that picks the `count` earliest rows; ties keep their source order."""
-        time = pl.col(TIME if TIME in self.columns else ROW).to_physical()
-        if EPISODE in self.columns:  # whole episodes only, in the order that they began
-            episode = pl.col(EPISODE).cast(pl.String)
-            steps = self.query(lambda rows: rows.select(episode, time=time))
-            began = steps.sort("time", maintain_order=True).group_by(EPISODE, maintain_order=True)
-            sizes = began.len()
-            kept = max(1, int((sizes["len"].cum_sum() <= count).sum()))
-            return episode.is_in(sizes[EPISODE].head(kept).implode())
-        order = self.query(lambda rows: rows.select(ROW, time=time))
-        times = order["time"].to_numpy()
-        cut = np.partition(times, count - 1)[count - 1].item()
-        tied = order[ROW].filter(times == cut)
-        last = tied[count - 1 - int((times < cut).sum())]
-        return (time < cut) | ((time == cut) & (pl.col(ROW) <= last))
 
 
 def _run(steps: Sequence[Any], work: Callable[[pl.LazyFrame], T], part: Any) -> T:

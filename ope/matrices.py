@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +32,12 @@ class Matrix:
             labels = tuple(map(label, table.columns))
         elif hasattr(table, "columns"):
             labels, table = tuple(map(label, table.columns)), by_index(log, table, what)
+            unnamed = type(table.columns).__name__ == "RangeIndex"
+            if unnamed and set(labels) - set(log.labels) and set(log.labels) - set(labels):
+                raise InputError(
+                    f"{what} has columns numbered from 0, but the log's actions are "
+                    f"{listing(log.labels, 8)}. Name the columns, or give a plain array."
+                )
         else:
             labels = log.labels
         try:
@@ -61,7 +67,7 @@ class Matrix:
         """Raise if any row is marked bad, and name the first."""
         if bad.any():
             first = log.row_name(self.rows[bad.argmax()])
-            raise InputError(f"{fault} in {first} ({bad.sum():,} such rows).")
+            raise InputError(f"{fault} in {first} (bad rows: {bad.sum():,}).")
 
     def rows_of(self, chunk: Chunk) -> Array:
         """The chunk's part of the table, in the chunk's order of labels."""
@@ -87,7 +93,8 @@ def by_index(log: Log, table: Any, what: str) -> Any:
         if numbered and reordered and len(given) == log.source_rows:
             raise InputError(
                 f"{what} is numbered 0, 1, 2, ... but the log's index is in another order, so it "
-                "could follow either. Give it the log's index, or reorder it with .loc[log.index]."
+                "could follow either. If it was made before the log's frame was sorted, pass "
+                "table.loc[frame.index]; if it is in the log's order, pass table.to_numpy()."
             )
         return table.loc[wanted]
     if numbered and len(given) == len(wanted):
@@ -98,10 +105,24 @@ def by_index(log: Log, table: Any, what: str) -> Any:
     )
 
 
-def as_table(log: Log, matrix: Callable[[Chunk], Array]) -> pd.DataFrame:
-    """Gather a matrix from every chunk into one DataFrame."""
+def as_table(rows: Any, labels: Sequence[str], matrix: Callable[[Chunk], Array]) -> pd.DataFrame:
+    """Gather a matrix from every chunk of a log, or of a frame of contexts, into one DataFrame."""
     import pandas as pd
 
+    log = rows.widen(labels) if isinstance(rows, Log) else _without_outcomes(rows, labels)
     pieces = log.reduce(lambda c: [np.broadcast_to(matrix(c), (len(c), len(c.labels)))])
     columns = [*log.actions, *log.extra_labels]
     return pd.DataFrame(np.concatenate(pieces), index=log.row_labels(), columns=columns)
+
+
+def _without_outcomes(contexts: Any, labels: Sequence[str]) -> Log:
+    """Contexts that no one has acted on yet, read as a log's would be."""
+    import pandas as pd
+
+    from ope.read import read_log
+
+    if not (labels and hasattr(contexts, "columns")):
+        raise InputError("Expected a log, or for a fitted model or policy a DataFrame of contexts.")
+    frame = contexts.to_pandas() if isinstance(contexts, pl.DataFrame) else pd.DataFrame(contexts)
+    blank = frame.assign(action=labels[0], reward=0, propensity=1)
+    return read_log(blank, actions=dict.fromkeys(labels), time=False, user=False, available=False)

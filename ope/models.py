@@ -31,9 +31,9 @@ class RewardModel:
         """Rows x actions, in the chunk's order of labels."""
         raise NotImplementedError
 
-    def predict(self, log: Log) -> pd.DataFrame:
-        """The prediction for every row and action of a log, in memory."""
-        return as_table(log.widen(self.labels), self.rewards)
+    def predict(self, rows: Log | pd.DataFrame) -> pd.DataFrame:
+        """The prediction for every action in each row of a log, or of a frame of new contexts."""
+        return as_table(rows, self.labels, self.rewards)
 
     def score(self, log: Log) -> dict[str, float]:
         """The error on a log's rows, beside that of guessing their mean reward for every row.
@@ -182,7 +182,7 @@ class CrossFitted(RewardModel):
         which = fold(log, folds)
         others = [log.where(which != k) for k in range(folds)]
         if not all(map(len, others)):
-            raise InputError(f"{len(log)} rows are too few to cross-fit a reward model.")
+            raise InputError(f"The log has too few rows ({len(log)}) to cross-fit a reward model.")
         return cls([fit_reward_model(rows, estimator, **options) for rows in others], which)
 
     @property

@@ -15,6 +15,7 @@ from ope.evaluation import bootstrap, evaluate
 from ope.features import Encoder
 from ope.log import Log
 from ope.models import RewardModel, fit_reward_model
+from ope.order import sorted_by
 from ope.policies import Greedy, Mixture, Policy, Softmax, Uniform
 from ope.training import Witness, training_rows
 
@@ -79,13 +80,14 @@ def pipeline(
 ) -> Pipeline:
     """Split by time, fit the reward model on the earlier rows, and build the paper's policies.
 
+    A log without times that was sorted by an outcome is split at random.
     The paper leaves numbers unscaled; context on other scales than OBD's needs `rescale=True`.
 
     >>> import ope
     >>> list(pipeline(ope.Simulator().log(1000)).policies)
     ['uniform', 'greedy', 'epsilon_greedy', 'softmax']
     """
-    train, test = log.split(train_share)
+    train, test = log.split(train_share, at_random=sorted_by(log) is not None)
     model = fit_reward_model(train, reward_model, interactions=interactions, rescale=rescale)
     policies: dict[str, Policy] = {
         "uniform": Uniform(),

@@ -40,9 +40,9 @@ class Policy:
         """The probability of each row's logged action."""
         return chunk.logged(self.on(chunk))
 
-    def predict(self, log: Log) -> pd.DataFrame:
-        """The probability of every action in every row of a log, in memory."""
-        return as_table(log.widen(self.labels), self.on)
+    def predict(self, rows: Log | pd.DataFrame) -> pd.DataFrame:
+        """The probability of every action in each row of a log, or of a frame of new contexts."""
+        return as_table(rows, self.labels, self.on)
 
 
 class Uniform(Policy):

@@ -13,7 +13,6 @@ from ope.candidates import Probability, as_policies, as_policy, named
 from ope.certificate import Certificate
 from ope.chunks import AVAILABLE, REWARD, TIME, Chunk
 from ope.errors import InputError, check_between, check_choice
-from ope.intervals import LOOKS
 from ope.lift import LiftScore
 from ope.log import Log
 from ope.models import CrossFitted, as_model, fit_reward_model, needs_fitting
@@ -24,6 +23,7 @@ from ope.terms import FEWEST_EFFECTIVE_ROWS, Scorer, refuse_leaks
 from ope.training import fold
 from ope.trial import ASIDE, BASELINE, Trial
 
+LOOKS = 4  # each further look that is covered costs rows; `looks=None` covers any number
 MODEL_FOLDS = 4  # a reward model that comes unfitted takes one row in this many
 GRID = np.sin(np.linspace(0, np.pi / 2, 33)) ** 2  # typical rewards, finest near 0 and 1
 UNKNOWN_TYPICAL = 0.125  # sets a model's leverage when the mean reward may not be consulted
@@ -73,7 +73,7 @@ def certify(
     """
     check_between("delta", delta, 0, 0.5, ends=False)
     check_between("budget", budget, 0, 1)
-    check_between("looks", LOOKS if looks is None else looks, 1, 1e6)
+    check_between("looks (or None, for any number)", LOOKS if looks is None else looks, 1, 1e6)
     check_between("tried", tried, 1, 1e9)
     check_choice("adaptive", adaptive, [True, False, None])
     given = named(candidate)
@@ -127,10 +127,10 @@ def certify(
         likely = (typical,)
     elif not adaptive and any(lift.can_guess for lift in lifts.values()):
         likely = _typical_rewards(rows, rewards, level * ASIDE, betting)
-    results = []
+    results, mean = [], (rows.mean_reward - rewards[0]) / (rewards[1] - rewards[0])
     for name, lift in lifts.items():
         guesses = (UNKNOWN_TYPICAL,) if adaptive and lift.uses_model else likely
-        trial = Trial(rows, name, lift, guesses if lift.can_guess else (0.0,), level, betting)
+        trial = Trial(rows, name, lift, guesses if lift.can_guess else (0.0,), level, betting, mean)
         result = trial.run(budget, expected_lift)
         used = lift.uses_model if typical is None else lift.can_guess or not typical
         if reward_model is not None and not used:
@@ -173,10 +173,12 @@ def _reward_range(log: Log, stated: tuple[float, float] | None) -> tuple[float, 
             f"The rewards aren't all 0 or 1 (they run from {lowest:g} to {highest:g}), so a "
             "certificate needs the lowest and highest that are possible: reward_range=(low, high)."
         )
-    if np.shape(rewards) != (2,) or not all(isinstance(end, Real) for end in rewards):
-        raise InputError(f"reward_range must be two numbers, low and high, not {rewards!r}.")
+    if np.shape(rewards) != (2,) or not all(
+        isinstance(e, Real) and np.isfinite(e) for e in rewards
+    ):
+        raise InputError(f"reward_range must be two finite numbers, low and high, not {rewards!r}.")
     low, high = map(float, rewards)
-    if not (-np.inf < low <= lowest and highest <= high < np.inf and low < high):
+    if not (low <= lowest and highest <= high and low < high):
         raise InputError(
             f"The rewards run from {lowest:g} to {highest:g}, which doesn't fit the range "
             f"{low:g} to {high:g}."

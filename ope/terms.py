@@ -177,6 +177,14 @@ def cautions(sums: Sums, name: str, found: dict[str, Any]) -> list[str]:
         notes.append(
             f"{found['unsupported']:.1%} of the policy is on actions that the log doesn't cover."
         )
+    units, largest = sums.totals["units"], sums.peaks.get("stretch", 1.0)
+    if units < min(sums.totals["rows"], FEWEST_EFFECTIVE_ROWS):
+        notes.append(f"Each user counts once, and the log has only {units}.")
+    elif largest > 10 and largest / units > 0.05:
+        notes.append(
+            f"One user has {largest / units:.0%} of the rows, which widens every bound. If that id "
+            "is a placeholder, such as 'guest', leave it empty."
+        )
     if found["ess"] < FEWEST_EFFECTIVE_ROWS:
         notes.append(
             f"The effective sample size ({found['ess']:.0f}) is too small to conclude anything."

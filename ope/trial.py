@@ -21,7 +21,7 @@ from ope.planning import (
     with_rewards,
 )
 from ope.sums import Scores, Sums, tally
-from ope.terms import FEWEST_EFFECTIVE_ROWS, cautions, diagnostics, impossible_weights
+from ope.terms import cautions, diagnostics, impossible_weights
 
 ASIDE = 0.005  # the share of the error rate for each of three bounds that the main one leans on
 BASELINE = "ope:baseline"
@@ -37,6 +37,7 @@ class Trial:
     typical: tuple[float, ...]  # the bound must hold for each of these guesses at the mean reward
     level: float
     betting: bool
+    mean_reward: float  # on the scale from 0 to 1
 
     def run(self, budget: float, expected_lift: float | None) -> Certificate:
         """Score the rows and read off the certificate."""
@@ -45,6 +46,11 @@ class Trial:
         sums = tally(self.log, self._score, centred=False, by_action=by_action)
         low, high = self.lift.rewards
         lower = min(self._bound(sums.histogram(("lift", c)), c) for c in self.typical)
+        if self._unconfirmed:
+            centred = sums.histogram("centred")
+            lower = min(
+                lower, centred.average - 1.645 * centred.deviation / centred.count.sum() ** 0.5
+            )
         # Without a guess, the score that has a floor can be far noisier than the plain estimate.
         lift = sums.mean(("lift", self._middle) if self.lift.can_guess else "plain")
         identical = sums.peaks["difference"] < 1e-6
@@ -74,6 +80,19 @@ class Trial:
     def _middle(self) -> float:
         return self.typical[len(self.typical) // 2]
 
+    @property
+    def _unconfirmed(self) -> bool:
+        """Whether nothing shows that the propensities add up to 1.
+
+        Rounded down, they would lift every candidate. That cancels about the mean reward, so the
+        bound is also held under a normal bound on the lift of centred rewards.
+        """
+        return (
+            self.lift.baseline is None
+            and self.lift.scorer.logger is None
+            and not self.lift.can_guess
+        )
+
     def _bound(self, scores: Histogram, typical: float) -> float:
         level = self.level * (1 - 3 * ASIDE)
         return scores.lower(self.lift.floor(typical), level, anytime=self.betting)
@@ -84,6 +103,8 @@ class Trial:
         reward, gain = lift.scaled(chunk[REWARD]), lift.gain(chunk)
         scores = Scores(means={"plain": gain * reward})
         scores.bounded = {("lift", c): lift.scores(chunk, c) for c in self.typical}
+        if self._unconfirmed:
+            scores.bounded["centred"] = gain * (reward - self.mean_reward)
         scores.bounded[BASELINE] = lift.baseline_weight(chunk) * reward
         terms = scorer.terms(chunk, lift.candidate)
         scorer.diagnose(self.name, terms, scores)
@@ -109,14 +130,12 @@ class Trial:
 
     def _notes(self, sums: Sums, found: dict[str, Any]) -> list[str]:
         """Why the result may be lower than the reader expects."""
-        notes, units = [], sums.totals["units"]
+        notes = []
         gap = 0.0 if self.lift.baseline is None else diagnostics(sums, BASELINE)["unsupported"]
         if gap >= 0.0005:
             notes.append(f"{gap:.1%} of the baseline is on actions that the log doesn't cover.")
         if max(gap, found["unsupported"]) >= 0.0005:
             notes.append("The worst is assumed for those actions, so the true lift may be higher.")
-        if units < min(len(self.log), FEWEST_EFFECTIVE_ROWS):
-            notes.append(f"Each user counts once, and the log has only {units}.")
         return notes
 
     def _plan(self, result: Certificate, sums: Sums) -> Certificate:

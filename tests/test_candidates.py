@@ -155,3 +155,25 @@ def test_an_action_in_another_letter_case_is_not_taken_for_a_new_one():
     frame.loc[3, "new_action"] = "Coat"
     with pytest.raises(ope.InputError, match="'Coat', but the log spells it 'coat'"):
         ips(ope.read_log(frame), "New Action")
+
+
+def test_a_pattern_or_uniform_can_be_named_in_text():
+    frame, table = case(["hat", "coat"])
+    log = ope.read_log(frame.join(table.add_prefix("p_")))
+    assert ips(log, "p_*") == pytest.approx(expected(frame, frame["new_p"]))
+    assert ips(log, "uniform") == pytest.approx(frame["reward"].mean())
+
+
+def test_near_misses_are_refused():
+    frame, table = case([1, 2, 3])
+    log = ope.read_log(frame.assign(percent=(10 + 80 * frame["new_p"]).round()))
+    for candidate, fault in [
+        (pd.DataFrame(table.to_numpy()), "numbered from 0"),
+        ("percent", "fractions from 0 to 1"),
+        (ope.Uniform, "is a class"),
+        (ope.fit_reward_model(log), "a reward model"),
+        (DecisionTreeClassifier(), "unfitted"),
+        (ope.Chooses(frame["new_action"]), "name of a column"),
+    ]:
+        with pytest.raises(ope.InputError, match=fault):
+            ips(log, candidate)

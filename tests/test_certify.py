@@ -113,7 +113,7 @@ def test_each_price_lowers_the_bound():
     steps = [{"looks": 1}, {}, {"looks": None}, {"adaptive": True, "tried": 9}]
     results = [ope.certify(log, SECOND, **options) for options in steps]
     assert (np.diff([result.lower_bound for result in results]) < 0).all()
-    assert [result.looks for result in results] == [1, 5, None, None]
+    assert [result.looks for result in results] == [1, 4, None, None]
     pair = ope.certify(log, {"worse": ope.Fixed({0: 1}), "better": SECOND})
     assert (pair.candidate, pair.tried, len(pair.candidates)) == ("better", 2, 2)
     assert pair.lower_bound == ope.certify(log, SECOND, tried=2).lower_bound
@@ -145,7 +145,7 @@ def test_a_sorted_file_does_not_mislead_a_model_that_is_fitted_on_part_of_it():
         result = ope.certify(log, SECOND, reward_model="constant", adaptive=adaptive)
         assert result.diagnostics["mean_weight"] == pytest.approx(1, abs=0.07)
         assert result.baseline_value == pytest.approx(0.3, abs=0.02)
-        assert (result.certified, result.looks) == (False, 5)
+        assert (result.certified, result.looks) == (False, 4)
 
 
 def test_rewards_in_other_units_scale_the_answer():
@@ -286,3 +286,13 @@ def test_results_are_plain_data_and_names_stay_text():
     result = ope.certify(CLEAR.log(300), {"<img src=x>": SECOND}, budget=0.02)
     assert json.loads(json.dumps(result.to_dict()))["lower_bound"] == result.lower_bound
     assert "<img" not in result._repr_html_() and "&lt;img src=x&gt;" in result._repr_html_()
+
+
+@pytest.mark.parametrize("rate", [0.3, 0.9])
+def test_rounded_propensities_give_no_false_certificates(rate):
+    certified = 0
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        log = read(rng.integers(3, size=30_000), rng.random(30_000) < rate, 0.333)
+        certified += ope.certify(log, ope.Fixed({0: 0.334, 1: 0.333, 2: 0.333})).certified
+    assert certified <= 3

@@ -67,3 +67,15 @@ def test_a_logger_is_fixed_only_if_the_propensities_prove_it():
     assert ope.read_log(rows.assign(propensity=0.25)).fixed_logger is None  # an action is unseen
     rows.loc[0, "propensity"] = 0.3
     assert ope.read_log(rows).fixed_logger is None
+
+
+@pytest.mark.parametrize("by", [["reward"], ["action"], ["device", "reward"]])
+def test_a_log_sorted_by_an_outcome_is_never_split_by_place(by):
+    rows = frame(2000).drop(columns="time").sort_values(by, ascending=False, ignore_index=True)
+    log = ope.read_log(rows, context="device")
+    with pytest.raises(ope.InputError, match=f"sorted by '{by[-1]}'"):
+        log.split(0.7)
+    test = ope.paper.pipeline(log).test.to_pandas()
+    assert len(test) == 600
+    assert test["reward"].mean() == pytest.approx(rows["reward"].mean(), abs=0.05)
+    assert test["action"].value_counts().min() > 160

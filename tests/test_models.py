@@ -1,5 +1,7 @@
 """Reward models and the policies made from them, against scikit-learn used by hand."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -156,3 +158,21 @@ def test_rows_that_trained_a_policy_cannot_judge_it():
                 judge(log, ope.Mixture(ope.Uniform(), policy, alpha=0.5))
     for fresh in (read(rows).split(2 / 3)[1], read(rows.iloc[2000:]), read(frame(3000, seed=1))):
         assert ope.certify(fresh, policy).lift > 0
+
+
+def test_an_id_gives_away_training_rows_that_were_filtered_or_shuffled():
+    rows = frame(3000).assign(request=np.arange(3000))
+    policy = ope.Greedy(ope.fit_reward_model(read(rows)))
+    for leaked in (rows[rows["device"] == "tv"], rows.sample(frac=1, random_state=0)):
+        with pytest.raises(ope.InputError, match="fitted on rows of this log"):
+            ope.certify(read(leaked), policy)
+    ids_start_again = frame(3000, seed=1).assign(request=np.arange(3000))
+    assert ope.certify(read(ids_start_again), policy).lift > 0
+
+
+def test_a_stored_policy_serves_new_contexts():
+    policy = ope.Softmax(ope.fit_reward_model(read(frame())), temperature=0.1)
+    later = frame(20, seed=1).set_axis(range(100, 120))
+    contexts = later[["device", "x"]].rename(columns=str.title)
+    served = pickle.loads(pickle.dumps(policy)).predict(contexts)
+    pd.testing.assert_frame_equal(served, policy.predict(read(later)))
