@@ -14,6 +14,7 @@ dependencies:
   - ipykernel>=6.29
   - jupyter-book>=1.0.4,<2
   - jupytext>=1.16
+  - plotly>=6
   - papermill>=2.6
   - nbval>=0.11
   - pytest>=9

@@ -309,9 +309,10 @@ def panels(table: pd.DataFrame, label: str) -> Any:
     return fig
 
 
-def tabulate(table: pd.DataFrame) -> None:
+def tabulate(table: pd.DataFrame, *, folded: bool = True) -> None:
     """Show the result of `split`, with a column for each setting."""
     cells = table["MSE"].map("{:.3f}".format) + table["Squared bias"].map(
         " [{:.3f}]".format
     )
-    show.table(cells.T, "MSE [of which squared bias]. The rest is variance.")
+    caption = "MSE in each setting, with its squared bias in brackets."
+    show.table(cells.T, caption, folded=folded)

@@ -12,7 +12,7 @@
 campaign = "women"  # "men" or "women"
 cap = 5
 delta = 0.05
-shuffles = 20
+shuffles = 40
 seed = 0
 
 # %%
@@ -20,6 +20,7 @@ import numpy as np
 import pandas as pd
 
 import ope
+from _sliders import compare_rules
 from ope import paper, show
 
 rows = ope.load_obd(campaign).to_pandas()
@@ -29,8 +30,9 @@ rng = np.random.default_rng(seed)
 # ## A log in which nothing works
 #
 # Shuffle the click column. Clicks now have nothing to do with the item or the user, so every
-# policy has the same value and every lift is exactly zero. A rule with error rate $\delta$ may
-# claim an improvement on at most a share $\delta$ of such logs.
+# policy has the same value and every [lift](../book/glossary.md#lift) is exactly zero. A rule
+# with [error rate](../book/glossary.md#error_rate) $\delta$ may claim an improvement on at most a
+# share $\delta$ of such logs.
 #
 # Each shuffled log goes through the whole pipeline: split, fit the model, build the
 # ε-greedy candidate.
@@ -61,13 +63,60 @@ certified = sum(
 show.say(f"""
     With a cap of {cap:g} and $\\delta = {delta:g}$, the published rule accepts a rollout on
     **{accepted} of {shuffles}** logs of pure noise. A sound rule would
-    average at most {delta * shuffles:g}. `ope.certify`, the subject of
-    [the next chapter](certify.ipynb), accepts {certified}.
+    average at most {delta * shuffles:g}. The safe rule, `ope.certify`, which
+    [the next chapter](certify.ipynb) builds, accepts {certified}.
 """)
 
 # %% [markdown]
-# A longer run of the same experiment, `python benchmarks/safety.py published`, covers each of
-# the paper's settings. It adds a cap of 100, which no weight here reaches.
+# ## Both rules, side by side
+#
+# Could other settings save the rule? Move the sliders, with a finger, the mouse or the arrow
+# keys. The cap belongs to the published rule alone. The **loss budget** belongs to the safe rule:
+# it is the share of today's clicks that you are willing to lose in a trial.
+
+# %% tags=["hide-input"]
+real = paper.pipeline(ope.load_obd(campaign))
+deltas, budgets = [0.01, 0.05, 0.10], [0, 0.01, 0.02, 0.05, 0.10, 0.20]
+caps = {1: "1", 2: "2", 5: "5", 10: "10", 100: "none"}  # no weight here reaches 100
+
+
+def verdicts(run):
+    """The published rule's share for each cap and δ, and a certificate for each δ."""
+    target = run.policies["epsilon_greedy"]
+    found = paper.cpi_search(run.test, target, run.model, caps=caps, deltas=deltas)
+    safe = {d: ope.certify(run.test, target, delta=d) for d in deltas}
+    return found.set_index(["cap", "delta"])["alpha"], safe
+
+
+published, safe = verdicts(real)
+on_noise = [verdicts(run) for run in runs]
+grid = pd.DataFrame(
+    {
+        "cap": caps[m],
+        "δ": d,
+        "budget": budget,
+        "published share": published[m, d],
+        "safe share": safe[d].share(budget),
+        "published false gains": np.mean([one[m, d] > 0 for one, _ in on_noise]),
+        "safe false gains": np.mean([one[d].certified for _, one in on_noise]),
+    }
+    for m in caps
+    for d in deltas
+    for budget in budgets
+)
+compare_rules(
+    grid,
+    "With a cap, the published rule finds gains in noise",
+    caption=f"The figure's numbers: random/{campaign}, and {shuffles} shuffles of it.",
+)
+
+# %% [markdown]
+# The published rule gives nearly all the traffic or none, and here it keeps its promise only
+# without a cap. The safe rule finds too little evidence in this log to claim a gain. It offers a
+# trial instead, small enough to stay within the budget even if the candidate earned nothing.
+#
+# A longer run of the same experiment, `python benchmarks/safety.py published`, covers both of the
+# paper's campaigns.
 
 # %% tags=["hide-input"]
 study = pd.read_csv("../benchmarks/results/safety_published.csv")
@@ -75,21 +124,9 @@ rates = study.pivot(index="cap", columns=["campaign", "delta"], values="rate")
 rates.index = pd.Index(
     [f"{m:g}" if m < 100 else "none" for m in rates.index], name="cap"
 )
-fig, ax = show.subplots()
-for offset, name in [(-0.2, "men"), (0.2, "women")]:
-    ax.bar(np.arange(len(rates)) + offset, 100 * rates[name, 0.05], 0.38, label=name)
-ax.axhline(5, color=show.BLACK, linewidth=1, label="promised")
-ax.set_xticks(range(len(rates)), rates.index)
-ax.set(xlabel="Cap M", ylabel="False improvements (%)", ylim=(0, 100))
-ax.legend()
-show.figure(
-    fig,
-    "With a cap, the rule finds gains in most logs of noise",
-    caption=f"How often it picks α > 0 at δ = 0.05, in {study['runs'][0]} shuffles a campaign.",
-    alt="Bars stand far above the 5% line for every cap, and below it with no cap.",
-)
 rates.columns = [f"{name} δ={level:g}" for name, level in rates.columns]
-show.table(rates, "The same at each error rate.", formats=".0%")
+caption = f"How often the published rule claims a gain in {study['runs'][0]} shuffles."
+show.table(rates, caption, formats=".0%")
 
 # %% [markdown]
 # ## Why clipping flatters the greedy item
@@ -104,13 +141,14 @@ show.table(rates, "The same at each error rate.", formats=".0%")
 #   \bigl(\hat q(x, a) - q(x, a)\bigr).
 # $$
 #
-# The first factor is positive only for the action that the candidate favours. And the candidate
-# favours it *because* $\hat q$ is highest there: among dozens of noisy predictions, the highest
-# is nearly always too high. So both factors are positive.
+# Here $(z)_+ = \max(z, 0)$. The first factor is positive only for the action that the candidate
+# favours. And the candidate favours it *because* $\hat q$ is highest there: among dozens of noisy
+# predictions, the highest is nearly always [too high](policies.ipynb). So both factors are
+# positive.
 #
 # On shuffled logs the true $q$ is the overall click rate, so we can check the formula.
 
-# %%
+# %% tags=["hide-input"]
 caps, truth = [1, 2, 5, 10, 20, 50], rows["click"].mean()
 
 
@@ -130,19 +168,24 @@ def biases(run):
 
 formula, measured = np.transpose([biases(run) for run in runs], (1, 0, 2))
 
-# %% tags=["hide-input"]
 fig, ax = show.subplots()
 noise = measured.std(axis=0, ddof=1) / np.sqrt(shuffles)
 ax.axhline(0, color=show.BLACK, linewidth=1)
 ax.plot(caps, 100 * formula.mean(axis=0), color=show.ORANGE, label="Formula")
-ax.errorbar(caps, 100 * measured.mean(axis=0), 200 * noise, fmt="o", label="Measured")
+ax.errorbar(
+    caps,
+    100 * measured.mean(axis=0),
+    200 * noise,
+    fmt="o",
+    label="Measured, ± 2 standard errors",
+)
 ax.set(xscale="log", xlabel="Cap M", ylabel="Bias (percentage points)")
 ax.set_xticks(caps, caps, minor=False)
 ax.legend()
 show.figure(
     fig,
     "A tighter cap trades noise for optimism",
-    caption=f"Clipped DR less the true value, averaged over {shuffles} shuffles, with two "
+    caption=f"Clipped DR minus the true value, averaged over {shuffles} shuffles, with two "
     "standard errors.",
     alt="The bias falls to zero as the cap rises, while the error bars grow.",
 )
@@ -159,14 +202,11 @@ show.say(f"""
 """)
 
 # %% [markdown]
-# It is an easy slip. Clipped *IPS* really is pessimistic when rewards can't be negative, since it
-# only throws reward away. Clipped DR throws away the correction instead.
-#
 # ## Removing the cap is not enough
 #
 # Without a cap the estimate is unbiased, but its error bar still comes from the rows at hand.
-# Normal and bootstrap bounds assume that the log has already shown every kind of row that
-# matters.
+# A bootstrap bound, or a *normal* one (the estimate minus a multiple of its standard error),
+# assumes that the log has already shown every kind of row that matters.
 #
 # Here is a log where it hasn't. Both actions succeed 95% of the time, so the lift is zero. The
 # logger takes the second once in a hundred rows, and the candidate half the time.
@@ -182,6 +222,8 @@ def normal_bound_passes(n):
 
 sizes = [300, 1000, 3000, 10_000]
 false = [np.mean([normal_bound_passes(n) for _ in range(1000)]) for n in sizes]
+
+# %%
 show.table(
     pd.DataFrame({"rows": sizes, "false improvements": false}),
     "A one-sided 95% normal bound, on 1,000 logs of each size.",
@@ -189,9 +231,9 @@ show.table(
 )
 
 # %% [markdown]
-# Ten rows of the rare action will usually all be successes. The log then shows a steady gain and
-# no sign of the occasional heavy loss that cancels it. A safe bound has to allow for the worst
-# row that *could* have appeared.
+# A small log has only a few rows of the rare action, and they are usually all successes. The log
+# then shows a steady gain and no sign of the occasional heavy loss that cancels it. A safe bound
+# has to allow for the worst row that *could* have appeared.
 #
 # ## What the real logs support
 #
@@ -227,17 +269,18 @@ show.table(
 
 # %%
 show.say(f"""
-    {sum(map(bool, results.values()))} of the {len(results)} logs certify the candidate, even at
-    the paper's most lenient error rate. That doesn't make it a bad policy: these logs are too
-    small to tell. To certify a true lift of 50% on random/{campaign} would take about
+    {sum(map(bool, results.values())) or "None"} of the {len(results)} logs certify the candidate,
+    even at the paper's most lenient error rate. That doesn't make it a bad policy: these
+    logs are too small to tell. To certify a true lift of 50% on random/{campaign} would take about
     {round(results[f"random/{campaign}"].rows_needed, -5):,} rows, and its evaluation part has
     {results[f"random/{campaign}"].rows:,}.
 """)
 
 # %% [markdown]
 # The paper's own conclusion is guarded in the same way: it calls the study a small-data stress
-# test, and claims no robust improvement. The audit adds one thing. The few rollouts that the rule
-# did accept are what it accepts on noise too, so they are no evidence of a gain.
+# test, and claims no robust improvement. The audit adds one thing. The rule accepts rollouts even
+# more often on noise than on the real logs, so the ones that it did accept are no evidence of a
+# gain.
 #
 # ## Recap
 #
@@ -248,7 +291,9 @@ show.say(f"""
 # - Unbiased estimates with normal or bootstrap bounds still fail when a rare, heavy row hasn't
 #   turned up yet.
 #
-# **Exercise 1.** Suppose the candidate chose the item with the *lowest* prediction. Which way
+# ## Exercises
+#
+# **1.** Suppose the candidate chose the item with the *lowest* prediction. Which way
 # would clipped DR be biased?
 #
 # :::{dropdown} Solution
@@ -257,11 +302,11 @@ show.say(f"""
 # then miss real gains instead of inventing them.
 # :::
 #
-# **Exercise 2.** Without a cap, which shares can "the largest $\alpha$ whose bound is not
-# negative" return?
+# **2.** With a loss budget of 5%, the safe rule lets an unproven candidate take 5% of the traffic.
+# Why is that safe, whatever the log says?
 #
 # :::{dropdown} Solution
-# Only 0 or 1. The mixture's lift is $\alpha$ times the candidate's in every resample, so its
-# bound has the same sign for every $\alpha > 0$. A share in between needs a stated tolerance for
-# loss, which [the next chapter](certify.ipynb) supplies.
+# Clicks can't be negative. At worst the candidate earns none, and 5% of the traffic then costs 5%
+# of the clicks. A log with more evidence buys a larger share, as
+# [the next chapter](certify.ipynb) shows.
 # :::

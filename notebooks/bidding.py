@@ -2,10 +2,11 @@
 # # Bidding
 #
 # Your bidder offers 90% of what each impression is worth to you. It wins often and earns little.
-# Would a lower bid earn more, and can you show it before you risk a day's revenue?
+# Would a lower bid earn more, and can you show it before you risk a day's revenue? Advertising is
+# a classic use of off-policy evaluation {cite:p}`bottou2013`.
 #
-# This chapter goes from logged bids to a certified change. Then it lets the bid be any number, and
-# last it adds a budget, which turns the answer round.
+# This chapter goes from logged bids to a [certified](certify.ipynb) change. Then it lets the bid
+# be any number. Last, it adds a spending limit, which reverses the answer.
 
 # %% tags=["parameters"]
 auctions = 40_000
@@ -18,7 +19,8 @@ seed = 0
 #
 # An impression is worth between 0.5 and 1.5 to us; that is the context. The action is a
 # *multiplier*, and we bid the multiplier times the worth. If that beats the best rival bid, which
-# we never see, we pay our bid. The reward is profit: the worth less the bid, or nothing if we lose.
+# we never see, we pay our bid. The reward is profit: the worth minus the bid, or nothing if we
+# lose.
 
 # %%
 import numpy as np
@@ -46,8 +48,8 @@ def true_value(worth, multiplier):
 
 # %% [markdown]
 # The logger bids 0.9 most of the time, and tries each of four lower multipliers in a tenth of the
-# auctions. No profit can be below 0 or above half of 1.5. Tell `read_log`, since a certificate
-# needs the range of the rewards that are *possible*.
+# auctions. Profit lies between 0 and 0.75, a win at the lowest multiplier on the best impression.
+# We tell `read_log` so, since a certificate needs the range of the rewards that are *possible*.
 
 # %%
 menu, chances = np.array([0.5, 0.6, 0.7, 0.8, 0.9]), np.array([0.1, 0.1, 0.1, 0.1, 0.6])
@@ -79,7 +81,7 @@ chosen = {
 table["truth"] = [true_value(later, multiplier) for multiplier in chosen.values()]
 show.table(
     table[["truth", "value", "ci_low", "ci_high"]],
-    "Profit an auction, by DR.",
+    "Profit per auction, by DR.",
     formats=".3f",
 )
 
@@ -90,7 +92,7 @@ true_lift = table.truth["learned"] - chances @ table.truth.iloc[:5]
 # %%
 show.say(f"""
     The learned bidder is **{"certified" if result.certified else "not certified"}**. Its lift
-    over the logger is at least {result.lower_bound:.3f} an auction, at $\\delta = {delta}$; the
+    over the logger is at least {result.lower_bound:.3f} per auction, at $\\delta = {delta}$; the
     true lift is {true_lift:.3f}. It bids an average multiplier of
     {chosen["learned"][later < 0.75].mean():.2f} on the least valuable quarter of impressions,
     and {chosen["learned"][later > 1.25].mean():.2f} on the most valuable, where it can win with
@@ -103,7 +105,8 @@ show.say(f"""
 # Now let the logger draw its multiplier evenly from 0.4 to 1. The propensity becomes a *density*,
 # 1 / 0.6. The candidate wants 0.65, and no logged multiplier is exactly that, so IPS has no rows.
 #
-# The remedy is to count near misses. A kernel $\kappa$ of bandwidth $h$ gives row $i$ the weight
+# The remedy is to count near misses. With $\pi(x_i)$ for the candidate's bid, a kernel $\kappa$
+# of bandwidth $h$ gives row $i$ the weight
 #
 # $$
 # w_i = \frac{\kappa\bigl((a_i - \pi(x_i)) / h\bigr)}{h \, p_i},
@@ -128,7 +131,7 @@ assert np.isclose(np.mean(w * smooth.reward), table.value[0])
 # %% [markdown]
 # A narrow kernel keeps few rows, and a wide one answers another question.
 
-# %%
+# %% tags=["hide-input"]
 widths = [0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.15, 0.25]
 sweep = [
     ope.evaluate(log, "new", estimators="kernel_snips", bandwidth=h) for h in widths
@@ -136,7 +139,6 @@ sweep = [
 sweep = pd.concat(sweep).assign(bandwidth=widths)
 sharp = true_value(worth, 0.65)
 
-# %% tags=["hide-input"]
 fig, ax = show.subplots()
 ax.fill_between(
     widths,
@@ -148,7 +150,7 @@ ax.fill_between(
 )
 ax.plot(widths, sweep.value, "o-", color=show.BLUE, label="Kernel SNIPS")
 ax.axhline(sharp, color=show.BLACK, label="Truth at 0.65")
-ax.set(xscale="log", xlabel="Bandwidth", ylabel="Profit an auction")
+ax.set(xscale="log", xlabel="Bandwidth", ylabel="Profit per auction")
 ax.set_xticks([0.002, 0.01, 0.05, 0.25], ["0.002", "0.01", "0.05", "0.25"])
 ax.legend()
 show.figure(
@@ -167,18 +169,20 @@ show.table(
 
 # %% [markdown]
 # Leave `bandwidth` out and `ope` picks it by [SLOPE](does_it_work.ipynb): the widest kernel that
-# still agrees with all narrower ones. Kernel DR adds a model of profit, which sees the bid as one
-# of 16 equally common ranges.
+# still agrees with all narrower ones. `ope.Chooses` says that the column holds bids, not
+# densities. Kernel DR adds a model of profit, fitted on the bids sorted into bins.
 
 # %%
 tuned = ope.evaluate(log, ope.Chooses("new"), reward_model="linear")
+
+# %%
 show.table(
     tuned[["estimator", "value", "ci_low", "ci_high"]], tuned.note[0], formats=".3f"
 )
 
 # %%
 show.say(f"""
-    The truth is {sharp:.3f}. The `covers` column is careful to say that each interval is for
+    The truth is {sharp:.3f}. The result's `covers` column says that each interval is for
     the *{tuned.covers[0]}*. If you ship the blur too, that is just the policy you run, and its
     bids make a log for the next change.
 """)
@@ -186,11 +190,12 @@ show.say(f"""
 # %% [markdown]
 # ## Where it breaks: a budget
 #
-# Real campaigns run out of money. Give each one six auctions, and stop it once it has spent 0.5.
-# The logger tosses a coin between a *low* multiplier of 0.5 and a *high* one of 0.7.
+# Advertising campaigns run out of money. Give each one six auctions, and stop it once it has
+# spent 0.5. The logger tosses a coin between a *low* multiplier of 0.5 and a *high* one of 0.7.
+# The log, `rows`, has a row for each auction, with its campaign and step.
 
 
-# %%
+# %% tags=["hide-input"]
 def run(count, high_share):
     """Log some campaigns of a bidder that bids high with this probability."""
     spent, steps = np.zeros(count), []
@@ -216,9 +221,9 @@ truth = {name: steps.reward.sum() / 200_000 for name, steps in played.items()}
 # auctions in a logged campaign. That ignores what a win does to the auctions after it.
 #
 # Then the remedy, which is that of [the last chapter](rankings.ipynb). Name the campaign as the
-# `episode`, and weigh each step's profit by the product of the ratios so far. This is RIPS, known
-# in reinforcement learning as per-decision importance sampling. Its assumption holds by itself
-# here, as a later bid can't change an earlier profit.
+# [episode](../book/glossary.md#episode), and weigh each step's profit by the product of the
+# ratios so far. This is RIPS, known in reinforcement learning as per-decision importance
+# sampling. Its assumption holds by itself here, as a later bid can't change an earlier profit.
 
 # %%
 alone = ope.evaluate(ope.read_log(rows), bidders, estimators="ips")
@@ -226,18 +231,19 @@ alone[["value", "ci_low", "ci_high"]] *= len(rows) / campaigns
 
 log = ope.read_log(rows, episode="campaign", position="step", reward_range=(0, 0.75))
 linked = ope.evaluate(log, bidders, estimators="rips")
+
+# %% tags=["hide-input"]
 both = pd.concat(
     [alone.assign(view="each auction alone"), linked.assign(view="whole campaigns")]
 )
 both["truth"] = both.policy.map(truth)
 
-# %% tags=["hide-input"]
 fig, axes = show.subplots(1, 2, sharey=True, height=3.2)
 for ax, (view, part) in zip(axes, both.groupby("view"), strict=True):
     ax.bar(part.policy, part.value, width=0.5, color=[show.ORANGE, show.BLUE])
     ax.hlines(part.truth, [-0.35, 0.65], [0.35, 1.35], color=show.BLACK, label="Truth")
     ax.set(title=view.capitalize(), xlabel="Bid", ylim=(0, 0.75))
-axes[0].set_ylabel("Profit a campaign")
+axes[0].set_ylabel("Profit per campaign")
 axes[0].legend(loc="upper left")
 show.figure(
     fig,
@@ -249,16 +255,14 @@ columns = ["view", "policy", "truth", "value", "ci_low", "ci_high"]
 show.table(both[columns].reset_index(drop=True), "The figure's numbers.", formats=".3f")
 
 # %%
-results = {
-    name: ope.certify(log, bidder, delta=delta / 2) for name, bidder in bidders.items()
-}
+results = {k: ope.certify(log, v, delta=delta, tried=2) for k, v in bidders.items()}
 
 # %%
 show.say(f"""
     A high bid wins sooner, at a thinner margin, and then the money is gone. Given a log of
     episodes, `certify` compares whole campaigns. It bounds the low bidder's lift over the
-    logger at {results["low"].lower_bound:+.3f} a campaign, and the high bidder's at
-    {results["high"].lower_bound:+.3f}, each with half of $\\delta$.
+    logger at {results["low"].lower_bound:+.3f} per campaign, and the high bidder's at
+    {results["high"].lower_bound:+.3f}, allowing for having tried two bidders.
 """)
 
 # %% [markdown]
@@ -274,8 +278,9 @@ show.say(f"""
 # - A budget links the steps. Log the campaign's id and evaluate episodes, or the answer may have
 #   the wrong sign.
 #
-# **Exercise.** What does kernel IPS say of a candidate
-# that bids 0.4, the lowest multiplier in the log?
+# ## Exercises
+#
+# **1.** What does kernel IPS say of a candidate that bids 0.4, the lowest multiplier in the log?
 #
 # :::{dropdown} Solution
 # About half of its value. Half of the kernel lies below 0.4, where there are no rows, so the
@@ -284,7 +289,7 @@ show.say(f"""
 # describes bids from 0.4 to 0.45.
 # :::
 #
-# **Exercise.** Would the remaining budget, as context, make the first view right?
+# **2.** Would the remaining budget, as context, make the first view right?
 #
 # :::{dropdown} Solution
 # No. A one-step estimate keeps the logger's contexts. It asks how a bidder does with the budgets

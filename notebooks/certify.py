@@ -5,7 +5,8 @@
 # Is it better? If we can't tell, how much traffic can it safely take? And how long until we know?
 #
 # One call answers all three. This chapter builds that call from a few lines of NumPy, and then
-# tries to make it lie.
+# tries to make it lie. The aim, a bound that holds in a log of any size, is that of
+# high-confidence off-policy evaluation {cite:p}`thomas2015`.
 
 # %% tags=["parameters"]
 rows = 50_000
@@ -30,6 +31,7 @@ pi = np.array([0.92, 0.02, 0.02, 0.02, 0.02])
 candidate = ope.Fixed(dict(enumerate(pi)))
 true_lift = world.value(candidate) - world.value(ope.Uniform())
 
+# %%
 log = world.log(rows, seed=seed)
 ope.certify(log, candidate, delta=delta)
 
@@ -44,7 +46,8 @@ show.say(f"""
 # ## A score with a floor
 #
 # Don't estimate two values and compare their intervals. Both policies are judged on the same rows,
-# so score the difference row by row, and the luck that they share cancels:
+# so give each row a **score** for the [lift](../book/glossary.md#lift), and the luck that they
+# share cancels:
 #
 # $$
 # s_i = (w_i - 1)\, r_i, \qquad \mathbb E\, s_i = V(\pi) - V(\pi_0) = \Delta .
@@ -66,22 +69,22 @@ print(f"mean {s.mean():.4f}, lowest {s.min():.1f}, highest {s.max():.1f}")
 #
 # ## Add the worst row, then resample
 #
-# The bootstrap [failed](audit.ipynb) because it only reshuffles rows that were seen. Gaffke's bound
-# mends that. Add one imaginary row at the floor, average all rows under random weights that sum
-# to 1, and take a low quantile of those averages.
+# The bootstrap [failed](audit.ipynb) because it only reshuffles rows that were seen. A bound due
+# to Gaffke mends that. Add one imaginary row at the floor, average all rows with random shares
+# that sum to 1, and take a low quantile of those averages.
 
 # %%
 values, counts = np.unique(np.append(s, -1), return_counts=True)
 rng = np.random.default_rng(seed)
-weights = rng.dirichlet(counts, 200_000)  # rows with equal scores pool their weights
-by_hand = np.quantile(weights @ values, delta)
+shares = rng.dirichlet(counts, 200_000)  # rows with equal scores pool their shares
+by_hand = np.quantile(shares @ values, delta)
 
 plain = ope.certify(log, candidate, delta=delta, looks=1, reward_model=0)
 print(f"by hand {by_hand:.4f}, ope {plain.lower_bound:.4f}")
 
 # %% [markdown]
 # With many rows the imaginary one hardly counts, and this is the usual normal bound. With few, it
-# takes over. On clicks alone it is the exact Clopper–Pearson bound. The
+# takes over. For scores of 0 and 1 it is the exact binomial (Clopper–Pearson) bound. The
 # [manual](../book/guarantees.md) says what has been proved about it, and by whom.
 #
 # The call above switched off two defaults, `looks` and the guess at the reward. They come next.
@@ -101,7 +104,8 @@ print(f"by hand {by_hand:.4f}, ope {plain.lower_bound:.4f}")
 #
 # The floor keeps you from going bankrupt. If the lift is at most zero the game is at best fair,
 # and by Ville's inequality the chance that wealth *ever* reaches $1 / \delta$ is at most $\delta$.
-# The best stake isn't known, so split the money among many.
+# The best stake isn't known, so split the money among many. We borrow the package's own `STAKES`,
+# and the `FUNDS` that each starts with.
 
 # %%
 from ope.bounds import FUNDS, STAKES
@@ -137,7 +141,7 @@ show.table(pd.DataFrame(crossed, index=["logs", "ever reach 1 / δ"]).T)
 
 # %% [markdown]
 # The game stays fair even if the logger learns from earlier rows, as a bandit does. So `certify`
-# also bets whenever it can't see that the logger was fixed.
+# also bets whenever the logger might be [adaptive](../book/glossary.md#adaptive_logger).
 #
 # ## A guess at the reward
 #
@@ -149,7 +153,7 @@ show.table(pd.DataFrame(crossed, index=["logs", "ever reach 1 / δ"]).T)
 #   + \sum_a \bigl(\pi(a \mid x_i) - \pi_0(a \mid x_i)\bigr)\, \hat q(x_i, a).
 # $$
 #
-# The mean is unchanged, so a bad guess costs power and never safety. The floor drops a little, and
+# The mean is unchanged, so a bad guess costs rows and never safety. The floor drops a little, and
 # `certify` accounts for it. By default the guess is the mean reward; a model can do better.
 
 # %%
@@ -167,7 +171,7 @@ found = {k: ope.certify(log, candidate, delta=delta, **v) for k, v in settings.i
 bounds = {k: [v.lift, v.lower_bound, v.lift - v.lower_bound] for k, v in found.items()}
 show.table(
     pd.DataFrame(bounds, index=["lift", "lower bound", "distance"]).T,
-    "The same log. Halving the distance is worth four times the rows.",
+    "The same log. Halving the distance from lift to bound is worth four times the rows.",
 )
 
 # %% [markdown]
@@ -176,11 +180,11 @@ show.table(
 # ## When the answer is "not yet"
 #
 # Give the candidate a share $\alpha$ of the traffic and the lift is $\alpha \Delta$. If the lower
-# bound $L$ is negative, the loss is at most $\alpha |L|$. So a **budget** $b$, the share of today's
-# reward that you can afford to lose, buys
+# bound $\Delta_{\text{low}}$ is negative, the loss is at most $\alpha |\Delta_{\text{low}}|$. So
+# a **loss budget** $b$, the share of today's reward that you can afford to lose, buys
 #
 # $$
-# \alpha = \frac{b \, V_{\text{low}}}{|L|},
+# \alpha = \frac{b \, V_{\text{low}}}{|\Delta_{\text{low}}|},
 # $$
 #
 # where $V_{\text{low}}$ is a lower bound on today's value. The share is never less than $b$, since
@@ -203,8 +207,9 @@ print(f"by hand {np.clip(by_hand, budget, 1):.3f}, ope {early.alpha:.3f}")
 # ## Does it keep its promise?
 #
 # `python benchmarks/safety.py` builds logs in which the candidate is no better, each with a trap,
-# and counts false certificates. For comparison it runs the paired normal bound on the same logs.
-# Settings are the defaults unless named.
+# and counts false certificates. Settings are the defaults unless named. *Skewed* is
+# [the audit's](audit.ipynb) rare, heavy row, and *missing support* a candidate that takes actions
+# which the logger never does. The last column is the normal bound on the same scores.
 
 # %% tags=["hide-input"]
 study = "../benchmarks/results/safety_{}.csv".format
@@ -216,7 +221,7 @@ errors["normal, δ 0.05"] = nulls[nulls["delta"] == 0.05].set_index("setting")[
 ]
 show.table(
     errors,
-    f"Error rates in {nulls['runs'][0]:,} runs a setting.",
+    f"Error rates in {nulls['runs'][0]:,} runs of each setting. Each should be at most its δ.",
     formats=".1%",
 )
 
@@ -238,19 +243,24 @@ for offset, rule in zip(
     strict=True,
 ):
     ax.barh(np.arange(4) + offset, four.loc[rule] / 1000, 0.25, label=rule)
-ax.set_yticks(range(4), [name.replace(", ", "\n") for name in four.columns])
-ax.set(xlabel="Thousands of rows for an 80% chance", ylim=(3.6, -0.6))
+ax.set_yticks(range(4), [name.replace(", ", "\nrate ") for name in four.columns])
+ax.set(xlabel="Thousands of rows for an 80% chance of a yes", ylim=(3.6, -0.6))
 ax.legend()
 show.figure(
     fig,
-    f"Two intervals take {saving['certify']:.2f} times the rows of a certificate",
+    f"Waiting for two intervals to part typically takes {saving['certify']:.2f} times "
+    "the rows of a certificate",
     caption="A uniform logger, and an ε-greedy candidate on the one action with the higher click "
-    "rate. The title gives the geometric mean. The rules marked vw use vw-estimators' intervals.",
+    "rate. The title gives the geometric mean.",
     alt="In each of four settings the bars for certify are shorter than for two intervals.",
 )
 table = (four / 1000).assign(saving=saving)
 formats = dict.fromkeys(four.columns, ".0f") | {"saving": ".2f"}
-show.table(table, "Thousands of rows, and the saving as a factor.", formats=formats)
+caption = "The figure's numbers, and more rules. vw is the vw-estimators library."
+show.table(table, caption, formats=formats, folded=True)
+
+# %% [markdown]
+# A reward model saves more, where the context predicts the reward.
 
 # %% tags=["hide-input"]
 others = power.iloc[:, 4:].dropna(how="all") / 1000
@@ -259,12 +269,14 @@ show.table(
 )
 
 # %% [markdown]
-# Safety under an adaptive logger is dear: it can take more rows than the two intervals, which
-# promise nothing there. If you know that your logger was fixed, say `adaptive=False`.
+# In the second column the propensities vary, so `certify` must assume that the logger was
+# adaptive. That can take more rows than the two intervals, which promise nothing there. If you
+# know that your logger was fixed, say `adaptive=False`, and give its least probability as
+# `min_propensity=`.
 #
-# The planner can be checked against these counts. Each plan below comes from a pilot log with a
-# fifth of the rows needed. A stated lift gives a good plan, and an estimated one a
-# rough guess.
+# A certificate's `rows_needed` can be checked against these counts. Each plan below comes from a
+# pilot log with a fifth of the rows needed. A stated lift gives a good plan, and an estimated one
+# a rough guess.
 
 # %% tags=["hide-input"]
 plans = pd.read_csv(study("planner")).drop(columns=["plans", "needed"])
@@ -277,9 +289,12 @@ show.table(
 )
 
 # %% [markdown]
+# ## Intervals on a value
+#
 # The default intervals of `ope.evaluate` use Gaffke's bound at both ends. Here is how often they
-# hold the true value, on the first half of the same logs. An undefined end counts as a miss:
-# vw-estimators' Clopper–Pearson interval has one when the estimate exceeds 1.
+# hold the true value in the same settings, beside two from the vw-estimators library. An
+# undefined end counts as a miss: its Clopper–Pearson interval has one when the estimate exceeds
+# 1.
 
 # %% tags=["hide-input"]
 kinds = [
@@ -303,16 +318,16 @@ show.table(
 # %% tags=["remove-input"]
 wider = pd.read_csv(study("widths"))[["ips", "snips", "dr"]].to_numpy()
 show.say(f"""
-    The price is small once the log is large. At 100,000 rows of the four settings above, they are
-    at most {wider.max():.2f} times as wide as normal intervals.
+    The price is small once the log is large. At 100,000 rows of the figure's four settings,
+    the default intervals are at most {wider.max():.2f} times as wide as normal intervals.
 """)
 
 # %% [markdown]
 # ## Where it breaks
 #
 # The table's last row is a real limit. An interval's *upper* end must assume something about
-# actions that
-# the log never shows, and a small gap can't be seen when the candidate is only a column. The
+# actions that the log never shows, and a small gap in [support](../book/glossary.md#support)
+# can't be seen when the candidate is given only as its probability of each logged action. The
 # Cressie–Read interval always allows for one, at the price of a far higher upper end when clicks
 # are rare. A certificate needs no upper end, and is safe there.
 #
@@ -353,16 +368,18 @@ except ope.InputError as error:
 # - "Not certified" comes with a share of traffic that is safe anyway, and a count of the rows to
 #   wait for. [The next chapter](iterate.ipynb) turns that into a loop.
 #
-# **Exercise 1.** A candidate is identical to the logger, so every score is zero. Why is the lower
+# ## Exercises
+#
+# **1.** A candidate is identical to the logger, so every score is zero. Why is the lower
 # bound below zero, and by about how much?
 #
 # :::{dropdown} Solution
 # The policies might differ in a context so rare that it hasn't come up. The imaginary row at $-1$
-# stands for it. Its random weight exceeds $\log(1 / \delta) / n$ with probability about $\delta$,
+# stands for it. Its random share exceeds $\log(1 / \delta) / n$ with probability about $\delta$,
 # so the bound is near $-3 / n$ for one look at $\delta = 0.05$: the "rule of three".
 # :::
 #
-# **Exercise 2.** The reward is revenue, and the largest order in the log is €480. Why won't
+# **2.** The reward is revenue, and the largest order in the log is €480. Why won't
 # `certify` take 480 as the top of the range?
 #
 # :::{dropdown} Solution

@@ -2,12 +2,13 @@
 # # Borrowing with COPE
 #
 # The [last chapter](cope_problem.ipynb) ended on a hunch: use the logs of domains that are like
-# the target. How exactly? This chapter builds the COPE estimator of {cite:t}`natsubori_cope` on
-# five rows that you can check by hand, finds out when it is right, and then runs it on a log in
-# which nobody tells us who is like whom.
+# the target. How exactly? This chapter builds COPE, the cross-domain estimator of
+# {cite:authors}`natsubori_cope`, on five rows that you can check by hand, finds out when it is
+# right, and then runs it on a log in which nobody tells us who is like whom.
 #
-# We follow the authors' slides, and have not seen their paper or code. The own-domain form, the cap
-# on density ratios and the default choice of cluster are this book's additions.
+# We follow the authors' slides, and have not seen their paper or code. Three things below are
+# this book's additions: the own-domain form, the cap on density ratios and the default choice of
+# cluster.
 
 # %% tags=["parameters"]
 world_seed = 100
@@ -27,9 +28,9 @@ worlds = 20  # worlds drawn for each comparison
 # + \underbrace{h(x, a, k)}_\text{domain effect}.
 # $$
 #
-# Any row of the target's cluster $C$ carries news about $g$, so importance weighting can use them
-# all. Only the target knows its own $h$, so that is left to a model $\hat q^T$. With $n^k$ rows in
-# domain $k$ and $n^C$ in the cluster,
+# Any row of the target's cluster $C = \phi(T)$ carries news about $g$, so importance weighting
+# can use them all. Only the target knows its own $h$, so that is left to a model $\hat q^T$. With
+# $n^k$ rows in domain $k$ and $n^C$ in the cluster,
 #
 # $$
 # \begin{aligned}
@@ -54,7 +55,8 @@ worlds = 20  # worlds drawn for each comparison
 # ## Five rows by hand
 #
 # There are two contexts and two actions. The target always takes action 0. One source, S, tosses a
-# coin, and sees context 1 more often. Tables have a row for each context.
+# coin, and sees context 1 more often. Each 2 × 2 array has a row for each context and a column
+# for each action.
 
 # %%
 import numpy as np
@@ -86,7 +88,11 @@ by_hand = direct + np.mean(w * (r - q_hat[x, a]))
 rows = pd.DataFrame({"domain": domain, "x": x, "action": a, "reward": r})
 rows = rows.assign(p_T=logger_T[x, a], p_S=logger_S[x, a], ratio=ratio[x])
 rows["propensity"] = np.where(domain == "T", rows.p_T, rows.p_S)
-show.table(rows.assign(weight=w), formats=".2f")
+
+# %%
+show.table(
+    rows.assign(weight=w), "The five rows, and their COPE weights.", formats=".2f"
+)
 
 # %%
 result = ope.evaluate_across(
@@ -115,9 +121,10 @@ print(f"by hand {by_hand:.4f}, ope {result.value:.4f}")
 # $$
 #
 # So COPE is unbiased if the members have the same domain effect. If they don't, *no reward model
-# removes the bias*, not even a perfect one. A small change gives the model that chance: take each
-# row's residual from its own domain's model, $r_i - \hat q^k(x_i, a_i)$. This **own-domain** form
-# is unbiased whenever the model has the *differences* between the domains right.
+# removes the bias*, not even a perfect one. A small change to the formula as the slides print it
+# gives the model that chance: take each row's residual from its own domain's model,
+# $r_i - \hat q^k(x_i, a_i)$. This **own-domain** form is unbiased whenever the model has the
+# *differences* between the domains right.
 #
 # Let the source pay 1 more than the target for everything, and let the model know it. The five-row
 # world is small enough for exact expectations.
@@ -153,6 +160,8 @@ sizes = {"new": new, "target_rows": target_rows, "source_rows": source_rows}
 world = _cope.World(world_seed, **sizes)
 log = world.log()
 result = ope.evaluate_across(log, world.candidate, target="T", loggers=world.loggers)
+
+# %%
 show.say("> " + " ".join(result.summary + list(result.notes)))
 
 # %%
@@ -162,21 +171,21 @@ show.say(f"""
 """)
 
 # %%
-show.table(result.table.iloc[:, :4].replace("cope", "COPE"), formats=".2f")
+show.table(result.table.iloc[:, :4], formats=".2f")
 
 # %% [markdown]
 # Three things were estimated on the way.
 #
 # **The reward model** is one ridge regression for the whole cluster, since a single domain has too
 # few rows for each action. Each domain then gets a correction, as large as its own rows justify.
-# No row is predicted by a model that saw it. `reward_model=` takes any scikit-learn estimator.
+# It is [cross-fitted](../book/glossary.md#cross-fitting): no row is predicted by a model that saw
+# it. `reward_model=` takes any scikit-learn estimator.
 #
 # **The density ratios** are the odds of a logistic regression that guesses a row's domain from its
 # context. They have heavy tails: a source row that looks just like a target visitor can get a huge
 # weight. So a ratio may multiply a source row's weight by at most `ratio_cap`, and the model covers
-# the rest. The cap is insurance. It costs a little bias, and pays only in the rare log where one
-# row would take over, so a short run can show it slightly behind. Here are worlds whose visitors
-# are far apart, with the true ratios as well as the estimated ones.
+# the rest. Here is what the cap does in worlds whose visitors are far apart, with the true ratios
+# as well as the estimated ones.
 
 # %% tags=["hide-input"]
 trials = []
@@ -196,15 +205,23 @@ summary = trials.groupby(["Ratios", "Cap"], sort=False).agg(
     **{"Worst error": ("error", "max"), "Fewest effective rows": ("ess", "min")},
 )
 show.table(summary, f"COPE on the true cluster in {2 * worlds} worlds.", formats=".2f")
+free, capped = summary.loc["estimated"].to_numpy()
+show.say(f"""
+    With estimated ratios, the cap takes the thinnest log from {free[2]:.0f} effective rows to
+    {capped[2]:.0f}, and the MSE from {free[0]:.2f} to {capped[0]:.2f}. It is insurance: it costs a
+    little bias, and pays only in a rare log where one row takes over, which a run this short
+    may not contain.
+""")
 
 # %% [markdown]
 # **The cluster** matters most, and gets a section of its own.
 #
 # ## Who is like the target?
 #
-# The authors are reported to group domains by mean reward (`cluster="mean_reward"`). That is
-# simple, and works if domains differ mainly in level. But two countries can spend the same on
-# average and like opposite things. The default compares whole reward functions, in three steps.
+# The slides don't say how to find the cluster. Public reviews of the paper say that it groups
+# domains by mean reward (`cluster="mean_reward"`). That is simple, and works if domains differ
+# mainly in level. But two countries can spend the same on average and like opposite things. The
+# default compares whole reward functions, in three steps.
 #
 # 1. Fit a small ridge model to each domain, and measure how far apart the models' predictions are.
 # 2. Keep only the differences that stand out from noise. The sources have more rows than the
@@ -212,8 +229,9 @@ show.table(summary, f"COPE on the true cluster in {2 * worlds} worlds.", formats
 # 3. Add sources from the nearest outwards, and stop where the estimated error is least. That error
 #    counts the bias that they bring, the variance that they save, and the actions that they cover.
 #
-# It can stop at the target alone, or take everyone. `result.domains` holds the raw evidence of the
-# first step.
+# It can stop at the target alone, or take everyone. `result.domains` holds the raw evidence of
+# the first step: a source's `gap` in mean reward from the target, and the `distance` between
+# their tastes for each action. The second step can change their order.
 
 # %% tags=["hide-input"]
 sources = result.domains.set_index("domain").drop("T")
@@ -239,13 +257,13 @@ ax.scatter(
     edgecolors=show.GREEN,
     label="Borrowed",
 )
-ax.set(xlabel="Gap in level", ylabel="Distance in tastes")
+ax.set(xlabel="Gap in mean reward from the target", ylabel="Distance in tastes")
 fig.legend(loc="outside lower center", ncols=2)
 show.figure(
     fig,
-    "A similar level doesn't mean similar tastes",
+    "A similar mean reward doesn't mean similar tastes",
     caption="Each source's reward function against the target's, from one log.",
-    alt="Eleven points. Sources at the same gap in level lie at very different distances.",
+    alt="Eleven points. Sources at the same gap lie at very different distances.",
 )
 show.table(
     sources.drop(columns="rows").sort_values("distance", kind="stable"), formats=".2f"
@@ -256,7 +274,7 @@ show.table(
 # gap of more than three standard errors (`z`). A "no" there is not proof of likeness: a short log
 # shows few differences. Over many worlds, how often does each rule find the target's three peers?
 
-# %%
+# %% tags=["hide-input"]
 hits = {"auto": [], "mean_reward": []}
 for seed in range(world_seed, world_seed + worlds):
     other = _cope.World(seed, **sizes)
@@ -286,9 +304,13 @@ show.say(f"""
 
 # %% tags=["hide-input"]
 coverage = pd.read_csv("../benchmarks/results/cope_coverage.csv")
-show.table(
-    coverage, formats={"domain effect": ".1f", "coverage": ".0%", "width": ".2f"}
-)
+formats = {"domain effect": ".1f", "coverage": ".0%", "width": ".2f"}
+show.table(coverage, "Coverage of COPE's 95% interval.", formats=formats)
+own = coverage.query("cluster == 'default'")["coverage"]
+show.say(f"""
+    With the default cluster, the interval holds the truth in **{own.max():.0%} of logs at best,
+    and {own.min():.0%} at worst**.
+""")
 
 # %% [markdown]
 # Use COPE to decide which candidate deserves a trial. Then give it a small share of the target's
@@ -301,7 +323,9 @@ show.table(
 # - Its bias is the weighted difference between the members' rewards and the target's.
 # - So the choice of members is the heart of it, and the result is an estimate, not a guarantee.
 #
-# **Exercise 1.** In the five rows, why is the third weight so much larger than the others?
+# ## Exercises
+#
+# **1.** In the five rows, why is the third weight so much larger than the others?
 #
 # :::{dropdown} Solution
 # The candidate loves action 1 in context 0. Only the source takes it, half the time, and the source
@@ -309,7 +333,7 @@ show.table(
 # = 0.15$, and the weight is $0.8 / 0.15 = 16/3$.
 # :::
 #
-# **Exercise 2.** Give `expected` a source model that is wrong about the difference, such as
+# **2.** Give `expected` a source model that is wrong about the difference, such as
 # `q_hat + 2`. What happens?
 #
 # :::{dropdown} Solution

@@ -2,9 +2,9 @@
 # # When does borrowing pay?
 #
 # Before you trust another country's log, you want to know when it helps and when it hurts.
-# {cite:t}`natsubori_cope` report that COPE has the lowest error, and that new actions leave it
-# unharmed. We test that claim on worlds of our own, so these are not the authors' figures. Then
-# we look for worlds in which COPE loses.
+# {cite:authors}`natsubori_cope` report that [COPE](cope_estimator.ipynb) has the lowest error,
+# and that new actions leave it unharmed. We test that claim on worlds of our own, so these are
+# not the authors' figures. Then we look for worlds in which COPE loses.
 
 # %% tags=["parameters"]
 first_world = 100
@@ -15,8 +15,9 @@ source_rows = 300
 
 # %% [markdown]
 # Each world has [twelve domains in three clusters](cope_problem.ipynb), with tastes, visitors and
-# loggers drawn afresh. Unless we vary it, 40% of the actions are new to the target. The contestants
-# all use the same kind of cross-fitted ridge model:
+# loggers drawn afresh. Unless we vary it, 40% of the actions are new to the target. The
+# estimators all use the same kind of [cross-fitted](../book/glossary.md#cross-fitting) ridge
+# model:
 #
 # | Name | Rows | Told the true cluster? |
 # |---|---|---|
@@ -61,9 +62,9 @@ mse = by_new["MSE"]
 true = mse["COPE (true cluster)"]
 show.figure(
     _cope.panels(by_new, "Share of actions that are new to the target"),
-    f"As new actions grow to 80%, COPE's error goes from {true.iloc[0]:.2f} to "
-    f"{true.iloc[-1]:.2f}, while that of DR (T) ends at {mse['DR (T)'].iloc[-1]:.2f}",
-    caption="Errors are on a log scale. The title quotes COPE on the true cluster.",
+    f"On the true cluster, COPE's error stays between {true.min():.2f} and "
+    f"{true.max():.2f} while that of DR (T) reaches {mse['DR (T)'].max():.2f}",
+    caption="Error as actions are taken from the target's logger, on a log scale.",
     alt="Three panels: MSE, squared bias and variance, with a line for each of six estimators.",
 )
 _cope.tabulate(by_new)
@@ -102,7 +103,7 @@ show.figure(
 _cope.tabulate(by_fixed)
 
 # %% [markdown]
-# A deterministic logger can make DR (T) look *better*: with no large weights left, its variance
+# A deterministic logger makes DR (T) look *steadier*: with no large weights left, its variance
 # falls. The error has moved into bias, which no spread of the rows reveals.
 #
 # ## The target's size
@@ -124,20 +125,19 @@ show.figure(
 _cope.tabulate(by_size)
 
 # %% [markdown]
-# Not while actions are new. More rows cure the variance and leave the hole. They do help COPE in
-# two ways: the target's visitors are known better, and so is who resembles it.
+# The need stays while actions are new. More rows cure the variance and leave the hole. They do
+# help COPE, which then knows more of the target's visitors and of who resembles it.
 #
 # ## The cluster's size
 #
 # Take the sources in the default's order, but fix their number with `size=`. One member is DR on
 # the target, and twelve is everybody.
 
-# %%
+# %% tags=["hide-input"]
 counts = [1, 2, 3, 4, 6, 8, 12]
 by_count = run({"": {}}, [f"COPE {count}" for count in counts]).iloc[0]
 by_count = by_count.unstack(level=0, sort=False).set_axis(counts).rename_axis("Members")
 
-# %% tags=["hide-input"]
 fig, ax = show.subplots()
 styles = {
     "MSE": (show.BLACK, "o-"),
@@ -156,12 +156,12 @@ show.figure(
     caption="COPE's error as sources are added from the nearest outwards.",
     alt="Variance falls as domains are added, while squared bias falls and then rises.",
 )
-show.table(by_count, formats=".3f")
+show.table(by_count, "The figure's numbers.", formats=".3f", folded=True)
 
 # %% [markdown]
 # ## Where COPE loses
 #
-# Three worlds are built to be unkind.
+# Three kinds of world are built to be hard for it.
 #
 # - **One reward function.** All domains have the same tastes, and no action is new. Keeping to a
 #   cluster throws good rows away.
@@ -172,7 +172,7 @@ show.table(by_count, formats=".3f")
 
 # %%
 hard = run(_cope.HARD, [*WANTED, "COPE (own-domain)"])
-_cope.tabulate(hard)
+_cope.tabulate(hard, folded=False)
 
 # %% tags=["remove-input"]
 mse = hard["MSE"]
@@ -188,10 +188,11 @@ show.say(
 )
 
 # %% [markdown]
-# A fixed cluster is a bet, even when it is the "true" one. The default can walk away from the bet:
-# it takes everyone when it sees no differences, and nobody when the differences outweigh what the
-# target lacks. One case has no escape. If the target differs from every source *and* has new
-# actions, no log holds the answer.
+# These ratios are noisy, and the longer run below has steadier figures for the same three
+# settings. A fixed cluster is a bet, even when it is the "true" one. The default can walk away
+# from the bet: it takes everyone when it sees no differences, and nobody when the differences
+# outweigh what the target lacks. One case has no escape. If the target differs from every source
+# *and* has new actions, no log holds the answer.
 #
 # ## The longer run
 #
@@ -209,13 +210,14 @@ show.table(
     formats=".3f",
 )
 
-# %%
+# %% tags=["remove-input"]
+gains = mse.loc["40% new actions"]
+gains = {name: gains / gains[f"COPE ({name})"] for name in ("true cluster", "default")}
 show.say(f"""
-    With 40% new actions and the true cluster, COPE's error is
-    {mse["DR (T)"].iloc[1] / mse["COPE (true cluster)"].iloc[1]:.0f} times below that of DR (T) and
-    {mse["DR (ALL)"].iloc[1] / mse["COPE (true cluster)"].iloc[1]:.1f} times below that of DR (ALL).
-    Left to find the cluster, it is {mse["DR (T)"].iloc[1] / mse["COPE (default)"].iloc[1]:.0f} and
-    {mse["DR (ALL)"].iloc[1] / mse["COPE (default)"].iloc[1]:.1f} times below.
+    With 40% new actions, DR (T) has {gains["true cluster"]["DR (T)"]:.0f} times the error of COPE
+    on the true cluster, and DR (ALL) {gains["true cluster"]["DR (ALL)"]:.1f} times. When COPE must
+    find the cluster itself, those factors are {gains["default"]["DR (T)"]:.0f} and
+    {gains["default"]["DR (ALL)"]:.1f}.
 """)
 
 # %% [markdown]
@@ -229,7 +231,9 @@ show.say(f"""
 # - Most of the gain comes from finding that cluster.
 # - A fixed cluster loses when all domains are alike or all are different, so let the data choose.
 #
-# **Exercise 1.** Run `run({"": {"noise": 3}})`. Why does the default fall behind the true cluster?
+# ## Exercises
+#
+# **1.** Run `run({"": {"noise": 3}})`. Why does the default fall behind the true cluster?
 #
 # :::{dropdown} Solution
 # The differences between domains now drown in the noise. Seeing none, the default borrows from
@@ -237,7 +241,7 @@ show.say(f"""
 # with `cluster=`.
 # :::
 #
-# **Exercise 2.** Run `run({"": {"domain_effect": 1, "target_rows": 500}})`, which keeps the new
+# **2.** Run `run({"": {"domain_effect": 1, "target_rows": 500}})`, which keeps the new
 # actions. Who wins?
 #
 # :::{dropdown} Solution

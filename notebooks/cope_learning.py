@@ -5,8 +5,8 @@
 # among those that it has never shown. Can we *learn* a policy for it from other countries' logs?
 #
 # If we can estimate a policy's value, we can climb that estimate. That idea goes by the name
-# COPE-PG, for policy gradient. The slides of {cite:t}`natsubori_cope` don't spell it out, so the
-# learner here is our own version.
+# COPE-PG, for policy gradient. The slides of {cite:authors}`natsubori_cope` don't spell it out,
+# so the learner here is our own version.
 
 # %% tags=["parameters"]
 first_world = 100
@@ -26,16 +26,17 @@ source_rows = 300
 # $$
 #
 # $$
-# m_{ia} = \frac{\mathbb 1[i \in T]}{n^T}\, \hat q^T(x_i, a)
-# + \frac{\mathbb 1[a = a_i]}{n^C}\, \frac{r_i - \hat q^T(x_i, a_i)}{p^C(a_i \mid x_i)}.
+# m_{ia} = \frac{\mathbf 1[i \in T]}{n^T}\, \hat q^T(x_i, a)
+# + \frac{\mathbf 1[a = a_i]}{n^C}\, \frac{r_i - \hat q^T(x_i, a_i)}{p^C(a_i \mid x_i)}.
 # $$
 #
-# In a target row the model pays every action. In any row, the logged action also gets its weighted
-# residual. The gradient moves each row towards the actions that pay more than its current average:
+# In a target row, every action's payoff starts from the model's prediction. In any row, the
+# logged action also gets its weighted residual. The gradient moves each row towards the actions
+# that pay more than its current average:
 #
 # $$
 # \nabla_{\theta_a} \hat V = \sum_{i \in C} z_i\, \pi_\theta(a \mid x_i)
-# \Bigl(m_{ia} - \sum_b \pi_\theta(b \mid x_i)\, m_{ib}\Bigr).
+# \Bigl(m_{ia} - \sum_{a'} \pi_\theta(a' \mid x_i)\, m_{ia'}\Bigr).
 # $$
 #
 # Here it is in NumPy. For brevity we leave out the model ($\hat q = 0$) and the density ratios.
@@ -118,22 +119,16 @@ show.figure(
     caption="Plain gradient ascent on the COPE estimate, with no model and no penalty.",
     alt="Two curves rise together, and then the estimate pulls away from the true value.",
 )
-show.table(path, formats=".2f")
+show.table(path, "The figure's numbers.", formats=".2f", folded=True)
 
 # %% [markdown]
-# The policy learns to pick the rows that happened to be lucky. So `ope.learn_across` starts from a
-# sharp softmax of the reward model, and pays a `penalty` for moving away from it. The penalty
-# weighs less as the log grows. And a learned policy remembers its rows: `ope` refuses to judge it
-# on them.
+# The policy learns to pick the rows that happened to be lucky. So `ope.learn_across` starts from
+# a policy that nearly always takes the reward model's favourite, and pays a `penalty` for moving
+# away from it. The penalty weighs less as the log grows. To judge the result, use fresh rows:
+# `ope` refuses the ones that it was learned from.
 
 # %%
 policy = ope.learn_across(log, target="T", loggers=world.loggers)
-try:
-    ope.evaluate_across(log, policy, target="T", loggers=world.loggers)
-except ope.InputError as error:
-    show.say(f"> {error}")
-
-# %%
 fresh = ope.evaluate_across(world.log(1), policy, target="T", loggers=world.loggers)
 print(f"on fresh rows {fresh.value:.1f}, truth {world.value(policy):.1f}")
 
@@ -143,7 +138,7 @@ print(f"on fresh rows {fresh.value:.1f}, truth {world.value(policy):.1f}")
 # Give the same learner the target's rows alone, or all rows pooled as if they were the target's.
 # In both cases it climbs plain DR.
 
-# %%
+# %% tags=["hide-input"]
 drawn = range(first_world, first_world + worlds)
 values = {
     (f"{new:.0%}", seed): _cope.learned(_cope.World(seed, new=new, **sizes), 0)
@@ -154,7 +149,6 @@ means = pd.DataFrame(values).T.groupby(level=0).mean().rename_axis("New actions"
 ideal = [_cope.World(seed) for seed in drawn]
 best = np.mean([w.value(_cope.Linear(w.weights[0], greedy=True)) for w in ideal])
 
-# %% tags=["hide-input"]
 fig, ax = show.subplots()
 colors = [show.RED, show.ORANGE, show.GREEN, show.BLUE]
 for name, color in zip(means, colors, strict=True):
@@ -177,26 +171,30 @@ show.figure(
 show.table(means, formats=".2f")
 
 # %% [markdown]
-# The target alone can't choose what it has never seen. Pooling learns what the average domain
-# likes, which is a fair start, since all domains share part of their taste. The stored results of
-# `benchmarks/cope.py` repeat this on more worlds.
+# The target alone has too few rows to learn much, even when no action is new. Pooling learns what
+# the average domain likes, which is a fair start, since all domains share part of their taste.
+# The stored results of `benchmarks/cope.py` repeat this on more worlds.
 
 # %% tags=["hide-input"]
 study = pd.read_csv("../benchmarks/results/cope_learning.csv")
 study = study[study.method.isin(["Target alone", "Pooled", "COPE-PG (default)"])]
 won = study.beaten.astype(str) + " of " + study.worlds.astype(str)
 study["Worlds in which COPE-PG beats it"] = won.mask(study.method.str.contains("COPE"))
+words = {"new": "New actions", "method": "Learner", "value": "True value"}
 show.table(
-    study.drop(columns=["beaten", "worlds"]), formats={"new": ".0%", "value": ".2f"}
+    study.drop(columns=["beaten", "worlds"]).rename(columns=words),
+    "The longer run.",
+    formats={"New actions": ".0%", "True value": ".2f"},
 )
 
 # %% [markdown]
-# ## How much is the gradient's doing?
+# ## Does the gradient help?
 #
-# A huge penalty keeps the policy where it starts, at the softmax of the cluster's reward model. Try
-# that with the default model, and with a useless one that predicts the same for every action.
+# A huge penalty keeps the policy where it starts, at the favourites of the cluster's reward
+# model. Try that with the default model, and with a useless one that predicts the same for every
+# action.
 
-# %%
+# %% tags=["hide-input"]
 stages = []
 for seed in drawn:
     other = _cope.World(seed, **sizes)
@@ -213,22 +211,23 @@ show.table(pd.DataFrame(stages).groupby("Model").mean(), "True values.", formats
 # These rewards are linear, so the default model has the right shape and leaves the gradient little
 # to correct. The gradient earns its keep when the model is wrong: wherever some member has tried
 # an action, the COPE estimate doesn't rest on the model.
-
-# %% [markdown]
+#
 # ## Recap
 #
 # - The COPE estimate is a sum of probabilities times payoffs, so its gradient is one line.
 # - Climbing an estimate inflates it. Judge a learned policy on rows that it hasn't seen.
 # - As in evaluation, the gain comes mostly from borrowing the right rows.
 #
-# **Exercise 1.** Which actions can `learn_across(..., cluster="target")` choose?
+# ## Exercises
+#
+# **1.** Which actions can `learn_across(..., cluster="target")` choose?
 #
 # :::{dropdown} Solution
 # Only those in the target's own log. The policy gives probability zero to any action that no member
 # has taken, as `policy.predict(log)` shows: nothing but the model's guess would speak for it.
 # :::
 #
-# **Exercise 2.** In the NumPy version, add 10 to every reward and climb again. What goes wrong?
+# **2.** In the NumPy version, add 10 to every reward and climb again. What goes wrong?
 #
 # :::{dropdown} Solution
 # With no model, every logged action now has a large positive payoff, largest where $p^C$ is small.

@@ -7,7 +7,7 @@
 #
 # Eleven other countries have longer logs, and have shown everything. This chapter tries the two
 # obvious things, ignoring them and pooling them, and shows why both give a wrong answer that
-# more data won't mend. It is the problem that {cite:t}`natsubori_cope` call *cross-domain*
+# more data won't mend. It is the problem that {cite:authors}`natsubori_cope` call *cross-domain*
 # off-policy evaluation.
 
 # %% tags=["parameters"]
@@ -28,9 +28,10 @@ seeds = 40  # logs drawn, to see how the estimates scatter
 # V(\pi) = \mathbb E_{x \sim p^T} \sum_a \pi(a \mid x)\, q^T(x, a).
 # $$
 #
-# We simulate the domains, so that the truth is known. There are 20 actions and five context
-# features, and the reward is a number such as revenue. The domains fall into three clusters of
-# similar taste. The candidate is a good one: it mostly takes the target's best action.
+# We simulate the domains, so that the truth is known. The simulator and the experiments of this
+# part are in `notebooks/_cope.py`. There are 20 actions and five context features, and the reward
+# is a number such as revenue. The domains fall into three clusters of similar taste. The
+# candidate is a good one: it mostly takes the target's best action.
 
 # %%
 import numpy as np
@@ -76,8 +77,9 @@ show.table(shares.groupby(kind).sum().rename_axis("Actions"), formats=".0%")
 # %% [markdown]
 # ## The target alone is blind
 #
-# IPS reweights the rewards that were seen. An action with $\pi_0^T(a \mid x) = 0$ is never seen,
-# and no weight can bring it back. So on average IPS counts it as paying nothing:
+# [IPS](estimators.ipynb) reweights the rewards that were seen. An action with
+# $\pi_0^T(a \mid x) = 0$ is never seen, and no weight can bring it back. The log has no
+# [support](../book/glossary.md#support) there, and on average IPS counts it as paying nothing:
 #
 # $$
 # \mathbb E\, \hat V_\text{IPS} = V(\pi) - \mathbb E_x \sum_{a :\, \pi_0^T(a \mid x) = 0}
@@ -125,7 +127,7 @@ ax.bar(
     by_domain.index[~near], by_domain[~near], color=show.GREY, label="Other clusters"
 )
 ax.axhline(truth, color=show.BLACK, linewidth=1, label="The value that we want")
-ax.set(xlabel="Whose rewards", ylabel="Candidate's value")
+ax.set(xlabel="Domain whose rewards are used", ylabel="Candidate's value")
 fig.legend(loc="outside lower center", ncols=3, columnspacing=1, handlelength=1.2)
 show.figure(
     fig,
@@ -155,13 +157,14 @@ fig, ax = show.subplots(height=3.2)
 jitter = np.linspace(-0.2, 0.2, seeds)
 for row, name in enumerate(wanted):
     ax.plot(truth + errors[name], row + jitter, ".", color=_cope.color(name))
-ax.axvline(truth, color=show.BLACK, linewidth=1)
+ax.axvline(truth, color=show.BLACK, linewidth=1, label="Truth")
+ax.legend(loc="lower right")
 ax.set_yticks(range(len(wanted)), wanted)
 ax.set(xlabel="Estimated value", ylim=(len(wanted) - 0.5, -0.5))
 show.figure(
     fig,
     f"{parts['MSE'].idxmin()} comes closest to the truth",
-    caption=f"Each dot is one of {seeds} logs. The black line is the true value.",
+    caption=f"Each dot is one of {seeds} logs.",
     alt="Five rows of dots: wide for the target alone, narrow for pooled domains.",
 )
 show.table(
@@ -169,7 +172,7 @@ show.table(
 )
 
 # %% [markdown]
-# The rows worth having are those of domains *like the target*. Even they are off the mark when
+# The rows worth having are those of domains *like the target*. Even those are off the mark when
 # simply pooled, because their visitors aren't the target's. That leaves two questions. How should
 # their rows be weighted? And which domains are they, when no simulator tells us?
 # [The next chapter](cope_estimator.ipynb) answers both.
@@ -180,7 +183,9 @@ show.table(
 # - Pooling covers those actions, but estimates the value in the average domain.
 # - Borrowing from similar domains can escape both, at the price of assuming that they are similar.
 #
-# **Exercise 1.** Add 10 to every reward. What happens to the bias of IPS on the target alone, and
+# ## Exercises
+#
+# **1.** Add 10 to every reward. What happens to the bias of IPS on the target alone, and
 # to that of DR?
 #
 # :::{dropdown} Solution
@@ -188,7 +193,7 @@ show.table(
 # candidate's mass on them. DR's model rises by 10 for every action, so its bias stays as it was.
 # :::
 #
-# **Exercise 2.** Make all tastes the same, with `cluster_effect=0` and `domain_effect=0` in
+# **2.** Make all tastes the same, with `cluster_effect=0` and `domain_effect=0` in
 # `setting`. Is pooling now unbiased?
 #
 # :::{dropdown} Solution

@@ -1,9 +1,9 @@
 # %% [markdown]
 # # COPE on real data
 #
-# Simulated contexts are tidy, and yours won't be. This chapter runs COPE twice on data that we
-# didn't draw. First come real images with made-up rewards, laid out as your own file would be,
-# where the truth is still known. Then come real clicks, where it isn't.
+# Simulated contexts are tidy, and yours won't be. This chapter runs [COPE](cope_estimator.ipynb)
+# twice on data that we didn't draw. First come real images with made-up rewards, laid out as your
+# own file would be, where the truth is still known. Then come real clicks, where it isn't.
 
 # %% tags=["parameters"]
 first_world = 100
@@ -37,21 +37,33 @@ from ope import show
 world = Digits(first_world)
 frame = world.frame(0, target_rows, source_rows)
 shown = frame.groupby("office").head(2).head(6)
-show.table(shown[[*frame.columns[:7], "pixel_20"]], formats=".2f")
+
+# %%
+show.table(
+    shown[[*frame.columns[:7], "pixel_20"]],
+    "A few rows and columns of the log.",
+    formats=".2f",
+)
 
 # %% [markdown]
 # That is the shape to aim for: one table, with a column that names the domain. `candidate` is the
 # bin that the new policy would choose, filled in for the sources' rows too. `p_T` is the chance
 # that the target's logger would have taken *this row's* action on this row's image, and so on for
-# each office. A zero there is a fact. A blank is an error.
+# each office. Write 0 where a logger would never take the action: a blank is refused.
 
 # %%
 log = ope.read_log(frame, domain="office", context="pixel_*")
 result = ope.evaluate_across(log, "candidate", target="T", loggers="p_{domain}")
+
+# %%
 show.say("> " + " ".join(result.summary + list(result.notes)))
 
 # %%
-show.table(result.domains, f"The true value is {world.value:.2f}.", formats=".2f")
+show.table(
+    result.domains,
+    f"result.domains. The true value is {world.value:.2f}, and the true peers are S1 to S3.",
+    formats=".2f",
+)
 
 # %% [markdown]
 # If you can't replay the other loggers, `loggers="estimate"` fits a model of each, and the result
@@ -62,12 +74,14 @@ show.table(result.domains, f"The true value is {world.value:.2f}.", formats=".2f
 known = ope.evaluate_across(
     log, "candidate", target="T", loggers="estimate", cluster=["S1", "S2", "S3"]
 )
+
+# %%
 show.say("> " + " ".join(known.summary[:1] + list(known.notes)))
 
 # %% [markdown]
-# One log proves little, so draw many sets of offices.
+# To compare the estimators of [the experiments](cope_experiments.ipynb), draw many sets of offices.
 
-# %%
+# %% tags=["hide-input"]
 wanted = ["DR (T)", "DR (ALL)", "DR (cluster)"]
 wanted += ["COPE (mean reward)", "COPE (default)", "COPE (true cluster)"]
 errors = []
@@ -79,7 +93,6 @@ for seed in range(first_world, first_world + worlds):
     errors.append(pd.Series(found) - world.value)
 errors = pd.DataFrame(errors)
 
-# %% tags=["hide-input"]
 mse = 1000 * (errors**2).mean()
 fig, ax = show.subplots(height=3.4)
 jitter = (errors.index / worlds - 0.5) * 0.4
@@ -87,12 +100,12 @@ for row, name in enumerate(wanted):
     ax.plot(errors[name], row + jitter, ".", color=_cope.color(name))
 ax.axvline(0, color=show.BLACK, linewidth=1)
 ax.set_yticks(range(len(wanted)), wanted)
-ax.set(xlabel="Estimate less the true value", ylim=(len(wanted) - 0.5, -0.5))
+ax.set(xlabel="Estimate minus the true value", ylim=(len(wanted) - 0.5, -0.5))
 show.figure(
     fig,
-    f"Having to find the cluster multiplies COPE's error by "
+    f"Having to find the cluster multiplies COPE's MSE by "
     f"{mse['COPE (default)'] / mse['COPE (true cluster)']:.1f}",
-    caption=f"Each dot is one of {worlds} sets of offices. The error compared is the MSE.",
+    caption=f"Each dot is one of {worlds} sets of offices.",
     alt="Six rows of dots around a line at zero error. Those told the cluster centre on it.",
 )
 summary = pd.DataFrame({"MSE × 1000": mse, "Mean error": errors.mean()})
@@ -101,13 +114,14 @@ show.table(summary, formats={"MSE × 1000": ".1f", "Mean error": ".2f"})
 # %% [markdown]
 # Finding the cluster is harder here than in the simulation. A reward is one noisy bit, there are 64
 # features, and the target has few rows for each bin. When the default can't see a difference, it
-# borrows, and moves towards the pooled answer. What you know about your domains is worth giving it.
+# borrows, and moves towards the pooled answer. If you know which domains are alike, say so.
 #
 # ## Positions in the Open Bandit Dataset
 #
 # The [dataset](dataset.ipynb) {cite:p}`saito2020` has three campaigns, but their items can't be
-# matched, so they can't serve as domains. Its three **positions** can: they show the same items to
-# the same kind of visitor, and in the random log every logger is known to be uniform.
+# matched, so they can't serve as domains. Its three **positions** on the page can: they show the
+# same items to the same kind of visitor, and in the random log every logger is known to be
+# uniform.
 #
 # No item is new there, so we make some new. Hide the target position's rows for 40% of the items.
 # What is left is exactly the log of a uniform logger over the others. The hidden rows give us
@@ -125,6 +139,8 @@ logs = ope.read_log(rows).groups("position")
 
 candidate = ope.Fixed(dict.fromkeys(hidden, 1 / len(hidden)))
 result = ope.evaluate_across(logs, candidate, target=position)
+
+# %%
 show.say("> " + " ".join(result.summary + list(result.notes)))
 
 # %% [markdown]
@@ -139,19 +155,19 @@ table = table.loc[
     [("ips", "target"), ("dr", "target"), ("dr", "all"), ("cope", "cluster")]
 ]
 table.index = ["IPS (T)", "DR (T)", "DR (ALL)", "COPE (default)"]
-table.loc["Hidden rows"] = check[table.columns].astype(float)
+table.loc["IPS, nothing hidden"] = check[table.columns].astype(float)
 
 fig, ax = show.subplots(height=2.8)
 for row, (name, (value, low, high)) in enumerate(table.iterrows()):
     ax.plot([low, high], [row, row], color=_cope.color(name))
     ax.plot(value, row, "o", color=_cope.color(name))
 ax.set_yticks(range(len(table)), table.index)
-ax.set(xlabel="Click rate", ylim=(len(table) - 0.5, -0.5))
+ax.set(xlabel="Click rate, with 95% interval", ylim=(len(table) - 0.5, -0.5))
 ax.xaxis.set_major_formatter("{x:.1%}")
 show.figure(
     fig,
     f"The hidden rows hold {check.rewarded_rows} clicks: too few to name a winner",
-    caption="Estimates with 95% intervals. The last is IPS with the hidden rows put back.",
+    caption="The last estimate has the hidden rows put back.",
     alt="Five estimates with intervals. IPS on the target alone sits at zero.",
 )
 show.table(table, formats=".2%")
@@ -165,8 +181,8 @@ show.say(f"""
 """)
 
 # %% [markdown]
-# Nor could so few clicks reveal that one position draws more attention than another, which is the
-# usual state of affairs. Here "no evidence of a difference" means very little.
+# Nor could so few clicks reveal that one position draws more attention than another, as is usual
+# {cite:p}`wang2018`. Here "no evidence of a difference" means very little.
 #
 # ## Recap
 #
@@ -175,7 +191,9 @@ show.say(f"""
 #   cluster if you know it.
 # - Read `result.notes` and `result.domains` before `result.value`.
 #
-# **Exercise 1.** Rerun the offices with `source_rows=3000`. Why does the default improve, although
+# ## Exercises
+#
+# **1.** Rerun the offices with `source_rows=3000`. Why does the default improve, although
 # the target has no more rows?
 #
 # :::{dropdown} Solution
@@ -183,7 +201,7 @@ show.say(f"""
 # of two known patterns it follows, and that is much easier than learning its pattern.
 # :::
 #
-# **Exercise 2.** Suppose position 1 gets twice the clicks of position 3 for every item. Would the
+# **2.** Suppose position 1 gets twice the clicks of position 3 for every item. Would the
 # own-domain form with the default model remove the bias?
 #
 # :::{dropdown} Solution

@@ -34,7 +34,8 @@ baseline, candidate = made.policies["uniform"], made.policies["epsilon_greedy"]
 # The rule has three steps.
 #
 # **Mix.** Conservative policy improvement (CPI), after
-# {cite:t}`kakade2002`, moves only a share $\alpha$ of the way from the baseline to the candidate:
+# {cite:t}`kakade2002`, moves only a share $\alpha$ of the way from the baseline $\pi_b$, here the
+# uniform policy, to the candidate $\pi$, here ε-greedy:
 #
 # $$
 # \pi_\alpha = (1 - \alpha) \, \pi_b + \alpha \, \pi .
@@ -62,7 +63,8 @@ def scores(alpha, cap, r=clicks):
 
 
 # %% [markdown]
-# **Bound.** The **lift** is the mixture's value less the baseline's. Bootstrap it, take the
+# **Bound.** The **lift** is the mixture's value minus the baseline's. Choose an **error rate**
+# $\delta$, the chance of a mistaken rollout that you will tolerate. Bootstrap the lift, take its
 # $\delta$ quantile as a lower bound, and accept the largest $\alpha$ whose bound is not negative.
 # Both policies are scored on the *same* resample, so the luck that they share cancels.
 
@@ -80,7 +82,7 @@ def chosen_share(cap, r=clicks):
     return max(alpha for alpha in np.linspace(0, 1, 21) if lift(alpha, cap, r)[1] >= 0)
 
 
-print(f"{chosen_share(cap):.0%}")
+print(f"share of traffic: {chosen_share(cap):.0%}")
 
 # %% [markdown]
 # At $\alpha = 0$ the lift is exactly zero, so the rule always has an answer: keep the baseline.
@@ -110,7 +112,9 @@ show.figure(
     alt="Two panels of lift against share. Without a cap both lines are straight.",
 )
 curves = pd.DataFrame(curves, index=pd.Index(shares, name="α")).iloc[::4]
-show.table(curves, "Every fourth point of the curves.", formats={"α": ".1f"})
+show.table(
+    curves, "Every fourth point of the curves.", formats={"α": ".1f"}, folded=True
+)
 
 # %% tags=["remove-input"]
 chosen = chosen_share(cap)
@@ -162,7 +166,7 @@ ax.vlines(places, 100 * loosest["ci_low"], 100 * loosest["ci_high"], colors=colo
 ax.scatter(places, 100 * loosest["value"], color=colors, s=60, zorder=3)
 level = [100 * scores(0, m).mean() for m in loosest["cap"]]
 ax.plot(places, level, "--", color=show.BLACK, linewidth=1, label="Uniform")
-ax.set(xlabel="Cap, and the share chosen", ylabel="Clipped-DR click rate (%)")
+ax.set(xlabel="Cap, and the share chosen", ylabel="Click rate (%), 95% interval")
 ax.margins(x=0.15)
 ax.legend(loc="upper left")
 passing = loosest.loc[loosest["alpha"] > 0, "cap"]
@@ -172,7 +176,7 @@ show.figure(
     if len(passing)
     else "At δ = 0.10 no cap allows a rollout",
     caption=f"{numbered('Figure 3', is_figure)} Return and risk of the chosen mixture: "
-    f"its value and 95% bootstrap interval, {logger}/{campaign}.",
+    f"its clipped-DR value and 95% bootstrap interval, {logger}/{campaign}.",
     alt="A dot and a vertical interval for each of four caps, beside the baseline.",
 )
 
@@ -318,6 +322,6 @@ show.say(f"""
 #
 # :::{dropdown} Solution
 # Rewards are never negative, so clipping can only lower IPS. DR clips $w (r - \hat q)$, which has
-# either sign. Its bias is $\mathbb{E}[(w - M)_+ \, (\hat q - q)]$, where $q$ is the true mean
-# reward. That is positive when the model overrates the actions that the candidate favours.
+# either sign. What is left is too high when the model overrates the actions that the candidate
+# favours. [The audit](audit.ipynb) has the formula.
 # :::

@@ -4,15 +4,17 @@
 # A colleague has built a new recommender and wants it live on Monday. You have last week's logs,
 # written while the *old* recommender was running. Can they tell you how the new one would do?
 #
-# Sometimes they can, and answering is called **off-policy evaluation**. This chapter and the next
-# four learn it by rebuilding one study from its raw data: that of
-# [Ye, Mu and Hunter](../book/references.md), "the paper" from here on. Its tables and figures keep
-# their numbers, so you can read the two side by side. We start with what a log must hold, and how
-# to tell in three lines whether it holds enough.
+# Sometimes they can, and answering is called **off-policy evaluation** (OPE). This chapter and
+# the next four learn it by rebuilding one study from its raw data: that of
+# {cite:authors}`ye_ope_cpi`, "the paper" from here on. Its tables and figures keep their numbers,
+# so you can read the two side by side. We start with what a log must hold, and how to tell in
+# three lines whether it holds enough.
 #
 # The data is the small release of the Open Bandit Dataset {cite:p}`saito2020`, which ZOZO, Inc.
 # recorded on its fashion shop ZOZOTOWN. It is downloaded on first use. Change the settings below
-# and run the chapter again: every number in the text follows them.
+# and run the chapter again: every number in the text follows them. In the code, `ope` is this
+# book's package, `ope.show` only formats results, and a module whose name starts with `_` is a
+# file of helpers beside the chapters.
 
 # %% tags=["parameters"]
 campaign = "women"  # "all", "men" or "women"
@@ -40,6 +42,8 @@ log
 
 # %%
 rows = log.to_pandas()
+
+# %%
 show.table(
     rows[["position", "item_id", "propensity_score", "click"]].head(),
     "The first five rows, without their timestamps and visitor features.",
@@ -56,15 +60,18 @@ show.table(
 # | Reward | $r$ | 1 for a click, otherwise 0 |
 # | Propensity | $p = \pi_0(a \mid x)$ | The chance that this item had of being shown |
 #
-# A **policy** $\pi(a \mid x)$ gives each action a probability. The one that wrote the log is the
-# **logger**, $\pi_0$. A policy's **value** $V(\pi)$ is the mean reward that it would earn: here,
-# its click rate. The difficulty is that a row shows the reward of one item, and says nothing of
-# the other $K - 1$.
+# A **policy** gives each action a probability. The one that wrote the log is the **logger**,
+# $\pi_0$, and the one that you are thinking of shipping is the **candidate**, $\pi$. A policy's
+# **value** $V(\pi)$ is the mean reward that it would earn: here, its click rate. The difficulty
+# is that a row shows the reward of one item, and says nothing of the other $K - 1$. That makes it
+# a *contextual bandit* problem {cite:p}`li2010`. The [glossary](../book/glossary.md) lists the
+# book's symbols and terms.
 #
 # ## Two loggers, three campaigns
 #
-# ZOZO ran two loggers side by side. `random` picks every item with the same chance. `bts`,
-# Bernoulli Thompson sampling, favours the items that have been clicked most.
+# ZOZO ran two loggers side by side in each of three campaigns, which have different items.
+# `random` picks every item with the same chance. `bts`, Bernoulli Thompson sampling, favours the
+# items that have been clicked most.
 
 # %% tags=["hide-input"]
 logs = {
@@ -105,22 +112,25 @@ show.figure(
 edges = [0, 0.0001, 0.001, 0.01, 0.1, 1]
 bands = {by: np.histogram(p, edges)[0] for by, p in propensities.items()}
 names = pd.Index([f"{edge:g}" for edge in edges[1:]], name="propensity up to")
-show.table(pd.DataFrame(bands, index=names), "Rows in each band of propensity.")
+show.table(
+    pd.DataFrame(bands, index=names), "Rows in each band of propensity.", folded=True
+)
 
 # %% [markdown]
 # ## What the propensity is for
 #
 # Suppose that you have only the `bts` log, and want the click rate of the *uniform* policy. The
 # log's own average won't do: it is mostly made of Thompson sampling's favourites. So give each row
-# a **weight** that says how much more often the new policy would have made that choice:
+# a **weight** that says how much more often the candidate would have made that choice:
 #
 # $$
 # w_i = \frac{\pi(a_i \mid x_i)}{p_i}, \qquad \hat V = \frac{1}{n} \sum_{i=1}^n w_i r_i .
 # $$
 #
 # An item that the logger showed ten times too rarely now counts ten times. The price is noise,
-# since a few heavy rows can drown out the rest. The **effective sample size** (ESS) says roughly
-# how many equally weighted rows the log is worth.
+# since a few heavy rows can drown out the rest. The **effective sample size**,
+# $\text{ESS} = (\sum_i w_i)^2 / \sum_i w_i^2$, says roughly how many equally weighted rows the
+# log is worth.
 
 # %%
 bts = logs[campaign, "bts"]
@@ -131,7 +141,8 @@ value = np.mean(w * shown["click"])
 ess = w.sum() ** 2 / (w**2).sum()
 
 # %% [markdown]
-# `ope.evaluate` does the same sum, under the name IPS.
+# `ope.evaluate` does the same sum, under the name IPS (inverse propensity scoring), and adds an
+# interval that [a later chapter](estimators.ipynb) explains.
 
 # %%
 uniform = {"uniform": ope.Uniform()}
@@ -140,14 +151,13 @@ result = ope.evaluate(bts, uniform, estimators="ips", **options).iloc[0]
 assert np.allclose([value, ess], [result["value"], result["ess"]])
 
 # %% [markdown]
-# This dataset lets us mark the answer, because the `random` log *is* the uniform policy at work.
+# This dataset lets us check the answer, because the `random` log *is* the uniform policy at work.
 
 # %% tags=["hide-input"]
 marked = {}
 for name in ("men", "women", "all"):
-    found = ope.evaluate(logs[name, "bts"], uniform, estimators="ips", **options).iloc[
-        0
-    ]
+    found = ope.evaluate(logs[name, "bts"], uniform, estimators="ips", **options)
+    found = found.iloc[0]
     marked[name] = {
         "random log": logs[name, "random"].mean_reward,
         "bts, weighted": found["value"],
@@ -223,7 +233,8 @@ show.say(f"""
 # [the model and the candidates](policies.ipynb), [estimates and their
 # uncertainty](estimators.ipynb), and [the decision](cpi.ipynb).
 #
-# **Table 2.** The paper's settings, which are also the defaults of these chapters.
+# **Table 2.** The paper's settings, for reference. They are the defaults of the next chapters,
+# which explain them.
 #
 # | Step | Setting |
 # |---|---|

@@ -19,9 +19,10 @@ seed = 0
 # {cite:p}`saito2020`. So we can estimate each one's click rate from the *other's* log, and compare
 # with the rate that it really earned.
 #
-# For that we need each policy's probabilities. The uniform one's are plain. The sampler draws a
-# click rate for every item from a Beta distribution and shows the top three, and its priors come
-# with the data. It ignores the visitor, so the shares of the items in its own log describe it too.
+# For that we need each policy's probabilities. The uniform policy's are $1 / K$. The sampler
+# draws a click rate for every item from a Beta distribution and shows the top three, and its
+# priors come with the data (`ope.obd.thompson_priors`). That gives one description of it. It
+# ignores the visitor, so the shares of the items in its own log give a second.
 
 # %%
 import numpy as np
@@ -38,7 +39,7 @@ random = {c: ope.load_obd(c, logger="random") for c in campaigns}
 thompson = {c: ope.load_obd(c, logger="bts") for c in campaigns}
 
 
-# %%
+# %% tags=["hide-input"]
 def describe(campaign):
     """Two tables of slots x items: from the priors, and from the sampler's log."""
     alpha, beta = thompson_priors(campaign)
@@ -62,7 +63,8 @@ show.say(f"""
 """)
 
 # %% [markdown]
-# The reward model is a constant, which is [hard to beat](policies.ipynb) on so few clicks.
+# We try [IPS, SNIPS and DR](estimators.ipynb), and `auto`, which is explained below. The reward
+# model is a constant, which is [hard to beat](policies.ipynb) on so few clicks.
 
 # %%
 names = ["ips", "snips", "dr", "auto"]
@@ -76,6 +78,7 @@ def check(campaign, log, candidates, other):
     return found.assign(campaign=campaign, real=rate, real_low=low, real_high=high)
 
 
+# %% tags=["hide-input"]
 checks = []
 for c in campaigns:
     slot = random[c].to_pandas().position - 1
@@ -85,7 +88,6 @@ for c in campaigns:
 checks = pd.concat(checks).set_index(["campaign", "policy"])
 ips = checks[checks.estimator == "ips"]
 
-# %% tags=["hide-input"]
 fig, ax = show.subplots(height=4.6)
 places = np.arange(len(ips))
 ax.hlines(places - 0.15, 100 * ips.real_low, 100 * ips.real_high, color=show.BLACK)
@@ -93,12 +95,14 @@ ax.plot(100 * ips.real, places - 0.15, "s", color=show.BLACK, label="Real rate")
 ax.hlines(places + 0.15, 100 * ips.ci_low, 100 * ips.ci_high, color=show.BLUE)
 ax.plot(100 * ips.value, places + 0.15, "o", color=show.BLUE, label="IPS, other log")
 ax.set_yticks(places, [f"{campaign}: {policy}" for campaign, policy in ips.index])
-ax.set(xlabel="Click rate (%)", xlim=(0, 2), ylim=(len(ips) - 0.5, -0.5))
+ax.set(
+    xlabel="Click rate (%), with 95% interval", xlim=(0, 2), ylim=(len(ips) - 0.5, -0.5)
+)
 fig.legend(loc="outside lower right", ncols=2)
 show.figure(
     fig,
     "The estimates fit the real rates, but both are too noisy to say more",
-    caption="95% intervals. Those for the uniform policy run off the right edge.",
+    caption="The intervals for the uniform policy run off the right edge.",
     alt="Nine pairs of intervals. Each estimate's interval overlaps that of the real click rate.",
 )
 estimates = checks.set_index("estimator", append=True).value.unstack(sort=False)
@@ -126,12 +130,14 @@ noise = np.mean((1 - fair.real) / (fair.real * len(random["all"]))) ** 0.5
 show.say(f"""
     In the six fair tests, the IPS interval holds the real rate {inside.sum()} times. The
     typical miss (root mean square) is {miss["ips"]:.0%} of the real rate for IPS,
-    {miss["snips"]:.0%} for SNIPS, {miss["dr"]:.0%} for DR and {miss["auto"]:.0%} for `auto`,
-    which we come to below. But each real rate rests on a few dozen clicks, and is itself
-    uncertain by about {noise:.0%}. Six such tests can show that nothing is grossly wrong.
-    They can't rank estimators: `auto` leans towards the log's own click rate, and here the two
-    loggers happen to earn much the same. The wildest estimates come from one row with a weight of
-    {fair.max_weight.max():,.0f}.
+    {miss["snips"]:.0%} for SNIPS, {miss["dr"]:.0%} for DR and {miss["auto"]:.0%} for `auto`.
+    But each real rate rests on a few dozen clicks, and is itself
+    uncertain by about {noise:.0%}.
+
+    Six such tests can show that nothing is grossly wrong, but they can't rank estimators.
+    `auto` leans towards the log's own click rate, which pays here only because the two loggers
+    earn much the same. The wildest estimates come from
+    [one row](dataset.ipynb) with a weight of {fair.max_weight.max():,.0f}.
 """)
 
 # %% [markdown]
@@ -155,7 +161,7 @@ show.say(f"""
 # |---|---|
 # | `clipped_dr:M`, `clipped_ips:M` | $\min(w, M)$ |
 # | `switch_dr:M` | $w$ if $w \le M$, else 0 |
-# | `dros:λ` (optimistic shrinkage) | $\lambda w / (w^2 + \lambda)$ |
+# | `dros:λ` (DRos, optimistic shrinkage) | $\lambda w / (w^2 + \lambda)$ |
 # | `subgaussian_dr:λ`, `subgaussian_ips:λ` | $w / (1 - \lambda + \lambda w)$ |
 #
 # Switching is due to Wang, Agarwal and Dudík, optimistic shrinkage to Su and others, and the
@@ -164,9 +170,10 @@ show.say(f"""
 # To try them we need an exact truth, and labelled data gives one. Take scikit-learn's handwritten
 # digits. The context is an image, the action a guess at its digit, and a right guess earns 1. The
 # logger is a poor classifier that seldom explores; the candidate is a good one. The reward model
-# knows only which guess the logger likes, as a model fitted on its log well might.
+# is crude: it predicts one accuracy for the logger's favourite guess, and another for all the
+# rest.
 
-# %%
+# %% tags=["hide-input"]
 from sklearn.datasets import load_digits
 from sklearn.neighbors import NearestCentroid
 
@@ -187,7 +194,8 @@ liked = logger > 0.5
 q = np.where(liked, right[liked].mean(), right[~liked].mean())
 
 # %% [markdown]
-# Here is shrinkage DR by hand on one log, and then from `ope` beside the others.
+# `logger`, `candidate` and the model `q` are tables with a row for each image. Here is DRos by
+# hand on one log, and then from `ope` beside the others.
 
 # %%
 log = world.log(2000, logger, seed=seed)
@@ -200,8 +208,13 @@ names = ["dm", "dr", "dros:5000", "dros", "auto"]
 table = ope.evaluate(log, candidate[x], estimators=names, reward_model=q[x])
 table = table.set_index("estimator").assign(truth=world.value(candidate))
 assert np.isclose(table.value["dros:5000"], by_hand)
-columns = ["truth", "value", "ci_low", "ci_high"]
-show.table(table[columns], "The candidate's accuracy, from one log.", formats=".3f")
+
+# %%
+show.table(
+    table[["truth", "value", "ci_low", "ci_high"]],
+    "The candidate's accuracy, from one log.",
+    formats=".3f",
+)
 
 # %% [markdown]
 # The interval is DR's in every row, stretched to reach the estimate if need be. Taming the weights
@@ -211,25 +224,20 @@ show.table(table[columns], "The candidate's accuracy, from one log.", formats=".
 # moves from the noisiest setting to steadier ones, and stops before an estimate disagrees with an
 # earlier one by more than their noise explains.
 #
-# **`auto`** asks a different question: where is the model wrong, in ways that matter to this
-# policy? It regresses the model's errors on a constant, the candidate's probability, the log
-# propensity and the weight, and adds the fitted error, averaged under the candidate, to DM. With no
-# penalty that is SNDR, the self-normalised DR; with an endless one it is DM. It averages over
-# penalties, each by how well it explains the errors. The table's `note` column says what came of
-# it:
+# **`auto`** leaves the weights alone, and shrinks the correction instead. It fits the model's
+# errors with a small ridge regression (on a constant, the candidate's probability, the log
+# propensity and the weight), and adds the error that this predicts for the candidate to DM. With
+# no penalty the result is SNDR, which is DR with self-normalised weights. With an infinite
+# penalty it is DM. `auto` averages over penalties, favouring those that explain the errors best,
+# and the `note` column reports the outcome:
 
 # %%
 show.say(f"> {table.note['auto'][table.note['auto'].index('Auto') :]}")
 
 # %% [markdown]
-# ## A ranking
-#
-# One log proves nothing, so `benchmarks/auto.py` draws 60 logs from each of 52 problems: 40
-# simulated, and 12 made from four of scikit-learn's labelled sets. They have 500 to 30,000 rows, 2
-# to 100 actions, rare and common rewards, loggers that help and loggers that hinder, and five kinds
-# of reward model. `auto` was designed on other seeds of the simulator, and on no labelled data.
+# ## Which is the most accurate?
 
-# %%
+# %% tags=["remove-input"]
 problems = pd.read_csv("../benchmarks/results/auto.csv")
 mse = problems.loc[:, "ips":]
 ratios = mse.div(mse.dr, axis=0)
@@ -238,6 +246,17 @@ ratios = mse.div(mse.dr, axis=0)
 def typical(ratios):
     return np.exp(np.log(ratios).mean())  # the geometric mean
 
+
+simulated = problems.source == "simulator"
+show.say(f"""
+    One log can't say, so `benchmarks/auto.py` draws {problems.logs.min()} logs from each of
+    {len(problems)} problems: {simulated.sum()} simulated, and {(~simulated).sum()} made from
+    scikit-learn's labelled data. They have {problems.rows.min():,} to {problems.rows.max():,} rows,
+    {problems.actions.min()} to {problems.actions.max()} actions, rare and common rewards, and
+    loggers and reward models both good and bad. `auto` was designed on other seeds of the
+    simulator, and on no labelled data. OBP is Open Bandit Pipeline 0.5.7, given the same
+    predictions, and a *typical* ratio is a geometric mean over the problems.
+""")
 
 # %% tags=["hide-input"]
 labels = {
@@ -263,9 +282,7 @@ for place, (name, values) in enumerate(shown.items()):
         alpha=0.6,
         color=show.BLUE if name == "auto" else show.GREY,
     )
-ax.plot(
-    typical(shown), range(shown.shape[1]), "D", color=show.RED, label="Geometric mean"
-)
+ax.plot(typical(shown), range(shown.shape[1]), "D", color=show.RED, label="Typical")
 ax.axvline(1, color=show.BLACK, linewidth=1)
 ax.set_yticks(range(shown.shape[1]), shown.columns)
 ax.set(
@@ -275,11 +292,11 @@ ax.xaxis.set_major_formatter("{x:g}")
 ax.legend(loc="upper right")
 show.figure(
     fig,
-    "Auto typically halves DR's squared error, but no estimator always wins",
-    caption="Each dot is a problem. OBP is Open Bandit Pipeline 0.5.7, given the same predictions.",
+    f"Auto typically has {typical(ratios.auto):.2f} times DR's squared error, "
+    "but no estimator always wins",
+    caption="Each dot is a problem. Left of the black line is better than DR.",
     alt="Auto is furthest left. DM and clipped IPS spread over several orders of magnitude.",
 )
-simulated = problems.source == "simulator"
 summary = {"all": typical(shown), "simulated": typical(shown[simulated])}
 summary |= {"labelled": typical(shown[~simulated]), "worst problem": shown.max()}
 show.table(
@@ -302,7 +319,8 @@ summary = {
 }
 show.table(
     pd.DataFrame(summary).rename_axis("rival"),
-    f"Auto's error over each rival's. The best are picked from {fixed.shape[1]}, in hindsight.",
+    f"Auto's MSE as a multiple of each rival's. "
+    f"The best are picked from {fixed.shape[1]}, in hindsight.",
     formats={"typical": ".2f", "worst": ".1f", "auto wins": ".0%"},
 )
 
@@ -325,7 +343,9 @@ by_size = ratios.auto.groupby(bands, observed=True).agg(
     problems="size", typical=typical, worst="max"
 )
 show.table(
-    by_size.rename_axis("effective sample"), "Auto's error over DR's.", formats=".2f"
+    by_size.rename_axis("effective sample"),
+    "Auto's MSE as a multiple of DR's.",
+    formats=".2f",
 )
 
 # %% [markdown]
@@ -335,11 +355,14 @@ show.table(
 #
 # **Several loggers.** When a log mixes loggers, *balanced* IPS divides by their average
 # probability, whichever one made the row. It stays unbiased, and a row that one logger made by rare
-# chance no longer gets a huge weight. *Weighted* IPS needs only each row's logger, and trusts the
-# steadier more.
+# chance no longer gets a huge weight. *Weighted* IPS needs only each row's logger, and gives more
+# say to the logger whose estimate is steadier.
 #
 # **Many actions.** If an item matters only through its category, *marginalised* IPS (MIPS, by Saito
 # and Joachims) weighs a row by the chance of its category, so rows of similar items count too.
+#
+# Below, one logger is uniform, and the other has a habit of showing one category. The candidate
+# shows items from another.
 
 # %%
 category = np.arange(200) % 5
@@ -351,6 +374,7 @@ names = ["ips", "weighted_ips", "balanced_ips", "mips"]
 known = {"loggers": loggers, "embedding": "category"}
 
 
+# %%
 def one_log():
     parts = {k: shop.log(2000, p, seed=rng).to_pandas() for k, p in loggers.items()}
     rows = pd.concat(parts, names=["logger"]).reset_index("logger")
@@ -371,7 +395,7 @@ show.table(
 
 # %% [markdown]
 # Both kinds of knowledge help. MIPS gains less here since it divides by the row's own logger, and
-# the habitual one seldom shows the candidate's category at all.
+# the one with the habit seldom shows the candidate's category.
 #
 # ## Which to use when
 #
@@ -380,7 +404,7 @@ show.table(
 #
 # * - You want, or have
 #   - Use
-#   - Mind that
+#   - Keep in mind
 # * - To decide whether to ship
 #   - [`certify`](certify.ipynb)
 #   - No point estimate is a certificate.
@@ -425,18 +449,20 @@ show.table(
 # ## Recap
 #
 # - On real logs the estimates agree with the real rates, as far as a few dozen clicks can tell.
-# - Where the truth is exact, shrinking DR's correction cuts the squared error by more than half on
-#   average, and sometimes makes it worse.
+# - Where the truth is exact, taming the weights or shrinking the correction usually beats DR, and
+#   sometimes does far worse.
 # - A better point estimate is not more evidence. Decide with an interval or a certificate.
 #
-# **Exercise.** Clipped IPS is last in the ranking, while clipped DR is near the top. Why?
+# ## Exercises
+#
+# **1.** Clipped IPS is last in the ranking, while clipped DR is near the top. Why?
 #
 # :::{dropdown} Solution
 # Both drop the part of each weight above the cap. Clipped DR hands that part to the model. Clipped
 # IPS has no model, which is to predict a reward of 0, so it loses the whole value of that part.
 # :::
 #
-# **Exercise.** How many rows would the real click rate need, to be known within 2% of itself?
+# **2.** How many rows would the real click rate need, to be known within 2% of itself?
 #
 # :::{dropdown} Solution
 # The relative standard error of a rare rate is one over the square root of the number of clicks.

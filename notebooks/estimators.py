@@ -31,8 +31,10 @@ made = paper.pipeline(log, ipw_learner=True, **settings)
 # %% [markdown]
 # ## Four numbers for each row
 #
-# Take ε-greedy as the candidate $\pi$. All that any estimator needs from a row is its reward, its
-# weight, the model's prediction for the item shown, and the model's prediction for the candidate:
+# Take ε-greedy as the candidate $\pi$. All that any estimator needs from a row is its reward
+# $r_i$, its [weight](../book/glossary.md#weight) $w_i = \pi(a_i \mid x_i) / p_i$, the
+# [reward model's](../book/glossary.md#reward_model) prediction $\hat q(x_i, a_i)$ for the item
+# shown, and the model's prediction for the candidate:
 #
 # $$
 # \hat q(x_i, \pi) = \sum_a \pi(a \mid x_i) \, \hat q(x_i, a) .
@@ -104,9 +106,10 @@ ips_draws = (w * r)[picks].mean(axis=1)
 print(interval(*np.quantile(ips_draws, [0.025, 0.975])))
 
 # %% [markdown]
-# `ope.evaluate` does all this for every policy and estimator at once. It draws how often each row
-# appears from a Poisson distribution, which comes to nearly the same and lets a log be read in
-# pieces.
+# `ope.evaluate` does all this for every policy and estimator at once. It returns a table with the
+# `value`, the interval from `ci_low` to `ci_high`, and diagnostics such as the effective sample
+# size, `ess`. (Its bootstrap repeats each row a Poisson number of times, which comes to nearly
+# the same and lets a log be read in pieces.)
 
 # %%
 bootstrap = {"interval": "bootstrap", "resamples": resamples, "seed": seed}
@@ -129,7 +132,7 @@ for name, row in by_dr.iterrows():
     ax.plot([100 * row["ci_low"], 100 * row["ci_high"]], [label] * 2, color=color)
     ax.plot(100 * row["value"], label, "o", color=color, markersize=8)
 ax.axvline(100 * baseline, color=show.BLACK, linestyle="--", linewidth=1)
-ax.set_xlabel("Estimated click rate (%)")
+ax.set_xlabel("Click rate (%): DR estimate and 95% interval")
 ax.invert_yaxis()
 above = (by_dr["ci_low"].drop("uniform") > baseline).sum()
 show.figure(
@@ -180,7 +183,7 @@ def greedy_against_uniform(results, estimator):
 show.say(f"""
     According to DM, greedy earns {greedy_against_uniform(results, "dm")} times the
     uniform policy's clicks on `{campaign}` and {greedy_against_uniform(second, "dm")}
-    times on `{other}`. But DM is bound to favour greedy: it asks the model to mark its
+    times on `{other}`. But DM is bound to favour greedy: it asks the model to judge its
     own choice. IPS, which asks the visitors, says {greedy_against_uniform(results, "ips")}
     and {greedy_against_uniform(second, "ips")} times. How many visitors did it ask?
 """)
@@ -191,7 +194,7 @@ show.say(f"""
 # ### An estimate can be one click
 #
 # `ope.evaluate` reports what each estimate rests on. Only rows with a click *and* some weight add
-# anything to IPS.
+# anything to IPS. The effective rows are the [ESS](../book/glossary.md#effective_sample_size).
 
 # %% tags=["hide-input"]
 support = by_dr[["ess", "max_weight", "rewarded_rows"]]
@@ -239,7 +242,9 @@ show.figure(
 lumps = pd.Series(ips_draws).groupby(copies).agg(["size", "mean"])
 lumps = lumps.rename(index=dict(enumerate(labels))).rename_axis("drawn")
 show.table(
-    lumps.set_axis(["resamples", "mean estimate"], axis=1), "The same resamples."
+    lumps.set_axis(["resamples", "mean estimate"], axis=1),
+    "The same resamples.",
+    folded=True,
 )
 
 # %% [markdown]
@@ -289,7 +294,7 @@ show.say(f"""
     [0, 0], which reads as certainty and means the opposite.
 
     So the bootstrap is not `ope`'s default. The default interval also allows for the
-    heavy rows that *could* have turned up:
+    heavy rows that *could* have turned up. Here are both, on the `{other}` campaign.
 """)
 
 # %%

@@ -23,18 +23,19 @@ seed = 0
 # 1. **Deploy** the baseline, with a share $\alpha$ of the traffic for a candidate on trial.
 # 2. **Judge** that candidate on the new rows, and also one refitted on all *earlier* rows.
 # 3. If either is certified, it becomes the baseline. If not, the more promising one goes on trial,
-#    with the largest share that the budget allows (at most half).
+#    with the largest share that the [loss budget](../book/glossary.md#loss_budget) allows (at
+#    most half).
 #
 # No candidate has seen the rows that judge it, and within a round the logger is fixed and known.
-# So each round is one clean look. The first only collects, and the other $T - 1$ share the error
-# rate:
+# So each round is one clean [look](../book/glossary.md#look). Of $R$ rounds, the first only
+# collects, and the other $R - 1$ share the error rate:
 #
 # $$
-# \Pr(\text{any bound is wrong}) \le \sum_{t=2}^{T} \frac{\delta}{T - 1} = \delta .
+# \Pr(\text{any bound is wrong}) \le \sum_{t=2}^{R} \frac{\delta}{R - 1} = \delta .
 # $$
 #
 # While no bound is wrong, every new baseline beats the last, and no trial loses more than the
-# budget.
+# budget. Keeping to the baseline where the log is thin is also the idea of {cite:t}`laroche2019`.
 #
 # You supply `collect`, which deploys a policy and returns the rows that it logged. In production
 # it would push a configuration, wait a week and call `ope.read_log`. Here a simulator stands in.
@@ -100,8 +101,8 @@ show.table(
 #
 # ## One round by hand
 #
-# Take the first round with a trial. Its logger is the mixture, so both policies need weights, and
-# the score is $(w - w_b)(r - c)$, where $c$ is a guess at the reward.
+# Take the first round with a trial. Its logger is the mixture, so the baseline needs a weight
+# too, $w_b$. The score is $(w - w_b)(r - \hat q)$, with the mean reward as the guess $\hat q$.
 
 # %%
 step = next(step for step in steps if step.share)
@@ -113,6 +114,7 @@ new, old = (
 )
 assert np.allclose(frame["propensity"], step.share * new + (1 - step.share) * old)
 
+# %%
 reward = frame["reward"]
 score = (new - old) / frame["propensity"] * (reward - reward.mean())
 on_trial = step.certificate.candidates[0]
@@ -139,18 +141,19 @@ losses = [1 - world.value(step.deployed) / best for step in harm]
 # %%
 show.say(f"""
     The candidate would lose {1 - world.value(worse) / best:.1%} of the clicks. It is certified in
-    {sum(bool(step.certificate) for step in harm)} rounds. Its largest trial is
+    {sum(bool(step.certificate) for step in harm) or "no"} rounds. Its largest trial is
     {max(step.share for step in harm):.0%} of the traffic, and the worst round loses
     {max(losses):.1%}, against a budget of {budget:.0%}.
 """)
 
 # %% [markdown]
-# One run proves little. `python benchmarks/safety.py iterate` repeats both experiments, with ten
+# `python benchmarks/safety.py iterate` repeats both experiments, with ten
 # rounds, a budget of 2% and $\delta = 0.05$. Gains are shares of the way to the best ε-greedy
 # policy.
 
 # %% tags=["hide-input"]
 study = pd.read_csv("../benchmarks/results/safety_iterate.csv")
+study = study.rename(columns={"rows a round": "rows per round"})
 shares = dict.fromkeys(study.columns[3:], ".1%")
 show.table(study, "Whole runs of the loop.", formats=shares)
 
@@ -161,7 +164,7 @@ show.table(study, "Whole runs of the loop.", formats=shares)
 # and their evidence doesn't add up.
 
 
-# %%
+# %% tags=["hide-input"]
 def gain_with(size):
     run = ope.improve(
         lambda policy: world.log(size, policy, seed=rng), start, rounds=rounds
@@ -172,7 +175,7 @@ def gain_with(size):
 sizes = [300, 1000, 3000, 10_000]
 gains = [np.mean([gain_with(size) for _ in range(3)]) for size in sizes]
 show.table(
-    pd.DataFrame({"rows a round": sizes, "gain": gains}),
+    pd.DataFrame({"rows per round": sizes, "gain": gains}),
     "The mean of three runs.",
     formats=".0%",
 )
@@ -192,7 +195,9 @@ show.table(
 #   needs.
 # - The learner decides how much you gain. It has no say in how much you can lose.
 #
-# **Exercise 1.** Why is a trial capped at half of the traffic, even when the budget allows more?
+# ## Exercises
+#
+# **1.** Why is a trial capped at half of the traffic, even when the budget allows more?
 #
 # :::{dropdown} Solution
 # The next bound compares two policies, and needs rows from both. With a share $\alpha$ the weights
@@ -200,7 +205,7 @@ show.table(
 # split keeps both small.
 # :::
 #
-# **Exercise 2.** Why not make the mixture itself the next baseline?
+# **2.** Why not make the mixture itself the next baseline?
 #
 # :::{dropdown} Solution
 # Losses would compound. A mixture is only known to be within 2% of its baseline, so ten such steps

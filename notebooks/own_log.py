@@ -51,8 +51,8 @@ proposed = np.array([[0.1, 0.8, 0.1], [0.2, 0.1, 0.7]])
 true_lift = ((proposed - today) * rates).sum(axis=1).mean()
 
 # %% [markdown]
-# The serving code draws an offer at random, and **writes down the probability in the same breath**.
-# That one number is what makes the log usable.
+# The serving code draws an offer at random, and **writes down its probability at once**. That
+# number, the [propensity](../book/glossary.md#propensity), is what makes the log usable.
 
 # %%
 rng = np.random.default_rng(seed)
@@ -99,8 +99,8 @@ result = ope.certify(log, "new_p", delta=delta)
 result
 
 # %% [markdown]
-# Nothing is hidden in that lift. With weights $w_i = \pi(a_i \mid x_i) / p_i$, it is the
-# candidate's estimated value less the logger's:
+# The estimate is simple. With weights $w_i = \pi(a_i \mid x_i) / p_i$, the
+# [lift](../book/glossary.md#lift) is the candidate's estimated value minus the logger's:
 #
 # $$
 # \hat\Delta = \frac{1}{n} \sum_{i=1}^n (w_i - 1)\, r_i .
@@ -120,10 +120,10 @@ show.say(
 # %% [markdown]
 # ## One command
 #
-# The `ope` command does the same from a terminal. This helper stands in for one.
+# The `ope` command does the same from a terminal.
 
 
-# %%
+# %% tags=["hide-input"]
 def terminal(command):
     done = CliRunner().invoke(main, shlex.split(command)[1:])
     screen = f"$ {command}\n{done.output}[exit status {done.exit_code}]"
@@ -139,7 +139,7 @@ terminal(f"ope evaluate checkout.csv {columns} --candidate new_p")
 # a column for each offer, which the pattern `v2_*` picks up, and a second candidate that names
 # the offer that it would choose.
 
-# %%
+# %% tags=["hide-input"]
 scores = pd.DataFrame(proposed[device], columns=[f"v2_{name}" for name in offers])
 scores = scores.assign(visit=rows["visit"], always_ship="shipping")
 scores.sample(frac=1, random_state=seed).to_csv("scores.csv", index=False)
@@ -156,7 +156,7 @@ terminal(f"ope certify checkout.csv {columns} {both} --delta {delta}")
 # `ope report` runs a notebook and saves it as one page that works offline and holds no row of the
 # log. `--segment` repeats the question within each value of a column.
 
-# %%
+# %% tags=["hide-input"]
 question = f"--candidate new_p --segment device --delta {delta}"
 terminal(f"ope report checkout.csv {columns} {question}")
 
@@ -171,9 +171,10 @@ display({"text/html": frame, "text/plain": "report.html"}, raw=True)
 #
 # ## Where it breaks
 #
-# A file that can't be right is refused, with the place to look. No row is ever dropped for you.
+# A file that can't be right is refused, with the place to look. Here two propensities have been
+# set to 0. No row is ever dropped for you.
 
-# %%
+# %% tags=["hide-input"]
 broken = rows.copy()
 broken.loc[[40, 77], "p"] = 0
 broken.to_csv("broken.csv", index=False)
@@ -224,15 +225,16 @@ fig, (left, right) = show.subplots(1, 2, height=2.9, sharey=True)
 for ax, column, right_answer in ((left, "lift", true_lift), (right, "mean weight", 1)):
     ax.hlines(found.index, right_answer, found[column], color=show.SKY)
     ax.plot(found[column], found.index, "o", color=show.BLUE)
-    ax.axvline(right_answer, color=show.BLACK, linewidth=1)
+    true = ax.axvline(right_answer, color=show.BLACK, linewidth=1)
     ax.margins(x=0.15, y=0.2)
+right.legend([true], ["Truth"], loc="lower right", handlelength=1)
 left.invert_yaxis()
-left.set_xlabel("Lift (purchases a visit)")
+left.set_xlabel("Lift (purchases per visit)")
 right.set_xlabel("Mean weight")
 show.figure(
     fig,
     "Weights expose wrong propensities, not wrong rewards",
-    caption="One candidate, judged on four versions of the log. Black lines are the true values.",
+    caption="One candidate, judged on four versions of the log.",
     alt="All three faults move the lift. The first two also move the mean weight away from 1.",
 )
 show.table(found, formats={"lift": "+.4f", "lower bound": "+.4f", "mean weight": ".2f"})
@@ -250,8 +252,11 @@ show.table(found, formats={"lift": "+.4f", "lower bound": "+.4f", "mean weight":
 #   `ope report` gives the page. The manual has [every option](../book/command.md) and
 #   [every file format](../book/formats.md).
 # - Look at the mean weight first. A certificate is only as true as the log.
+# - For a log that doesn't fit in memory, see [the next chapter](scale.ipynb).
 #
-# **Exercise 1.** The propensities were never logged. Run `ope certify` with
+# ## Exercises
+#
+# **1.** The propensities were never logged. Run `ope certify` with
 # `--propensity estimate --context device`. The estimate is good. Why is there no certificate?
 #
 # :::{dropdown} Solution
@@ -260,11 +265,9 @@ show.table(found, formats={"lift": "+.4f", "lower bound": "+.4f", "mean weight":
 # purchases would be credited to the offer. So you get the estimate, labelled, and no guarantee.
 # :::
 #
-# **Exercise 2.** The reward becomes the order's value in euros. What else must you tell `certify`,
-# and why can't it look in the file?
+# **2.** The reward becomes the order's value in euros. What else must you tell `certify`?
 #
 # :::{dropdown} Solution
-# The range, as in `--reward-range 0 500`. The bound must allow for rare orders that this log
-# happens to lack, and the largest so far is not the largest possible. If there is no natural
-# limit, cap the reward at a value chosen beforehand, and certify the capped reward.
+# The range of possible rewards, as in `--reward-range 0 500`. It can't be read from the file:
+# the largest order so far is [not the largest possible](certify.ipynb).
 # :::

@@ -50,7 +50,8 @@ predicted = by_hand.predict_proba(inputs.loc[later.index])[:, 1]
 
 # %% [markdown]
 # `ope.fit_reward_model` does that encoding, and predicts *every* item for every row, not just the
-# item that was shown. We switch off two of its defaults, which the paper's model lacks.
+# item that was shown. We switch off two defaults that the paper's model lacks: terms that join
+# context and item, and the rescaling of numbers.
 
 # %%
 as_published = {"interactions": False, "rescale": False}
@@ -119,7 +120,7 @@ show.say(f"""
 # | IPW learner | A classifier's $P(a \mid x)$ | Imitate the log, above all its clicked rows |
 # | Mixture | $(1 - \alpha)\,\pi_b + \alpha\,\pi$ | Give a candidate a share $\alpha$ of traffic |
 #
-# The three that use the model take a line each.
+# The **baseline** $\pi_b$ is the policy to beat. The three that use the model take a line each.
 
 # %%
 K = q.shape[1]
@@ -129,10 +130,10 @@ odds = np.exp((q - q.max(axis=1, keepdims=True)) / temperature)
 softmax = odds / odds.sum(axis=1, keepdims=True)
 
 # %% [markdown]
-# In `ope` a policy is an object, so that it can be applied to any log. The IPW learner needs no
-# reward model. It learns to predict the logged item from the context, counting each row
-# $r_i / p_i + 0.1$ times, after {cite:t}`swaminathan2015crm`. Mixtures wait until
-# [the decision](cpi.ipynb).
+# In `ope` a policy is an object, so that it can be applied to any log. The IPW (inverse
+# propensity weighted) learner needs no reward model. It learns to predict the logged item from
+# the context, counting each row $r_i / p_i + 0.1$ times, after {cite:t}`swaminathan2015crm`.
+# Mixtures wait until [the decision](cpi.ipynb).
 
 # %%
 policies = {
@@ -156,15 +157,16 @@ favourite = int(chances["greedy"].mean().idxmax())
 fig, axes = show.subplots(2, 2, height=4.6, sharex=True)
 for ax, name in zip(axes.flat, list(policies)[1:], strict=True):
     ax.bar(range(K), 100 * chances[name].mean(), color=show.COLORS[name])
-    ax.axhline(100 / K, color=show.BLACK, linestyle="--", linewidth=1)
+    even = ax.axhline(100 / K, color=show.BLACK, linestyle="--", linewidth=1)
     ax.set_title(show.name(name))
+axes[0, 0].legend([even], ["Uniform"])
 fig.supxlabel("Item", fontsize=11)
 fig.supylabel("Share of traffic (%)", fontsize=11)
 show.figure(
     fig,
     f"Greedy shows item {favourite} to everyone",
-    caption="Each policy's traffic by item on the evaluation rows. The dashed line is "
-    "the uniform policy. The panels have different scales.",
+    caption="Each policy's traffic by item on the evaluation rows. "
+    "The panels have different scales.",
     alt="Four bar charts. Greedy and ε-greedy have their tallest bar on the same item.",
 )
 habits = pd.DataFrame(
@@ -208,10 +210,10 @@ show.say(f"""
 """)
 
 # %% [markdown]
-# **The AUC partly belongs to the optimiser.** Any scikit-learn estimator can be the reward model.
-# Here is the same regression, run until it has fully converged.
+# **The AUC depends on when the optimiser stops.** Any scikit-learn estimator can be the reward
+# model. Here is the same regression, run until it has fully converged.
 
-# %%
+# %% tags=["hide-input"]
 patient = LogisticRegression(tol=1e-8, max_iter=2000)
 stopping = quality[["AUC"]].rename(columns={"AUC": "default"})
 for name in stopping.index:
@@ -222,8 +224,7 @@ show.table(stopping, "AUC under two stopping rules.", formats=".3f")
 
 # %% [markdown]
 # The published digits come from scikit-learn's default, so we keep it.
-
-# %% [markdown]
+#
 # ## Recap
 #
 # - A reward model fills in the rewards that the log didn't see. Compare it with a constant before

@@ -1,8 +1,9 @@
 # %% [markdown]
 # # From slots to rankings
 #
-# Your page shows three items, and your log has a row for each slot. So far this book has treated
-# each row as a decision of its own. Can you trust that when the three were shown together?
+# Your page shows three items, a **slate**, and your log has a row for each slot. So far this book
+# has treated each row as a decision of its own. Can you trust that when the three were shown
+# together?
 #
 # Not always. This chapter builds a shop in which the slot-level view picks the wrong ranker,
 # however much data it gets. Then it weighs the same log in three ways, and shows what each one
@@ -47,6 +48,7 @@ scores = {
 }
 
 
+# %%
 def slot_by_slot(score):
     """The chance of each slate's item in each slot, given the items above it."""
     used = score[every_slate]
@@ -61,7 +63,7 @@ truth = pd.Series({name: true_value(score, rates) for name, score in scores.item
 
 # %%
 show.say(f"""
-    The best items earn **{truth["best items"]:.3f}** clicks a slate, and the varied page
+    The best items earn **{truth["best items"]:.3f}** clicks per slate, and the varied page
     **{truth["varied"]:.3f}**.
 """)
 
@@ -80,6 +82,7 @@ def marginal(score):
     return np.column_stack([np.bincount(slot, chance)[slot] for slot in every_slate.T])
 
 
+# %% tags=["hide-input"]
 def rows_for(shown, clicks):
     columns = {
         "slate": np.arange(len(shown)).repeat(3),
@@ -110,15 +113,16 @@ show.table(
 # %% [markdown]
 # ## Three ways to weigh a click
 #
-# Each estimator multiplies the reward $r_l$ of slot $l$ by a weight, adds up the slots and averages
-# over slates. Write $w_l$ for the ratio of the candidate's chance to the logger's in slot $l$,
-# given the slots above, and $W_l = w_1 \cdots w_l$ for the ratio of the top $l$ slots together.
+# Each estimator multiplies the reward $r_l$ of slot $l$ by a weight, adds up the $L$ slots and
+# averages over slates. Write $w_l$ for the ratio of the candidate's chance to the logger's in
+# slot $l$, given the slots above, and $W_l = w_1 \cdots w_l$ for the ratio of the top $l$ slots
+# together.
 #
 # | Estimator | Weight of $r_l$ | Right if a slot's reward depends on |
 # |---|---|---|
-# | `sips`, whole-slate IPS | $W_L$, the whole slate's ratio | anything in the slate |
-# | `rips`, reward-interaction IPS | $W_l$ | that slot and those above it |
-# | `iips`, independent IPS | the ratio of the marginals | that slot alone |
+# | SIPS, whole-slate IPS | $W_L$, the whole slate's ratio | anything in the slate |
+# | RIPS, reward-interaction IPS | $W_l$ | that slot and those above it |
+# | IIPS, independent IPS | the ratio of the marginals | that slot alone |
 #
 # The last is the slot-level view. The more an estimator assumes, the tamer its weights.
 
@@ -135,7 +139,7 @@ by_hand = [(weight * clicks).sum(axis=1).mean() for weight in weights.values()]
 # %% [markdown]
 # In `ope`, name the slate's column as `episode`. No slate in this log repeats an item, so a policy
 # is taken to choose among the items that are left. A column of each logged item's chance, given
-# the items above, would serve as well.
+# the items above, would serve as well. Only IIPS needs the columns of marginals.
 
 # %%
 rankers = {
@@ -146,20 +150,19 @@ rankers = {
 
 def evaluate(rows, estimators, **options):
     log = ope.read_log(rows, episode="slate", position="position")
-    marginals = {
-        "marginals": {name: name for name in rankers},
-        "logger_marginals": "logger",
-    }
-    return ope.evaluate(log, rankers, estimators=estimators, **marginals, **options)
+    options |= {"marginals": {k: k for k in rankers}, "logger_marginals": "logger"}
+    return ope.evaluate(log, rankers, estimators=estimators, **options)
 
 
 table = evaluate(rows, list(weights))
 assert np.allclose(table.value[:3], by_hand)
+
+# %% tags=["hide-input"]
 table["truth"] = table.policy.map(truth)
 columns = ["policy", "estimator", "truth", "value", "ci_low", "ci_high", "ess"]
 show.table(
     table[columns].round({"ess": 0}).astype({"ess": int}),
-    "Clicks a slate.",
+    "Clicks per slate.",
     formats=".3f",
 )
 
@@ -176,8 +179,9 @@ show.say(f"""
 # %% [markdown]
 # ## Adding a model
 #
-# Cascade DR is the doubly robust form of RIPS. It takes a guess $\hat q_l(a)$ at the clicks from
-# slot $l$ *to the end of the slate*, and scores each slot as
+# Cascade DR is the doubly robust form of RIPS, as in reinforcement learning {cite:p}`jiang2016`.
+# It takes a guess $\hat q_l(a)$ at the clicks from slot $l$ *to the end of the slate*, and scores
+# each slot as
 #
 # $$
 # W_l \bigl(r_l - \hat q_l(a_l)\bigr) + W_{l-1} \sum_a \pi(a \mid \text{slots above}) \, \hat
@@ -185,7 +189,8 @@ show.say(f"""
 # $$
 #
 # The guess cancels on average, so a poor one costs only noise. Ours is a table of averages from
-# an earlier log. (If you give no predictions, `ope` cross-fits a model of the slot's own reward.)
+# an earlier log. (If you give no predictions, `ope`
+# [cross-fits](../book/glossary.md#cross-fitting) a model of the slot's own reward.)
 
 # %%
 past_shown, past_clicks = visit(rng)
@@ -193,6 +198,7 @@ past = rows_for(past_shown, past_clicks[:, ::-1].cumsum(axis=1)[:, ::-1])
 to_go = past.pivot_table("reward", "position", "action")
 guesses = to_go.loc[rows.position].reset_index(drop=True)
 
+# %% tags=["hide-input"]
 names = ["sips", "rips", "cascade_dr", "iips"]
 logs = (rows_for(*visit(rng)) for _ in range(repeats))
 runs = [evaluate(rows, names, reward_model=guesses, interval=None) for rows in logs]
@@ -200,8 +206,6 @@ values = np.array([run.value for run in runs]).reshape(repeats, 2, len(names))
 lifts = pd.DataFrame(values[:, 1] - values[:, 0], columns=names)
 true_lift = truth["varied"] - truth["best items"]
 
-# %% tags=["hide-input"]
-labels = {"sips": "SIPS", "rips": "RIPS", "cascade_dr": "Cascade DR", "iips": "IIPS"}
 fig, ax = show.subplots(height=3.2)
 for place, name in enumerate(names):
     heights = place + np.linspace(-0.2, 0.2, repeats)
@@ -210,8 +214,8 @@ for place, name in enumerate(names):
     )
 ax.axvline(true_lift, color=show.BLACK, label="Truth")
 ax.axvline(0, color=show.GREY, linewidth=1)
-ax.set_yticks(range(4), [labels[name] for name in names])
-ax.set(xlabel="Varied page less best items (clicks a slate)", ylim=(3.6, -0.6))
+ax.set_yticks(range(4), list(map(show.name, names)))
+ax.set(xlabel="Varied page minus best items (clicks per slate)", ylim=(3.6, -0.6))
 ax.legend(loc="upper left")
 show.figure(
     fig,
@@ -225,7 +229,7 @@ summary = {
     "right sign": (lifts > 0).mean(),
 }
 show.table(
-    pd.DataFrame(summary).rename(labels),
+    pd.DataFrame(summary),
     f"The same estimates. The true lift is {true_lift:.3f}.",
     formats={"mean": ".3f", "standard deviation": ".3f", "right sign": ".0%"},
 )
@@ -237,7 +241,7 @@ show.table(
 # clicks from a higher one. On a grid, it can. To see an estimator's bias with no noise, give it a
 # log that holds every slate once, with expected clicks as rewards.
 
-# %%
+# %% tags=["hide-input"]
 rivalled = shoes & (shoes.sum(axis=1, keepdims=True) > 1)
 visitors = {
     "judges each item alone": appeal[every_slate],
@@ -248,10 +252,10 @@ bias = {}
 for visitor, expected in visitors.items():
     exact = evaluate(rows_for(np.arange(120), expected), list(weights), interval=None)
     exact = exact[exact.policy == "best items"].set_index("estimator").value
-    bias[visitor] = exact.rename(labels) - true_value(scores["best items"], expected)
+    bias[visitor] = exact - true_value(scores["best items"], expected)
 show.table(
     pd.DataFrame(bias).T.rename_axis("visitor"),
-    "Bias, in clicks a slate.",
+    "Bias, in clicks per slate.",
     formats=".3f",
 )
 
@@ -266,9 +270,9 @@ show.table(
 # Suppose that the logger fills each slot independently (a headline, a picture, a button), and that
 # the slots' effects add up. Then the *pseudo-inverse* estimator gives the page's reward the weight
 # $w_1 + \dots + w_L - L + 1$, a sum in place of a product. Put the reward in any one row of the
-# page.
+# page. Here is a log, `layout`, with every page of three slots and four designs.
 
-# %%
+# %% tags=["hide-input"]
 pages = np.array(list(product(range(4), repeat=3)))  # three slots, four designs
 effects = np.array([0.01, 0.02, 0.03, 0.06])
 layout = pd.DataFrame(
@@ -280,6 +284,8 @@ layout = pd.DataFrame(
         "new": np.array([0.1, 0.1, 0.1, 0.7])[pages.ravel()],
     }
 )
+
+# %%
 exact = ope.evaluate(
     ope.read_log(layout, episode="page"),
     "new",
@@ -287,6 +293,8 @@ exact = ope.evaluate(
     marginals="new",
     logger_marginals="propensity",
 )
+
+# %% tags=["hide-input"]
 exact["truth"] = 3 * effects @ [0.1, 0.1, 0.1, 0.7]
 show.table(
     exact[["estimator", "value", "truth"]], "Each estimator's mean, over every page."
@@ -305,15 +313,16 @@ show.table(
 #
 # The steps of an episode are weighed just like the slots of a slate: see [Bidding](bidding.ipynb).
 #
-# **Exercise.** The varied page is also scored by IIPS. Is that estimate too high or too low?
+# ## Exercises
+#
+# **1.** IIPS overrates the best items. Why does it underrate the varied page?
 #
 # :::{dropdown} Solution
-# Too low. The logger often puts shoes above shoes, so the clicks that it records for shoes in slots
+# The logger often puts shoes above shoes, so the clicks that it records for shoes in slots
 # 2 and 3 are depressed. The varied page seldom shows two pairs, and its shoes do better than that.
-# The first table of estimates shows it.
 # :::
 #
-# **Exercise.** Suppose that only clicks on the top slot count. Which of the three estimators agree?
+# **2.** Suppose that only clicks on the top slot count. Which of the three estimators agree?
 #
 # :::{dropdown} Solution
 # RIPS and IIPS are then identical, since nothing stands above the top slot and $W_1$ is the ratio

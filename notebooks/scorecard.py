@@ -26,7 +26,7 @@ fits = 20  # how many IPW learners those runs share
 # | Within spread | It isn't, but the printed value lies in the range of our reruns. |
 # | Different | Neither. |
 
-# %%
+# %% tags=["hide-input"]
 import time
 
 import pandas as pd
@@ -87,14 +87,14 @@ def beside(cells):
 
 def cause(cell):
     if cell["row"] == "ipw_learner":
-        return "learner's seed"
-    return "unexplained" if cell["low"] == cell["high"] else "bootstrap's seed"
+        return "fit"
+    return "unexplained" if cell["low"] == cell["high"] else "bootstrap"
 
 
 odd = card[card["verdict"] == DIFFERENT]
 if len(odd):
     listed = beside(odd).drop(columns="verdict").set_index(odd["table"])
-    listed["depends on"] = [cause(cell) for _, cell in odd.iterrows()]
+    listed["varies with"] = [cause(cell) for _, cell in odd.iterrows()]
     show.table(listed, "Published values outside the range of our reruns.")
 
 # %%
@@ -192,10 +192,9 @@ for number, cells in card.groupby("table"):
 # - What depends on random numbers is judged against its measured spread, not a lucky seed.
 # - Reproducing a result shows that it was computed as described. Whether the method is sound is
 #   another question, and [the audit](audit.ipynb) asks it.
+# ## Exercises
 #
-# ## Exercise
-#
-# A setting's true P(worse) is 0.06, and $\delta = 0.05$. How often does a bootstrap of 200
+# **1.** A setting's true P(worse) is 0.06, and $\delta = 0.05$. How often does a bootstrap of 200
 # resamples accept it? How often does one of 20,000?
 #
 # :::{dropdown} Solution

@@ -38,6 +38,15 @@ NAMES = {
     "dm": "DM",
     "dr": "DR",
     "clipped_dr": "Clipped DR",
+    "sips": "SIPS",
+    "rips": "RIPS",
+    "iips": "IIPS",
+    "cascade_dr": "Cascade DR",
+    "pseudo_inverse": "Pseudo-inverse",
+    "kernel_ips": "Kernel IPS",
+    "kernel_snips": "Kernel SNIPS",
+    "kernel_dr": "Kernel DR",
+    "cope": "COPE",
 }
 COLORS = {
     "uniform": GREY,

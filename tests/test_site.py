@@ -15,7 +15,7 @@ from playwright.sync_api import expect, sync_playwright
 
 ROOT = Path(__file__).parents[1]
 PAGES = re.findall(r"(?:file|root): (\S+)", (ROOT / "_toc.yml").read_text("utf-8"))
-PHONE = {"width": 375, "height": 700}
+PHONE, DESKTOP = {"width": 375, "height": 700}, {"width": 1300, "height": 900}
 
 
 @pytest.fixture(scope="module")
@@ -82,6 +82,10 @@ def test_a_page_reads_offline_on_a_phone(site, tab, page):
     assert article.evaluate("a => a.scrollWidth - a.clientWidth") <= 1
     assert tab.problems == []
 
+    tab.set_viewport_size(DESKTOP)  # where not even a table may need scrolling
+    wide = "all => all.filter(e => e.scrollWidth > e.clientWidth + 1).map(e => e.textContent)"
+    assert article.locator(".ope-table:visible, div.math").evaluate_all(wide) == []
+
 
 def prose(article):
     """The text outside code and typeset formulas."""
@@ -96,6 +100,37 @@ def test_formulas_are_typeset(site, tab):
     expect(tab.locator("article div.math mjx-container").first).to_be_visible()
 
 
+@pytest.mark.parametrize("label", ["Cap M", "Error rate δ", "Loss budget"])
+def test_a_slider_redraws_the_figure_from_its_table(site, tab, label):
+    page = (site / "notebooks/audit.html").as_uri()
+    tab.goto(page)
+    figure = tab.locator(".ope-sliders")
+    table = tab.locator(".cell_output:has(.ope-sliders) tbody tr")
+    rows = table.evaluate_all("all => all.map(row => [...row.cells].map(c => c.textContent))")
+    numbers = {tuple(row[:3]): row[3:] for row in rows}
+
+    slider, drawings = figure.get_by_role("slider", name=label), set()
+    for key in ("Home", "ArrowRight", "End", "ArrowLeft"):
+        slider.press(key)
+        setting = tuple(figure.locator("label b").all_text_contents())
+        expect(figure.locator(".bartext")).to_have_text(numbers[setting])
+        drawings.add(str([bar.get_attribute("d") for bar in figure.locator(".point path").all()]))
+    assert len(drawings) > 1
+    assert (tab.url, tab.problems) == (page, [])  # the theme's own arrow keys turn the page
+
+
+def test_only_the_audit_loads_plotly(site):
+    loads = [
+        page for page in PAGES if "plotly.min.js" in (site / f"{page}.html").read_text("utf-8")
+    ]
+    assert loads == ["notebooks/audit"]
+
+
+def test_a_term_links_to_its_place_in_the_glossary(site):
+    page = (site / "notebooks/estimators.html").read_text("utf-8")
+    assert 'href="../glossary.html#term-Reward-model"' in page
+
+
 def test_the_menu_opens_on_a_phone(site, tab):
     tab.goto((site / "index.html").as_uri())
     tab.locator(".primary-toggle:visible").first.click()
@@ -104,7 +139,7 @@ def test_the_menu_opens_on_a_phone(site, tab):
 
 
 def test_search_finds_a_chapter(site, tab):
-    tab.set_viewport_size({"width": 1300, "height": 900})
+    tab.set_viewport_size(DESKTOP)
     tab.goto((site / "index.html").as_uri())
     tab.locator(".search-button__button:visible").first.click()
     tab.keyboard.type("bootstrap")
