@@ -12,8 +12,9 @@ from ope.chunks import ACTION, AVAILABLE, CODE, PROPENSITY, ROW, Array, Chunk
 from ope.errors import InputError
 from ope.features import Encoder, dense
 from ope.log import Log
+from ope.order import scatter
 from ope.policies import Policy
-from ope.training import fold, scatter
+from ope.training import fold
 
 MOST_ACTIONS = 1_000
 MOST_CELLS = 5_000_000  # rows x actions in one fit: a longer log is sampled, to 20 rows an action

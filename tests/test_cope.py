@@ -232,6 +232,29 @@ def test_the_interval_covers_any_reward_of_an_action_that_nobody_takes():
     assert result.value < 0.15 and 0.7 * 0.1 + 0.3 * 1 < result.ci_high < 0.5
 
 
+def shops(seed, **extra):
+    """A target that only ever takes action 0, and sources whose rates are higher by `extra`."""
+    rates, lopsided = np.array([0.1, 0.18, 0.16]), ope.Fixed({0: 0.7, 1: 0.2, 2: 0.1})
+    logs = {"T": ope.Simulator.from_rates(rates).log(400, ope.Fixed({0: 1}), seed=seed)}
+    for k, (name, more) in enumerate(extra.items(), 1):
+        logger = lopsided if k == 1 else ope.Uniform()
+        logs[name] = ope.Simulator.from_rates(rates + more).log(5000, logger, seed=seed + k)
+    return ope.evaluate_across(logs, ope.Fixed({1: 1}), target="T", baselines=False)
+
+
+def test_domains_are_compared_on_the_actions_that_both_took():
+    results = [shops(10 * seed, A=0, B=0, C=0.3) for seed in range(8)]
+    assert all("C" not in r.cluster and abs(r.value - 0.18) < 0.03 for r in results)
+    differs = np.mean([r.domains.differs for r in results], axis=0)
+    assert differs[3] == 1 and differs[:3].max() <= 1 / 8
+
+
+def test_the_interval_allows_for_sources_that_disagree_where_the_target_is_silent():
+    result = shops(0, A=0, B=np.array([0, 0.3, 0.3]))
+    assert not result.domains.differs.any()
+    assert result.ci_low < 0.18 and result.ci_high - result.ci_low < 0.8
+
+
 def test_a_learned_policy_is_not_judged_on_its_own_rows():
     policy = ope.learn_across(LOGS, target="old")
     with pytest.raises(ope.InputError, match="fitted on rows"):

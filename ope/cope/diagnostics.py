@@ -7,6 +7,8 @@ from statistics import NormalDist
 import numpy as np
 import pandas as pd
 
+from ope.chunks import Array
+from ope.cope.clusters import Differences, evidence
 from ope.cope.result import CopeResult
 from ope.cope.study import Cope, Study
 from ope.errors import listing
@@ -33,12 +35,8 @@ def describe(
     ess = float(sums.totals["borrowed"].sum() ** 2 / (sums.totals["squares"] or 1))
     tail = (1 - confidence) / 2
 
-    # The estimate is for a mix of the members, where the target alone was wanted.
-    mix = domains["weight_share"].to_numpy(copy=True)
-    mix[0] -= mix.sum()
-    squared_bias = max(mix @ study.differences.bias() @ mix, 0)
-    if not named:  # members that were picked for looking alike differ more than they seem to
-        squared_bias = max(squared_bias, study.differences.room(mix))
+    shares = domains["weight_share"].to_numpy()
+    squared_bias = _squared_bias(study.differences, shares, source_only, named=named)
     error = table["standard_error"].to_numpy(copy=True)
     error[0] = np.sqrt(error[0] ** 2 + squared_bias)
     reach = -NormalDist().inv_cdf(tail) * error
@@ -57,6 +55,23 @@ def describe(
     return CopeResult(tuple(cope.pool.sizes), form, confidence, *facts, notes, table, domains)
 
 
+def _squared_bias(
+    differences: Differences, shares: Array, source_only: float, *, named: bool
+) -> float:
+    """The estimate is for a mix of the members, where the target alone was wanted."""
+    sources, shown = shares * (np.arange(len(shares)) > 0), differences.bias()
+    if not sources.any():
+        return 0.0
+    mix = np.r_[-sources.sum(), sources[1:]]
+    squared = max(mix @ shown @ mix, (mix @ differences.gaps) ** 2)  # `shown` shrinks the gaps
+    if not named:  # members that were picked for looking alike differ more than they seem to
+        squared = max(squared, differences.room(mix))
+    # On actions that it never takes, the target may be like any one source, not like their mix.
+    sources /= sources.sum()
+    spread = sources @ np.diag(shown) - sources @ shown @ sources
+    return float(squared + source_only**2 * max(spread, 0))
+
+
 def _domains(study: Study, cope: Cope, sums: Sums) -> pd.DataFrame:
     """Each domain's share of the weight, and the evidence that its rewards differ."""
     sizes, weights = study.domains.sizes, sums.totals["borrowed"]
@@ -64,7 +79,7 @@ def _domains(study: Study, cope: Cope, sums: Sums) -> pd.DataFrame:
     domains = pd.DataFrame({"domain": list(sizes), "rows": list(sizes.values())})
     domains["member"] = [name in shares for name in sizes]
     domains["weight_share"] = [shares.get(name, 0.0) for name in sizes]
-    domains = domains.assign(**study.differences.evidence())
+    domains = domains.assign(**evidence(study.sums))
     return domains.assign(differs=domains["z"] > CLEAR)
 
 

@@ -16,8 +16,8 @@ from ope.candidates import as_policy
 from ope.chunks import AVAILABLE, COUNT, DOMAIN, EPISODE, ROW, TIME, USER, Array, Chunk, label
 from ope.errors import InputError, listing
 from ope.log import Log
+from ope.order import scatter
 from ope.policies import Policy
-from ope.training import scatter
 
 SAMPLE_ROWS = 60_000  # shared equally among domains, to learn what their contexts look like
 
@@ -46,7 +46,8 @@ class Domains:
         name = pl.col(DOMAIN).cast(pl.String)
         counts = log.query(lambda rows: rows.group_by(name).len()).group_by(DOMAIN).sum()
         sizes = dict(sorted(counts.rows(), key=lambda row: (row[0] != label(target), row[0])))
-        _check_name("target", label(target), sizes)
+        advice = "To use it, log a few rows there, even with one action, or name a similar domain."
+        _check_name("target", label(target), sizes, advice)
         share = name.replace_strict({k: SAMPLE_ROWS / len(sizes) / n for k, n in sizes.items()})
         sampled = log.where(scatter(pl.col(ROW)) < share)
         sample = sampled.query(lambda rows: rows.select(ROW, DOMAIN, *log.context))
@@ -115,9 +116,10 @@ class Moved(Policy):
         return super().logged(chunk) if self.whole else self.policy.logged(chunk)
 
 
-def _check_name(role: str, name: str, sizes: Mapping[str, int]) -> str:
+def _check_name(role: str, name: str, sizes: Mapping[str, int], advice: str = "") -> str:
     if name not in sizes:
-        raise InputError(f"The {role} {name!r} has no rows. The domains are {listing(sizes)}.")
+        found = f"The {role} {name!r} has no rows. The domains are {listing(sizes)}."
+        raise InputError(f"{found} {advice}".strip())
     return name
 
 

@@ -16,8 +16,9 @@ from ope.cope.study import Cope, Study
 from ope.errors import check_between
 from ope.features import dense
 from ope.log import Log
+from ope.order import scatter
 from ope.policies import Policy, Uniform, softmax
-from ope.training import Witness, scatter
+from ope.training import Witness
 
 MOST_CELLS = 2**22  # rows x actions; beyond it, the direct term averages a sample of the target
 TEMPERATURE = 0.03  # of the first policy, in standard deviations of the reward
