@@ -69,10 +69,35 @@ def column(rng: np.random.Generator, first: int, rows: int) -> pl.DataFrame:
     return pl.DataFrame({"action": action, "reward": reward, **numbers})
 
 
+def shop(rng: np.random.Generator, first: int, rows: int) -> pl.DataFrame:
+    """A log with something for every feature: users, countries, slates, bids and candidates."""
+    x, action = rng.normal(size=(rows, 5)).round(4), rng.integers(10, size=rows)
+    candidate = np.exp(x[:, :1] * np.linspace(-1, 1, 10))
+    candidate = (candidate / candidate.sum(axis=1, keepdims=True)).round(6)
+    chosen = candidate[np.arange(rows), action]
+    place = np.arange(first, first + rows)
+    columns = {
+        "action": action,
+        "reward": (rng.random(rows) < 0.05 + 0.3 * chosen).astype(int),
+        "propensity": 0.1,
+        "new_p": chosen,
+        "visitor": place // 7,
+        "country": rng.choice(["de", "fr", "it", "es", "pt", "nl"], size=rows),
+        "page": place // 4,
+        "slot": place % 4,
+        "kind": action % 3,
+        "bid": (10 * rng.random(rows)).round(4),
+        "new_bid": (5 + x[:, 0]).round(4).clip(0, 10),
+    }
+    columns |= {f"x{j}": x[:, j] for j in range(5)} | {f"p_{k}": candidate[:, k] for k in range(10)}
+    return pl.DataFrame(columns)
+
+
 SHAPES: dict[str, Callable[..., pl.DataFrame]] = {
     "obd": obd_shaped,
     "dense": dense,
     "column": column,
+    "shop": shop,
     **{f"obd{k}": partial(obd_shaped, actions=k) for k in (100, 1_000, 10_000)},
 }
 

@@ -68,8 +68,32 @@ def growth(_: str) -> None:
     save("speed_growth", rows)
 
 
+def features(_: str) -> None:
+    """Every public feature, at ten thousand rows and at a million."""
+    rows = []
+    for size in (10_000, 1_000_000):
+        path, page = log("shop", size), DATA / "report.html"
+        for name, seconds in run(sys.executable, JOBS / "features.py", path)["printed"].items():
+            rows.append({"interface": "Python", "feature": name, "rows": size, "seconds": seconds})
+        policy, across = ["--candidate", "p_*"], ["--domain", "country", "--target", "pt"]
+        commands = {
+            "ope --help": ["--help"],
+            "ope evaluate": ["evaluate", path, *policy],
+            "ope certify": ["certify", path, *policy, "--json"],
+            "ope evaluate, the paper's pipeline": ["evaluate", path, "--context", "x*"],
+            "ope across": ["across", path, *policy, "--context", "x*", *across],
+            "ope report": ["report", path, *policy, "--segment", "country", "--out", page],
+            "ope report, the paper's pipeline": ["report", log("obd", size), "--out", page],
+        }
+        for name, words in commands.items():
+            interface = "papermill" if words[0] == "report" else "command"
+            seconds = run(*OPE, *words)["seconds"]
+            rows.append({"interface": interface, "feature": name, "rows": size, "seconds": seconds})
+    save("speed_features", rows)
+
+
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (pipelines, column, growth)}
+    studies = {study.__name__: study for study in (pipelines, column, growth, features)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
     parser.add_argument("--peers", default=sys.executable, help="the Python that has the peers")

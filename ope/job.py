@@ -64,7 +64,9 @@ class Job:
         scorer, policy = self.scorer, self.policy
         return self.log.reduce(lambda chunk: summarise(scorer.terms(chunk, policy)))
 
-    def tally(self, values: Sequence[ValueScore] = (), **options: Any) -> Sums:
+    def tally(
+        self, values: Sequence[ValueScore] = (), *, diagnose: bool = True, **options: Any
+    ) -> Sums:
         """One pass over the log."""
         policies, estimators, scorer = self.policies, self.estimators, self.scorer
 
@@ -72,7 +74,8 @@ class Job:
             scores = Scores()
             for policy in policies:
                 terms = scorer.terms(chunk, policies[policy])
-                scorer.diagnose(policy, terms, scores)
+                if diagnose:
+                    scorer.diagnose(policy, terms, scores)
                 for name, estimator in estimators.items():
                     for place, column in enumerate(estimator.scores(terms)):
                         scores.means[policy, name, place] = column

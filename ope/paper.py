@@ -11,8 +11,8 @@ import numpy as np
 
 from ope.chunks import ACTION, PROPENSITY, REWARD, Array, Chunk, as_labels
 from ope.errors import InputError, check_between
-from ope.evaluation import bootstrap, evaluate
 from ope.features import Encoder
+from ope.job import Job
 from ope.log import Log
 from ope.models import RewardModel, fit_reward_model
 from ope.order import sorted_by
@@ -174,20 +174,18 @@ def _lifts(
     for delta in deltas:
         check_between("delta", delta, 0, 1, ends=False)
     names = {cap: f"clipped_dr:{cap}" for cap in caps}
-    shared: dict[str, Any] = {"estimators": list(names.values()), "reward_model": model}
-    values = evaluate(log, policies, interval=None, **shared).set_index(["policy", "estimator"])[
-        "value"
-    ]
-    draws = bootstrap(log, policies, resamples=resamples, seed=seed, **shared)
+    check_between("resamples", resamples, 2, 1_000_000)
+    job = Job.prepare(log, policies, list(names.values()), model)
+    sums = job.tally(diagnose=False, resamples=resamples, seed=seed)
     rows = []
     for cap, name in names.items():
         for policy in policies:
-            own = draws[policy, name].to_numpy()
-            lift = own - draws[baseline, name].to_numpy()
+            own = job.replicates(sums, policy, name)
+            lift = own - job.replicates(sums, baseline, name)
             low, high = np.nanquantile(own, [0.025, 0.975])
             common = {
                 "policy": policy,
-                "value": values[policy, name],
+                "value": job.value(sums, policy, name),
                 "ci_low": low,
                 "ci_high": high,
             }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -39,6 +39,12 @@ class Policy:
     def logged(self, chunk: Chunk) -> Array:
         """The probability of each row's logged action."""
         return chunk.logged(self.on(chunk))
+
+    def expect(self, chunk: Chunk, model: RewardModel) -> Array:
+        """The model's value of this policy in each row's context."""
+        return chunk.once(
+            (self, model), lambda _: chunk.expect(self.on(chunk), model.rewards(chunk))
+        )
 
     def predict(self, rows: Log | pd.DataFrame) -> pd.DataFrame:
         """The probability of every action in each row of a log, or of a frame of new contexts."""
@@ -150,11 +156,16 @@ class Mixture(Policy):
         self.whole = baseline.whole and candidate.whole
 
     def probabilities(self, chunk: Chunk) -> Array:
-        return (1 - self.alpha) * self.baseline.on(chunk) + self.alpha * self.candidate.on(chunk)
+        return self._mix(lambda policy: policy.on(chunk))
 
     def logged(self, chunk: Chunk) -> Array:
-        kept, moved = self.baseline.logged(chunk), self.candidate.logged(chunk)
-        return (1 - self.alpha) * kept + self.alpha * moved
+        return self._mix(lambda policy: policy.logged(chunk))
+
+    def expect(self, chunk: Chunk, model: RewardModel) -> Array:
+        return self._mix(lambda policy: policy.expect(chunk, model))
+
+    def _mix(self, of: Callable[[Policy], Array]) -> Array:
+        return (1 - self.alpha) * of(self.baseline) + self.alpha * of(self.candidate)
 
 
 def softmax(logits: Array) -> Array:

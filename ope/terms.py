@@ -61,8 +61,8 @@ class Scorer:
         """Reduce a policy and the model to per-row numbers."""
         predicted = direct = np.zeros(len(chunk))
         if self.model is not None:
-            rewards = self.model.rewards(chunk)
-            predicted, direct = chunk.logged(rewards), chunk.expect(policy.on(chunk), rewards)
+            predicted = chunk.logged(self.model.rewards(chunk))
+            direct = policy.expect(chunk, self.model)
         weight = policy.logged(chunk) / chunk[PROPENSITY]
         return Terms(chunk[REWARD], weight, predicted, direct, chunk, policy)
 

@@ -1,0 +1,57 @@
+"""Seconds for each Python feature on one log, without imports: python features.py LOG."""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import sklearn.ensemble  # noqa: F401  (loaded here, so that no feature pays for it)
+
+import ope
+
+for public in dir(ope):
+    getattr(ope, public)
+found = {}
+
+
+def timed(name: str, work: Callable[..., Any], *data: Any, **options: Any) -> Any:
+    """Call a feature and note its time."""
+    start = time.perf_counter()
+    result = work(*data, **options)
+    found[name] = round(time.perf_counter() - start, 3)
+    return result
+
+
+read = partial(ope.read_log, sys.argv[1], context="x*")
+log = timed("read_log", read)
+timed("read_log, estimated propensities", read, propensity="estimate")
+train, test = timed("split", log.split, 0.7)
+model = timed("fit_reward_model, linear", ope.fit_reward_model, train)
+trees = timed("fit_reward_model, boosted", ope.fit_reward_model, train, "boosted")
+
+timed("evaluate, a column", ope.evaluate, log, "new_p")
+timed("evaluate, bootstrap", ope.evaluate, log, "new_p", interval="bootstrap")
+timed("evaluate, boosted model", ope.evaluate, test, ope.Greedy(trees), reward_model=trees)
+for name in ("dr", "auto", "dros", "mrdr"):
+    timed(f"evaluate, cross-fitted {name}", ope.evaluate, log, "p_*", estimators=name)
+timed("evaluate, mips", ope.evaluate, log, "p_*", estimators="mips", embedding="kind")
+timed("evaluate, slates", ope.evaluate, read(episode="page", position="slot"), "p_*")
+bids = read(action="bid", continuous=True)
+timed("evaluate, bids", ope.evaluate, bids, ope.Chooses("new_bid"))
+
+timed("certify, a column", ope.certify, log, "new_p")
+timed("certify, with a model", ope.certify, test, "p_*", reward_model=model)
+timed("certify, by user", ope.certify, read(user="visitor"), "new_p")
+world, seeds = ope.Simulator(), iter(range(4))
+rounds = ope.improve(
+    lambda p: world.log(len(log) // 4, p, seed=next(seeds)), ope.Uniform(), rounds=4
+)
+timed("improve, four rounds", list, rounds)
+timed("paper.cpi_search", ope.paper.cpi_search, test, ope.Greedy(model), model)
+
+domains = read(domain="country")
+timed("evaluate_across", ope.evaluate_across, domains, "p_*", target="pt")
+timed("learn_across", ope.learn_across, domains, target="pt")
+print(json.dumps(found))
