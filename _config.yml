@@ -26,6 +26,7 @@ sphinx:
     autodoc_typehints_description_target: documented
     bibtex_default_style: plain
     bibtex_reference_style: author_year
+    default_role: literal # `name` in a docstring is code
     myst_heading_anchors: 3
     nb_render_markdown_format: myst
     nb_code_prompt_show: Show the code

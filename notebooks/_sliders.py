@@ -33,7 +33,7 @@ def compare_rules(grid: pd.DataFrame, title: str, *, caption: str) -> None:
             {
                 "title": "Shuffled logs: how often it claims a gain",
                 "columns": [f"{rule} false gains" for rule in RULES],
-                "limit": {"column": "δ", "label": "Promised: at most δ"},
+                "limit": {"column": "δ", "label": "Grey: what δ allows"},
             },
         ],
     }

@@ -136,9 +136,10 @@ show.table(rates, caption, formats=".0%")
 # removes only part, and what is left is a bias:
 #
 # $$
-# \mathbb E\,\hat V_M(\pi) - V(\pi)
-# = \mathbb E_x \sum_a \bigl(\pi(a \mid x) - M \pi_0(a \mid x)\bigr)_+
-#   \bigl(\hat q(x, a) - q(x, a)\bigr).
+# \begin{aligned}
+# \text{bias} = \mathbb E_x \sum_a {} & \bigl(\pi(a \mid x) - M \pi_0(a \mid x)\bigr)_+ \\
+# & \times \bigl(\hat q(x, a) - q(x, a)\bigr).
+# \end{aligned}
 # $$
 #
 # Here $(z)_+ = \max(z, 0)$. The first factor is positive only for the action that the candidate

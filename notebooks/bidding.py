@@ -110,11 +110,10 @@ show.say(f"""
 #
 # $$
 # w_i = \frac{\kappa\bigl((a_i - \pi(x_i)) / h\bigr)}{h \, p_i},
-# \qquad \kappa(u) = \tfrac34 (1 - u^2) \text{ for } |u| < 1 .
 # $$
 #
-# This is exact IPS for a slightly different policy: the candidate, with its bid blurred by up to
-# $h$.
+# where $\kappa(u) = \tfrac34 (1 - u^2)$ for $|u| < 1$, and 0 beyond. This is exact IPS for a
+# slightly different policy: the candidate, with its bid blurred by up to $h$.
 
 # %%
 smooth = pd.DataFrame(

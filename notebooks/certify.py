@@ -46,11 +46,11 @@ show.say(f"""
 # ## A score with a floor
 #
 # Don't estimate two values and compare their intervals. Both policies are judged on the same rows,
-# so give each row a **score** for the [lift](../book/glossary.md#lift), and the luck that they
-# share cancels:
+# so give each row a **score** for the [lift](../book/glossary.md#lift)
+# $\Delta = V(\pi) - V(\pi_0)$, and the luck that they share cancels:
 #
 # $$
-# s_i = (w_i - 1)\, r_i, \qquad \mathbb E\, s_i = V(\pi) - V(\pi_0) = \Delta .
+# s_i = (w_i - 1)\, r_i, \qquad \mathbb E\, s_i = \Delta .
 # $$
 
 # %%
@@ -92,8 +92,8 @@ print(f"by hand {by_hand:.4f}, ope {plain.lower_bound:.4f}")
 # ## Looking more than once
 #
 # Nobody asks only once. You ask on Monday, and again on Tuesday with more rows, and stop at the
-# first yes. Each look is another chance to be fooled, so by default `certify` spends only
-# $\delta / 5$ on each, which covers five looks.
+# first yes. Each **look** is another chance to be fooled, so `certify` divides $\delta$ equally
+# among a number of `looks`. The first certificate above says how many it allows by default.
 #
 # For a dashboard that looks all the time there is a second bound, which comes from betting. Start
 # with wealth 1, and on every row stake a share $\lambda$ of it on the score being positive:
@@ -149,8 +149,10 @@ show.table(pd.DataFrame(crossed, index=["logs", "ever reach 1 / δ"]).T)
 # $\hat q$ at the reward, and add back the lift that the guess predicts:
 #
 # $$
-# s_i = (w_i - 1)\bigl(r_i - \hat q(x_i, a_i)\bigr)
-#   + \sum_a \bigl(\pi(a \mid x_i) - \pi_0(a \mid x_i)\bigr)\, \hat q(x_i, a).
+# \begin{aligned}
+# s_i = {} & (w_i - 1)\bigl(r_i - \hat q(x_i, a_i)\bigr) \\
+# & + \hat q(x_i, \pi) - \hat q(x_i, \pi_0).
+# \end{aligned}
 # $$
 #
 # The mean is unchanged, so a bad guess costs rows and never safety. The floor drops a little, and
@@ -225,10 +227,14 @@ show.table(
     formats=".1%",
 )
 
+# %%
+show.say(f"""
+    The worst of `certify`'s error rates is
+    **{(nulls["certify"] / nulls["delta"]).max():.2f} times its δ**. The normal bound errs in up to
+    {errors["normal, δ 0.05"].max():.0%} of logs.
+""")
+
 # %% [markdown]
-# The default holds even over ten looks, twice what it promises, because looks at one growing log
-# mostly agree.
-#
 # A rule that never says yes would pass that test too. So how many rows does a real lift take? The
 # usual practice is to wait until the two policies' 95% intervals come apart.
 

@@ -120,7 +120,8 @@ show.say(f"""
 # | IPW learner | A classifier's $P(a \mid x)$ | Imitate the log, above all its clicked rows |
 # | Mixture | $(1 - \alpha)\,\pi_b + \alpha\,\pi$ | Give a candidate a share $\alpha$ of traffic |
 #
-# The **baseline** $\pi_b$ is the policy to beat. The three that use the model take a line each.
+# The **baseline** $\pi_b$ is the policy to beat. The three policies that use the model take a
+# line each.
 
 # %%
 K = q.shape[1]

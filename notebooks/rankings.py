@@ -184,12 +184,12 @@ show.say(f"""
 # each slot as
 #
 # $$
-# W_l \bigl(r_l - \hat q_l(a_l)\bigr) + W_{l-1} \sum_a \pi(a \mid \text{slots above}) \, \hat
-# q_l(a), \qquad W_0 = 1 .
+# W_l \bigl(r_l - \hat q_l(a_l)\bigr) + W_{l-1} \sum_a \pi(a \mid \text{above}) \, \hat
+# q_l(a),
 # $$
 #
-# The guess cancels on average, so a poor one costs only noise. Ours is a table of averages from
-# an earlier log. (If you give no predictions, `ope`
+# with $W_0 = 1$. The guess cancels on average, so a poor one costs only noise. Ours is a table of
+# averages from an earlier log. (If you give no predictions, `ope`
 # [cross-fits](../book/glossary.md#cross-fitting) a model of the slot's own reward.)
 
 # %%

@@ -26,7 +26,7 @@ fits = 20  # how many IPW learners those runs share
 # | Within spread | It isn't, but the printed value lies in the range of our reruns. |
 # | Different | Neither. |
 
-# %% tags=["hide-input"]
+# %%
 import time
 
 import pandas as pd

@@ -84,7 +84,7 @@ def test_a_page_reads_offline_on_a_phone(site, tab, page):
 
     tab.set_viewport_size(DESKTOP)  # where not even a table may need scrolling
     wide = "all => all.filter(e => e.scrollWidth > e.clientWidth + 1).map(e => e.textContent)"
-    assert article.locator(".ope-table:visible, div.math").evaluate_all(wide) == []
+    assert article.locator(".ope-table:visible, div.math, div.math > *").evaluate_all(wide) == []
 
 
 def prose(article):

@@ -21,7 +21,7 @@ function addSlider(parent, { column, label, start }, rows) {
   input.value = stops.indexOf(start);
   input.addEventListener("input", update);
   // The theme turns the page on the left and right arrows.
-  input.addEventListener("keydown", (event) => event.key.startsWith("Arrow") && event.stopPropagation());
+  input.addEventListener("keydown", (e) => e.key.startsWith("Arrow") && e.stopPropagation());
   update();
   return (row) => row[column] === stops[input.value];
 }
@@ -40,6 +40,7 @@ function drawPanel(plot, { title, columns, limit }, { names, colors }, row) {
   };
   const layout = {
     height: 125,
+    bargap: 0.4,
     margin: { l: 105, r: 48, t: 20, b: 24 },
     font: { family: getComputedStyle(plot).fontFamily, size: 14, color: "black" },
     xaxis: { range: [0, 100], dtick: 25, ticksuffix: "%", tickfont: { size: 11 } },
@@ -49,9 +50,9 @@ function drawPanel(plot, { title, columns, limit }, { names, colors }, row) {
   };
   if (limit) {
     const x = 100 * row[limit.column];
-    const line = { color: "black", width: 1.5, dash: "dot" };
-    layout.shapes.push({ type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line });
-    const place = { x, xanchor: "left", xshift: -6, yref: "paper", y: 1, yanchor: "bottom" };
+    const band = { type: "rect", layer: "below", fillcolor: "#ddd", line: { width: 0 } };
+    layout.shapes.push({ ...band, x0: 0, x1: x, yref: "paper", y0: 0, y1: 1 });
+    const place = { x: 0, xanchor: "left", yref: "paper", y: 1, yanchor: "bottom" };
     layout.annotations.push({ ...place, text: limit.label, showarrow: false, font: { size: 12 } });
   }
   plot.ariaLabel = `${title}: ${names.map((name, i) => `${name} ${texts[i]}`).join(", ")}`;
