@@ -56,6 +56,7 @@ class Command(click.Command):
             status = CRASHED
         except BaseException as error:  # a panic in compiled code is not an Exception
             status = _complain(error)
+            _hint_at_repeating(ctx.params, str(error))
         ctx.exit(status)
 
 
@@ -80,7 +81,7 @@ def main() -> None:
 def command(groups: dict[str, Any], *outputs: click.Option) -> Callable[..., click.Command]:
     """Add a command. It is called with one dict: the options that were set."""
     log, output = (
-        click.Argument(["log"], required=False),
+        click.Argument(["log"], nargs=-1),
         options.group("Output", *outputs, options.JSON),
     )
     return main.command(cls=Command, params=[log], groups=output | groups)
@@ -108,6 +109,7 @@ def evaluate(settings: dict[str, Any]) -> None:
     digits = {"float_format": "{:#.4g}".format, "formatters": {"ess": "{:,.0f}".format}}
     lines = [f"{len(log):,} rows; the logger's mean reward is {log.mean_reward:.4g} per row."]
     lines += [table[columns].to_string(index=False, na_rep="-", **digits), *notes(table)]
+    lines += map(in_options, analysis.how_learned)
     _print(settings, table.to_dict("records"), "\n".join(lines))
 
 
@@ -124,8 +126,12 @@ def certify(settings: dict[str, Any]) -> int:
       ope certify shop.csv --action item --propensity p --candidate new_p \\
           --reward revenue --reward-range 0 200
     """
-    result = _analysis(settings).certificate
-    lines = [result.verdict, *result.notes, *map(in_options, result.advice)]
+    analysis = _analysis(settings)
+    result = analysis.certificate
+    lines = [
+        result.verdict,
+        *map(in_options, [*result.notes, *result.advice, *analysis.how_learned]),
+    ]
     _print(settings, result.to_dict(), "\n".join(lines))
     return 0 if result.certified else NOT_CERTIFIED
 
@@ -208,6 +214,13 @@ def _print(settings: dict[str, Any], data: Any, text: str) -> None:
 def _inert(cell: Any) -> Any:
     """Text that a spreadsheet won't run as a formula."""
     return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]", cell) else cell
+
+
+def _hint_at_repeating(values: dict[str, Any], message: str) -> None:
+    """A column's name may hold a comma, so a list of columns is taken for one name."""
+    for name in ("candidate", "context", "categories", "on"):
+        if any("," in value and value in message for value in values[name]):
+            click.echo(f"To give several, repeat --{name}.", err=True)
 
 
 def _complain(error: BaseException, where: str = "") -> int:

@@ -114,6 +114,8 @@ def test_a_column_of_zeros_and_ones_can_be_either():
         ("evaluate log.csv --candidate 'q_*'", "'banner'"),
         ("evaluate log.csv --candidate new_p --estimator ipz", "'snips'"),
         ("evaluate log.csv --candidate new_p --epsilon 0.2", "--epsilon shapes"),
+        ("evaluate log.csv --context device,basket", "repeat --context"),
+        ("across log.csv --candidate uniform --domain device --target tv", "log a few rows"),
         ("evaluate log.csv --campaign men", "either"),
         ("evaluate log.csv --data-dir .", "needs --campaign"),
         ("evaluate --campaign men --data-dir .", "--data-dir must be"),
@@ -167,8 +169,24 @@ def test_across_matches_the_library():
 
 
 def test_across_takes_one_word_for_every_logger():
-    flags = "--domain device --context basket --target tablet --cluster all --loggers estimate"
-    assert "are estimated" in run(f"across log.csv --candidate new_action {flags}").stdout
+    flags = "--candidate new_action --domain device --target tablet --cluster all --loggers"
+    assert "'phone' are estimated" in run(f"across log.csv {flags} estimate").stdout
+    assert "of 'phone' are estimated" in run(f"across log.csv {flags} phone=estimate").stdout
+
+
+def test_a_log_may_be_several_files():
+    ROWS[:1000].to_csv("a.csv", index=False)
+    ROWS[1000:].to_csv("b.csv", index=False)
+    assert data("evaluate a.csv b.csv --candidate new_p")[0]["value"] == pytest.approx(IPS)
+    assert "is an input" in run("evaluate a.csv b.csv --candidate new_p --out b.csv").stderr
+
+
+def test_a_run_without_a_candidate_says_what_it_did():
+    said = run("certify log.csv --context device").stdout
+    assert "earliest 4,200 rows" in said and "--interactions lets" in said
+    ROWS.drop(columns="timestamp").sort_values("reward").to_csv("sorted.csv", index=False)
+    said = run("evaluate sorted.csv").stdout
+    assert "4,200 random rows" in said and "named in --context" in said
 
 
 def test_a_cluster_gives_the_same_value():

@@ -164,6 +164,12 @@ def test_context_is_only_what_was_named_and_patterns_skip_roles():
     assert USER not in ope.read_log(rows, user=False).columns
 
 
+@pytest.mark.parametrize("name", ["userId", "sessionId", "session", "Customer ID"])
+def test_the_usual_names_of_a_user_are_known(name):
+    log = ope.read_log(frame().assign(**{name: np.arange(N) // 10}))
+    assert log.names[USER] == name
+
+
 def test_columns_may_be_numbered():
     log = ope.read_log(frame().set_axis(range(7), axis=1), action=0, reward=1, propensity=2)
     assert log.actions == ["coat", "hat", "shoes"]

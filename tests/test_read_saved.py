@@ -71,6 +71,7 @@ SAME = {
     "space before a quotation mark": swap(",café", ', "café"'),
     "header case": swap("time,action,reward", "Time,ACTION, Reward "),
     "TRUE and FALSE": swap(",1,", ",TRUE,", ",0,", ",False,"),
+    "t and f": swap(",1,", ",t,", ",0,", ",f,"),
     "trailing separators": swap("\n", ",\n", "price,", "price"),
     "stray quotation mark": swap("\n", ',5" nail\n'),
     "line break in a cell": swap("\n", ',"a\nb"\n'),
@@ -114,6 +115,7 @@ REFUSED = {
     "'about 80' in row 4 .*categories=": swap("80", "about 80"),
     "time_format=": dates("12/03/2024 09:00", "02/03/2024 10:30", "01/04/2024 08:00"),
     "more than one way": dates("13/03/2024 09:00", "03/14/2024 10:30", "01/04/2024 08:00"),
+    "column 'time'.*spelling": dates("05012024", "13012024", "01022024"),
     "'2024-02-30' in row 3": dates("2024-02-01", "2024-02-30", "2024-03-01"),
     r"No column 'reward'.*'reward \(column 3\)'": swap("price", "reward"),
     "no rows": CLEAN.splitlines()[0],
@@ -124,6 +126,11 @@ REFUSED = {
 def test_what_is_unclear_is_refused(message, read):
     with pytest.raises(ope.InputError, match=message):
         read(REFUSED[message], context=None if "column 3" in message else "price")
+
+
+def test_json_by_columns_is_explained(read):
+    with pytest.raises(ope.InputError, match='orient="records"'):
+        read(pd.DataFrame(ROWS).drop(columns="time").to_json(), "log.json")
 
 
 def test_options_settle_what_is_unclear(read):

@@ -14,7 +14,7 @@ import pytest
 from click.testing import CliRunner
 from example_files import example_log, write_examples
 
-from ope import InputError
+from ope import InputError, Uniform
 from ope.cli import main
 from ope.paper import cpi_search
 from ope.report import write_report
@@ -36,6 +36,7 @@ reports:
     candidate: {json.dumps(CANDIDATE)}
     segment: device
   tiny: {{log: tiny.csv}}
+  worse: {{log: odd.csv, candidate: uniform, segment: device}}
 """ + "".join("  {0}-{1}: {{logger: {0}, campaign: {1}}}\n".format(*p.split("-")) for p in PAIRS)
 
 
@@ -106,7 +107,7 @@ def test_failures_are_listed_and_lose_no_other_report(batch):
     assert "Traceback" not in result.stderr
     for name, said in {"missing": "nowhere.csv", "mistyped": "'campaign'", "kids": "'men'"}.items():
         assert said in found[name]["error"] and said in index.text
-    pages = {f"{name}.html" for name in [*PAIRS, "b-odd", "tiny"]}
+    pages = {f"{name}.html" for name in [*PAIRS, "b-odd", "tiny", "worse"]}
     assert set(index.addresses) == pages
     notebooks = {page.replace("html", "ipynb") for page in pages}
     assert {path.name for path in out.iterdir()} == {"index.html", *pages, *notebooks}
@@ -118,6 +119,12 @@ def test_users_text_stays_text(batch):
     assert "../<b>odd" in index.text and CANDIDATE in index.text
     assert not page.tags & {"script", "a", "link", "iframe"} and "img" not in index.tags
     assert [address[:15] for address in page.addresses] == ["data:image/png;"] * 3
+
+
+def test_segments_that_are_not_certified_are_shown(batch):
+    text = Page(batch[0] / "worse.html").text.partition("By device")[2]
+    assert all(re.search(rf"{re.escape(label)} \S+ \S+ no ", text) for label in LABELS)
+    assert "under 20 rows: 1 of them" in text
 
 
 def test_no_row_is_given_away(batch):
@@ -168,6 +175,8 @@ def test_python_takes_the_log_first_as_the_command_does(examples):
     assert json.loads(run(f"certify {again} --json").stdout) == found
     with pytest.raises(InputError, match="give its path"):
         write_report(example_log(), candidate="new_p", out="r.html")
+    with pytest.raises(InputError, match="Save a policy as columns"):
+        write_report("log.csv", candidate=Uniform(), out="r.html")
 
 
 def test_a_users_own_notebook_is_not_replaced(examples):

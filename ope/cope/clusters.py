@@ -141,7 +141,7 @@ def _levels(sums: Array) -> tuple[Array, Array]:
     penalties = np.diag(np.r_[1e-6, np.ones(sums.shape[-1] - 2)])  # on the slopes
     inverse = np.linalg.inv(pooled[:, :-1, :-1] + penalties)
     absorbed = np.vecdot(inverse, totals[..., None, :-1])  # domains x actions x features
-    overlap = np.tensordot(absorbed, totals[..., :-1], axes=[(1, 2), (1, 2)])
+    overlap = np.tensordot(absorbed, totals[..., :-1], axes=((1, 2), (1, 2)))
     covariance = np.linalg.inv(np.diag(totals[..., 0].sum(axis=1) + 1) - overlap)
     left = totals[..., -1].sum(axis=1) - np.tensordot(absorbed, pooled[:, :-1, -1])
     return covariance @ left, covariance

@@ -63,13 +63,14 @@ def _squared_bias(
     if not sources.any():
         return 0.0
     mix = np.r_[-sources.sum(), sources[1:]]
-    squared = max(mix @ shown @ mix, (mix @ differences.gaps) ** 2)  # `shown` shrinks the gaps
-    if not named:  # members that were picked for looking alike differ more than they seem to
-        squared = max(squared, differences.room(mix))
+    clear = abs(differences.gaps) > CLEAR * differences.gap_errors
+    level = (mix @ (differences.gaps * clear)) ** 2  # in full, where `shown` would shrink it
+    # Members that were picked for looking alike differ more than they seem to.
+    hidden = 0.0 if named else differences.room(mix)
     # On actions that it never takes, the target may be like any one source, not like their mix.
     sources /= sources.sum()
-    spread = sources @ np.diag(shown) - sources @ shown @ sources
-    return float(squared + source_only**2 * max(spread, 0))
+    hidden += source_only**2 * (sources @ np.diag(shown) - sources @ shown @ sources)
+    return float(max(mix @ shown @ mix, level, hidden, 0))
 
 
 def _domains(study: Study, cope: Cope, sums: Sums) -> pd.DataFrame:

@@ -81,7 +81,7 @@ class _Checker:
         shown = "is empty" if value is None else f"holds {value!r:.60}"
         case = f"Column {column.name!r} {shown}"
         if isinstance(value, str) and re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", value):
-            case += ", which needs decimal= to be read,"
+            case += ', which needs decimal="." or decimal="," to be read,'
         for option in (
             r.removeprefix("ope:") for r in roles.assumed if roles.names[r] == column.name
         ):

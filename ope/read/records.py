@@ -1,6 +1,7 @@
 """JSON, and batches made from records."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -24,6 +25,8 @@ def read_json(text: Iterator[bytes], file: str, how: Format) -> Iterator[Batch]:
         for batch in from_records(records, file):
             yield replace(batch, places=replace(batch.places, unit="record"))
         return
+    if re.match(rb'{\s*"[^"]*":\s*{\s*"0":', first):
+        raise InputError(f'{file} has an object for each column. Save it with orient="records".')
     start = 1
     for block in chain([first], text):
         lines, frame = block.splitlines(), pl.DataFrame()
@@ -33,8 +36,8 @@ def read_json(text: Iterator[bytes], file: str, how: Format) -> Iterator[Batch]:
             yield Batch(frame, Places(range(start, start + len(lines)), file, "line"))
         else:
             # Python's parser also takes blank lines and mixed types, and names a faulty line.
-            records = json_lines(enumerate(map(bytes.decode, lines), start), file)
-            yield from from_records(records, file)
+            objects = json_lines(enumerate(map(bytes.decode, lines), start), file)
+            yield from from_records(objects, file)
         start += len(lines)
 
 

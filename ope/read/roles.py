@@ -14,10 +14,12 @@ OUTCOME = (ACTION, REWARD, PROPENSITY)
 OBD = {ACTION: "item_id", REWARD: "click", PROPENSITY: "propensity_score"}
 TELLTALE = {"action", "reward", "propensity", "click", "propensity_score", COUNT}
 OBD_CONTEXT = ["user_feature_*", "user-item_affinity_*"]
+PEOPLE = ("user", "customer", "visitor", "member", "account")
+VISITS = ["session_id", "sessionid", "session"]
 USUAL = {
     TIME: ["timestamp", "time"],
     POSITION: ["position"],
-    USER: ["user_id", "user", "session_id"],
+    USER: [who + end for who in PEOPLE for end in ("_id", "id")] + ["uid", "user"] + VISITS,
     AVAILABLE: [AVAILABLE],
 }
 

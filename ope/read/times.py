@@ -10,6 +10,7 @@ from ope.read.values import numbers
 DAY_FIRST, MONTH_FIRST, UNSURE = "day first", "month first", "unsure"
 ISO = ["%+", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d"]
 SHORT_DATE = r"^(?:[A-Za-z]+,? )?(\d\d?)[/-](\d\d?)[/-]\d\d"
+YEAR_LAST = r"^[0-3]?\d[0-3]\d(19|20)\d\d$"  # 05012024 would be out of order as a number
 
 
 def times(column: pl.Series, pattern: str | None, habits: set[str]) -> pl.Series:
@@ -20,6 +21,8 @@ def times(column: pl.Series, pattern: str | None, habits: set[str]) -> pl.Series
         return column.cast(pl.Int64) if column.dtype.is_integer() else numbers(column)
     text = as_labels(column).str.strip_chars()
     if not pattern and re.fullmatch(r"-?\d+([.,]\d+)?([eE][+-]?\d+)?", text[0] or ""):
+        if text.str.contains(YEAR_LAST).all():
+            habits.add(UNSURE)
         whole = text.cast(pl.Int64, strict=False)
         return numbers(text.str.replace(",", ".")) if whole.has_nulls() else whole
     found = None

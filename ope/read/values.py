@@ -13,7 +13,9 @@ MISSING = r"(?i)^\s*(|-|na|n/a|nan|null|none|<na>|\\n|#[a-z/0]+[!?]?)\s*$"
 PLAIN = r"^-?(0|[1-9]\d*)(\.\d*[1-9])?$"  # a number that is written as it would be printed
 ID = r"^\s*-?(0\d+|\d{16,})\s*$"  # as a float it would lose a digit
 ROUNDED = r"^\d[.,]\d{1,5}E\+[12]\d$"  # what a spreadsheet leaves of a long id
-YES_NO = {"true": "1", "false": "0", "yes": "1", "no": "0"}
+YES_NO = dict.fromkeys(["true", "t", "yes", "y"], "1") | dict.fromkeys(
+    ["false", "f", "no", "n"], "0"
+)
 
 
 def labels(column: pl.Series) -> pl.Series:

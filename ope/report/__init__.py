@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,11 @@ from ope.report.notebook import execute, started_kernel
 from ope.settings import files
 from ope.settings.wording import in_options
 
+PLAIN, SEVERAL = (str, PathLike, Real, type(None)), (list, tuple)
+
 
 def write_report(
-    log: str | Path | None = None, *, out: str | Path, **settings: Any
+    log: str | Path | list[str] | None = None, *, out: str | Path, **settings: Any
 ) -> dict[str, Any]:
     """Write a report and its executed notebook, and return the certificate's fields.
 
@@ -27,9 +30,18 @@ def write_report(
     ope.errors.InputError: out= must name a .html file, not 'women.pdf'.
     """
     if log is not None:
-        if not isinstance(log, str | PathLike):
+        if not isinstance(log, str | PathLike | list):
             raise InputError("A report is made from a file: save the log, and give its path.")
-        settings = {"log": str(log)} | settings
+        settings = {"log": log} | settings
+    for name, value in settings.items():
+        if not all(
+            isinstance(x, PLAIN) for x in (value if isinstance(value, SEVERAL) else [value])
+        ):
+            raise InputError(
+                f"{name}= must be text or numbers, so that the report can be run again. Save a "
+                'policy as columns, policy.predict(log).add_prefix("p_"), and name them "p_*".'
+            )
+    settings = {name: value for name, value in files.plain(settings).items() if value is not None}
     _check(Path(out), settings, named=True)
     with started_kernel() as kernel:
         return dict(_run(kernel, Path(out), settings)["certificate"])

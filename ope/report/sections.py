@@ -5,7 +5,6 @@ import html
 import math
 import platform
 from importlib.metadata import version
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -40,12 +39,8 @@ def verdict(analysis: Analysis) -> None:
         f"- **{_percent(_down(result.share(budget), '.3f'))}** of the traffic, "
         + ("shown safe" if result.certified else f"if you can lose {_percent(budget)}")
     )
-    if made := analysis.pipeline:
-        blind = "" if log.context else " No context was named, so they treat everyone alike."
-        say(
-            f"No candidate was given, so policies were learned from the earliest "
-            f"{len(made.train):,} rows and judged on the other {len(log):,}.{blind}"
-        )
+    for note in analysis.how_learned:
+        say(escape(in_options(note)))
 
 
 def next_steps(analysis: Analysis) -> None:
@@ -143,12 +138,15 @@ def overlap(analysis: Analysis) -> None:
     )
     if len(actions):
         moved = (actions["logger"] - actions["candidate"]).clip(lower=0).sum()
+        which = (
+            f"The {MOST_ACTIONS} commonest actions" if len(actions) > MOST_ACTIONS else "Actions"
+        )
         actions = actions.loc[actions.max(axis=1).nlargest(MOST_ACTIONS).index]
         how = "" if policy.whole else " The candidate's shares are estimated from the weights."
         show.figure(
             plots.bars(actions, "Share of traffic (%)"),
             f"The candidate shifts {moved:.0%} of the traffic among actions",
-            caption=f"The {len(actions)} actions that the logger or {who} takes most.{how}",
+            caption=f"{which} under the logger and under {who}.{how}",
             alt="Bars: each action's share of the traffic under the logger and the candidate.",
         )
 
@@ -157,7 +155,8 @@ def segments(analysis: Analysis) -> None:
     """The lift within each value of a column."""
     if "segment" not in analysis.settings:
         return
-    column, shown = analysis.settings["segment"], {k: r for k, r in analysis.segments.items() if r}
+    column = analysis.settings["segment"]
+    shown = {name: result for name, result in analysis.segments.items() if result is not None}
     hidden = len(analysis.segments) - len(shown)
     say(
         f"## By {escape(column)}\n\nThe error rate is shared among {len(analysis.segments)} "
@@ -245,7 +244,7 @@ def _title(analysis: Analysis) -> str:
         return (
             f"Open Bandit Dataset, {analysis.settings.get('logger', 'random')}/{analysis.campaign}"
         )
-    return Path(analysis.settings["log"]).name
+    return ", ".join(path.name for path in files.paths(analysis.settings, "log"))
 
 
 def _unit(analysis: Analysis) -> str:

@@ -12,10 +12,11 @@ import numpy as np
 
 import ope
 from ope.candidates import as_policy
-from ope.chunks import EPISODE
+from ope.chunks import EPISODE, POSITION, TIME
 from ope.errors import InputError, check_choice
 from ope.log import Log
-from ope.patterns import from_text, matching
+from ope.order import sorted_by
+from ope.patterns import matching
 from ope.policies import Policy
 
 if TYPE_CHECKING:
@@ -61,11 +62,7 @@ class Analysis:
         """The settings that a function takes."""
         options = {k: self.settings[k] for k in keywords(function) if k in self.settings}
         if loggers := _many(options.get("loggers")):
-            pairs = [text.partition("=") for text in loggers]
-            if len(pairs) > 1 and not all(equals for _, equals, _ in pairs):
-                raise InputError("Give each of loggers= in the form DOMAIN=COLUMN.")
-            by_domain = {domain: _policy(self.log, name) for domain, _, name in pairs}
-            options["loggers"] = by_domain if pairs[0][1] else loggers[0]
+            options["loggers"] = _by_domain(loggers)
         return options | {k: False for k in ("time", "position", "user") if options.get(k) == ""}
 
     @cached_property
@@ -82,7 +79,7 @@ class Analysis:
         taken = {column for name in named for column in matching(log, name).values()}
         log = replace(log, context=tuple(c for c in log.context if c not in taken))
         if not self.campaign and logger:
-            log = replace(log, logger=as_policy(log, _policy(log, logger), "The logger"))
+            log = replace(log, logger=as_policy(log, logger, "The logger"))
         return log.distribute(settings["scheduler"]) if "scheduler" in settings else log
 
     @cached_property
@@ -95,6 +92,29 @@ class Analysis:
         return ope.paper.pipeline(self.whole_log, **usual | self.options(ope.paper.pipeline))
 
     @property
+    def how_learned(self) -> list[str]:
+        """Where the policies came from, when no candidate was given."""
+        if self.pipeline is None:
+            return []
+        whole, count = self.whole_log, len(self.pipeline.train)
+        rows = f"the {'earliest' if TIME in whole.columns else 'first'} {count:,} rows"
+        if sorted_by(whole):
+            rows = f"{count:,} random rows, as the log is sorted by an outcome,"
+        lines = [
+            f"No candidate was given, so policies were learned from {rows} and judged on the "
+            f"other {len(self.log):,}."
+        ]
+        linear = self.settings.get("reward_model", "linear") in ("linear", "logistic")
+        if not set(whole.context) - {POSITION}:
+            lines.append("They treat everyone alike, unless columns are named in context=.")
+        elif linear and not self.settings.get("interactions"):
+            lines.append(
+                "As in the paper, the reward model prefers the same action in every context; "
+                "interactions=True lets it differ."
+            )
+        return lines
+
+    @property
     def log(self) -> Log:
         """The rows that judge the policies."""
         return self.pipeline.test if self.pipeline else self.whole_log
@@ -102,11 +122,8 @@ class Analysis:
     @cached_property
     def candidates(self) -> dict[str, Any]:
         """The candidates by name."""
-        if self.pipeline:
-            return self.pipeline.policies
-        return {
-            n: _policy(self.log, n) if k == "candidate" else CANDIDATES[k](n) for k, n in self.given
-        }
+        given = {name: CANDIDATES[kind](name) for kind, name in self.given}
+        return self.pipeline.policies if self.pipeline else given
 
     @cached_property
     def best(self) -> Policy:
@@ -169,8 +186,6 @@ class Analysis:
     @cached_property
     def _certifying(self) -> dict[str, Any]:
         options = self._with_model(ope.certify)
-        if "baseline" in options:
-            options["baseline"] = _policy(self.log, options["baseline"])
         return options | ({"looks": None} if options.get("looks") == 0 else {})
 
     def _with_model(self, function: Callable[..., Any]) -> dict[str, Any]:
@@ -178,9 +193,13 @@ class Analysis:
         return self.options(function) | fitted
 
 
-def _policy(log: Log, name: str) -> Any:
-    """What a policy's name on the command line means."""
-    return from_text(log, name) or name
+def _by_domain(loggers: list[str]) -> str | dict[str, str]:
+    """DOMAIN=COLUMN for each logger, or one word or pattern for them all."""
+    if all("=" in text for text in loggers):
+        return dict(text.split("=", 1) for text in loggers)
+    if len(loggers) > 1:
+        raise InputError("Give each of loggers= in the form DOMAIN=COLUMN.")
+    return loggers[0]
 
 
 def _many(value: Any) -> list[Any]:

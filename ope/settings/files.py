@@ -13,16 +13,26 @@ PATHS = ("log", "join", "items", "data_dir", "parameters")  # the settings that 
 MARK = "made by ope report"
 
 
+def paths(settings: Mapping[str, Any], name: str) -> list[Path]:
+    """The paths in one setting, as they were given: a log may be several."""
+    given = settings.get(name, [])
+    return [Path(path).expanduser() for path in (given if isinstance(given, list) else [given])]
+
+
 def inputs(settings: Mapping[str, Any]) -> list[Path]:
     """The files that the settings name, directly or as a folder or pattern."""
     found: list[Path] = []
     campaign = f"{settings.get('logger', 'random')}/{settings.get('campaign')}/*"
-    for name in [name for name in PATHS if name in settings]:
-        path = Path(settings[name]).expanduser()
-        matches = glob.glob(str(path), recursive=True)  # noqa: PTH207
-        for match in [path] if path.exists() else map(Path, sorted(matches)):
+    for name in PATHS:
+        for match in (match for path in paths(settings, name) for match in _matches(path)):
             found += [match, *sorted(match.rglob(campaign if name == "data_dir" else "*"))]
     return [path for path in found if path.is_file()]
+
+
+def _matches(path: Path) -> list[Path]:
+    if path.exists():
+        return [path]
+    return sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
 
 
 def check_output(
@@ -31,9 +41,8 @@ def check_output(
     """Refuse a place that would lose something. A file that the user hasn't named must be ours."""
     if path.exists() and any(map(path.samefile, inputs(settings))):
         raise InputError(f"{path} is an input. Choose another out=.")
-    if "log" in settings:
-        log, place = Path(settings["log"]).expanduser().resolve(), path.resolve()
-        if log in place.parents or place.match(str(log)):
+    for log in map(Path.resolve, paths(settings, "log")):
+        if log in path.resolve().parents or path.resolve().match(str(log)):
             raise InputError(f"{path} would become part of the log. Choose another out=.")
     if path.suffix.lower() != suffix or path.is_dir():
         raise InputError(f"out= must name a {suffix} file, not {str(path)!r}.")

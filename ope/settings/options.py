@@ -52,7 +52,7 @@ READING = group(
     ),
     option("--reward-range", "The rewards that are possible.", "LOW HIGH", type=(float, float)),
     option("--time", "Orders the rows for a split. [timestamp or time]"),
-    option("--user", "Marks rows that belong together; '' for none. [user_id, user, session_id]"),
+    option("--user", "Marks rows that belong together; '' for none. [user_id and the like]"),
     option("--position", "The slot or step. [position]"),
     option("--episode", "The slate or episode."),
     option("--domain", "The domain or logger that each row came from."),
@@ -114,7 +114,7 @@ CERTIFYING = group(
     number("--delta", "The most that the chance of a false certificate may be. [0.05]"),
     option("--baseline", "The policy to beat. [the logger]", "POLICY"),
     number("--budget", "The share of today's reward that a rollout may lose, such as 0.02."),
-    number("--looks", "How often you may ask as the log grows; 0 for no limit. [5]", int),
+    number("--looks", "How often you may ask as the log grows; 0 for no limit. [4]", int),
     number("--tried", "How many candidates were tried on these rows, if more than given.", int),
     flag("--adaptive/--no-adaptive", "Whether the logger learned as it ran. [unless shown not]"),
     number("--min-propensity", "A floor that the logger kept under every action's probability."),
@@ -141,4 +141,6 @@ BY_NAME = {str(option.name): option for options in REPORTING.values() for option
 def given(values: dict[str, Any]) -> dict[str, Any]:
     """The options that were set, as plain data."""
     kept = {name: value for name, value in values.items() if value not in (None, ())}
+    if isinstance(log := kept.get("log"), tuple) and len(log) == 1:
+        kept["log"] = log[0]
     return {name: list(v) if isinstance(v, tuple) else v for name, v in kept.items()}

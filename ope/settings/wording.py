@@ -41,7 +41,8 @@ def _respelled(match: re.Match[str]) -> str:
 
 def as_command(settings: dict[str, Any]) -> str:
     """The `ope report` command that has these settings."""
-    words = ["ope", "report", *([settings["log"]] if "log" in settings else [])]
+    log = settings.get("log", [])
+    words = ["ope", "report", *(log if isinstance(log, list) else [log])]
     for name, value in settings.items():
         if isinstance(value, bool) and name in BY_NAME and BY_NAME[name].is_flag:
             if value or BY_NAME[name].secondary_opts:
