@@ -15,8 +15,6 @@ from ope.report.notebook import execute, started_kernel
 from ope.settings import files
 from ope.settings.wording import in_options
 
-PLAIN, SEVERAL = (str, PathLike, Real, type(None)), (list, tuple)
-
 
 def write_report(
     log: str | Path | list[str] | None = None, *, out: str | Path, **settings: Any
@@ -29,19 +27,7 @@ def write_report(
     Traceback (most recent call last):
     ope.errors.InputError: out= must name a .html file, not 'women.pdf'.
     """
-    if log is not None:
-        if not isinstance(log, str | PathLike | list):
-            raise InputError("A report is made from a file: save the log, and give its path.")
-        settings = {"log": log} | settings
-    for name, value in settings.items():
-        if not all(
-            isinstance(x, PLAIN) for x in (value if isinstance(value, SEVERAL) else [value])
-        ):
-            raise InputError(
-                f"{name}= must be text or numbers, so that the report can be run again. Save a "
-                'policy as columns, policy.predict(log).add_prefix("p_"), and name them "p_*".'
-            )
-    settings = {name: value for name, value in files.plain(settings).items() if value is not None}
+    settings = _as_data({"log": log} | settings)
     _check(Path(out), settings, named=True)
     with started_kernel() as kernel:
         return dict(_run(kernel, Path(out), settings)["certificate"])
@@ -71,6 +57,21 @@ def write_reports(
     text = _render("index.html", title="Reports compared", results=results, explain=in_options)
     files.write({index: text})
     return results
+
+
+def _as_data(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings that were given, as the text and numbers that a notebook can be run with."""
+    for name, value in settings.items():
+        values = value if isinstance(value, list | tuple) else [value]
+        if all(isinstance(each, str | PathLike | Real | None) for each in values):
+            continue
+        if name == "log":
+            raise InputError("A report is made from a file: save the log, and give its path.")
+        raise InputError(
+            f"{name}= must be text or numbers, so that the report can be run again. Save a "
+            'policy as columns, policy.predict(log).add_prefix("p_"), and name them "p_*".'
+        )
+    return {name: value for name, value in files.plain(settings).items() if value is not None}
 
 
 def _check(out: Path, settings: Mapping[str, Any], *, named: bool) -> None:

@@ -69,16 +69,16 @@ class Analysis:
     def whole_log(self) -> Log:
         """Every row, read once."""
         settings, options = self.settings, self.options(ope.read_log)
+        logger = None if self.campaign else options.pop("logger", None)
         if self.campaign:
             log = ope.load_obd(self.campaign, data_dir=settings.get("data_dir"), **options)
         else:
-            logger = options.pop("logger", None)
             log = ope.read_log(settings["log"], **options)
         # A wide context pattern may also have caught the policies' own columns.
-        named = [name for _, name in self.given] + _many(settings.get("baseline"))
+        named = [name for _, name in self.given] + _many(settings.get("baseline")) + _many(logger)
         taken = {column for name in named for column in matching(log, name).values()}
         log = replace(log, context=tuple(c for c in log.context if c not in taken))
-        if not self.campaign and logger:
+        if logger:
             log = replace(log, logger=as_policy(log, logger, "The logger"))
         return log.distribute(settings["scheduler"]) if "scheduler" in settings else log
 
