@@ -1,6 +1,6 @@
 """COPE against its baselines, on simulated worlds that played no part in choosing its defaults.
 
-Those were chosen on worlds below 2000. Run `python benchmarks/cope.py` (about six minutes of CPU).
+Those were chosen on worlds below 2000. Run `python benchmarks/cope.py` (about four minutes of CPU).
 """
 
 import sys
