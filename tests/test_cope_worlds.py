@@ -79,6 +79,14 @@ def test_the_default_interval_covers_when_no_source_is_quite_like_the_target(sim
     assert (found.ci_high - found.value).mean() < 2.5 * np.sqrt(((found.value - truth) ** 2).mean())
 
 
+def test_a_source_is_not_borrowed_for_one_row_that_would_outweigh_the_rest(sim):
+    world = sim.World(100, domain_effect=1, target_rows=500)
+    result = ope.evaluate_across(world.log(2), world.candidate, target="T", loggers=world.loggers)
+    assert abs(result.value - world.value()) < 1.5
+    errors = result.table.set_index(["estimator", "rows"]).standard_error
+    assert np.isnan(errors["ips", "target"]) and errors["ips", "all"] > 0  # T lacks some actions
+
+
 def test_a_source_that_pays_more_is_named_and_left_out(sim):
     world = sim.World(0, cluster_effect=0, domain_effect=0, target_rows=300)
     world.weights[1, 0] += 1

@@ -8,6 +8,7 @@ import numpy as np
 
 from ope.chunks import Array, Chunk
 from ope.cope import ridge
+from ope.cope.domains import places
 from ope.cope.weights import Pool
 from ope.log import Log
 from ope.policies import Policy
@@ -120,10 +121,14 @@ def risks(log: Log, pool: Pool, policy: Policy, differences: Differences, *, sha
         mass, stake = chance / covered[:, -1:], 1.0 if sharp else chance
         enough = covered > stake  # else one row would outweigh the whole estimate
         share = mass * enough / covered.clip(1e-100)
-        return np.vstack([(share * stake).sum(0), (mass * ~enough).sum(0), counts.T @ share])
+        member = order.argsort()[places(chunk.frame, pool.sizes), None] <= np.arange(len(order))
+        squares = (member * chance / covered.clip(1e-100)) ** 2
+        by_size = [(share * stake).sum(0), squares.sum(0), (mass * ~enough).sum(0)]
+        return np.vstack([*by_size, counts.T @ share])
 
     sums = log.reduce(summarise, by_action=any(p.whole for p in (policy, *pool.loggers.values())))
-    variance, uncovered, mix = sums[0], sums[1], np.triu(sums[2:])
+    # Squared weights as expected or, if one of the members' rows is an outlier, as they came out.
+    variance, uncovered, mix = sums[:2].max(axis=0), sums[2], np.triu(sums[3:])
     mix[0] -= mix.sum(axis=0)
     bias = differences.bias()[np.ix_(order, order)]
     # Candidates pick actions for being unusual, so a guess may be two deviations out.

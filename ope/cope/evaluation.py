@@ -19,7 +19,7 @@ from ope.job import Job
 from ope.log import Log
 from ope.policies import Policy
 from ope.sums import Scores, Sums, tally
-from ope.terms import Scorer
+from ope.terms import Scorer, diagnostics
 
 
 def evaluate_across(
@@ -80,7 +80,6 @@ def evaluate_across(
         for rows, names in groups.items():
             records += [{"rows": rows} | r for r in usual(study, policy, names, reward_model)]
     table = pd.DataFrame(records, columns=list(records[0]))
-    table.loc[table["estimator"] == "dm", "standard_error"] = np.nan  # its error is the model's
     return describe(study, cope, sums, table, form, confidence, named=not isinstance(cluster, str))
 
 
@@ -123,15 +122,17 @@ def estimate(cope: Cope, policy: Policy) -> Sums:
 def usual(study: Study, policy: Policy, names: Sequence[str], model: Any) -> list[dict[str, Any]]:
     """DM, IPS and DR on these domains' rows, as if they were one domain."""
     log, model = study.domains.rows(names), study.model(names, model, None)
-    scorer = Scorer(log.outline([]), model, None, log.labels)
+    scorer = Scorer(log.outline([]), model, None, log.taken())
     estimators = {name: PLAIN[name] for name in ("dm", "ips", "dr")}
     job = Job(log.widen([*policy.labels, *model.labels]), {"": policy}, estimators, scorer)
     sums = job.tally(products=True)
+    # Beside a model's error, or actions that these rows don't cover, noise would say nothing.
+    covered = diagnostics(sums, "")["unsupported"] == 0
     return [
         {
             "estimator": e,
             "value": job.value(sums, "", e),
-            "standard_error": job.standard_error(sums, "", e),
+            "standard_error": job.standard_error(sums, "", e) if covered and e != "dm" else np.nan,
         }
         for e in estimators
     ]

@@ -32,7 +32,9 @@ class CopeResult:
     ess: float
     mean_weight: float
     notes: tuple[str, ...]
-    table: pd.DataFrame  # COPE, then the baselines, whose intervals allow only for noise
+    table: (
+        pd.DataFrame
+    )  # COPE, then the baselines, with intervals for noise where their rows suffice
     domains: pd.DataFrame
 
     @property
@@ -55,8 +57,8 @@ class CopeResult:
         """The estimate, what it borrowed and what it assumes, a sentence or two each."""
         target, *sources = self.cluster
         lines = [
-            f"COPE estimates a value of {self.value:.4g} in {target!r} (approximate "
-            f"{100 * self.confidence:g}% interval {self.ci_low:.4g} to {self.ci_high:.4g})."
+            f"COPE estimates a value of {self.value:.3g} in {target!r} (approximate "
+            f"{100 * self.confidence:g}% interval {self.ci_low:.3g} to {self.ci_high:.3g})."
         ]
         if not sources:
             return [
@@ -70,7 +72,8 @@ class CopeResult:
         return [
             *lines,
             f"It borrows {self.domains['weight_share'][1:].sum():.0%} of its weight from "
-            f"{listing(sources)}, and {self.source_only:.0%} of the candidate rests on that alone.",
+            f"{listing(sources)}, and {self.source_only:.0%} of the candidate's choices were tried "
+            "only there.",
             f"It assumes that {assumed[self.form]}, and is not a certificate.",
         ]
 
