@@ -167,7 +167,8 @@ show.say("> " + " ".join(result.summary + list(result.notes)))
 # %%
 show.say(f"""
     The truth is {world.value():.2f}, and the true cluster is {", ".join(world.cluster)}.
-    `result.table` sets the usual estimators beside COPE.
+    `result.table` sets the usual estimators beside COPE. DM gets no standard error, and nor
+    does an estimator whose rows don't cover the candidate: their trouble is bias.
 """)
 
 # %%
@@ -230,8 +231,8 @@ show.say(f"""
 #    counts the bias that they bring, the variance that they save, and the actions that they cover.
 #
 # It can stop at the target alone, or take everyone. `result.domains` holds the raw evidence of
-# the first step: a source's `gap` in mean reward from the target, and the `distance` between
-# their tastes for each action. The second step can change their order.
+# the first step: each source's `gap` in level from the target, and the `distance` between their
+# tastes, both measured on the actions that they share. The second step can change their order.
 
 # %% tags=["hide-input"]
 sources = result.domains.set_index("domain").drop("T")
@@ -257,11 +258,11 @@ ax.scatter(
     edgecolors=show.GREEN,
     label="Borrowed",
 )
-ax.set(xlabel="Gap in mean reward from the target", ylabel="Distance in tastes")
+ax.set(xlabel="Gap in level of reward from the target", ylabel="Distance in tastes")
 fig.legend(loc="outside lower center", ncols=2)
 show.figure(
     fig,
-    "A similar mean reward doesn't mean similar tastes",
+    "A similar level of reward doesn't mean similar tastes",
     caption="Each source's reward function against the target's, from one log.",
     alt="Eleven points. Sources at the same gap lie at very different distances.",
 )
@@ -296,9 +297,12 @@ show.say(f"""
 # %% [markdown]
 # ## Not a certificate
 #
-# The interval allows for noise, and widens for those differences between members that the logs
-# reveal. It can't allow for differences that they hide, and for a new action the target's log
-# hides them all. Nor does it allow for having chosen the cluster from the same rows.
+# The interval allows for noise, for actions that nobody covers, and for differences between the
+# members. If a rule picked them, it allows for as large a difference as the target's rows can't
+# rule out, which makes it wide. If you name them, it takes your word, and widens only for the
+# differences that the logs show. Either way, it can't see a target that departs from every source
+# only on its new actions, or only in a way that a linear model misses.
+#
 # Here is how often the 95% interval held the truth in `benchmarks/cope.py`, with 40% new
 # actions, as the members' own effects grow.
 
@@ -306,10 +310,12 @@ show.say(f"""
 coverage = pd.read_csv("../benchmarks/results/cope_coverage.csv")
 formats = {"domain effect": ".1f", "coverage": ".0%", "width": ".2f"}
 show.table(coverage, "Coverage of COPE's 95% interval.", formats=formats)
-own = coverage.query("cluster == 'default'")["coverage"]
+worst = coverage.groupby("cluster")["coverage"].min()
+width = coverage.groupby("cluster")["width"].mean()
 show.say(f"""
-    With the default cluster, the interval holds the truth in **{own.max():.0%} of logs at best,
-    and {own.min():.0%} at worst**.
+    At worst, the interval holds the truth in **{worst["default"]:.0%}** of logs with the default
+    cluster, and in **{worst["true"]:.0%}** when the true cluster is named. The default's is
+    {width["default"] / width["true"]:.1f} times as wide on average.
 """)
 
 # %% [markdown]

@@ -154,7 +154,7 @@ show.figure(
     fig,
     f"The error is lowest with {by_count['MSE'].idxmin()} domains; the true cluster has 4",
     caption="COPE's error as sources are added from the nearest outwards.",
-    alt="Variance falls as domains are added, while squared bias falls and then rises.",
+    alt="Variance is lowest with many domains, while squared bias falls and then rises.",
 )
 show.table(by_count, "The figure's numbers.", formats=".3f", folded=True)
 
@@ -233,12 +233,12 @@ show.say(f"""
 #
 # ## Exercises
 #
-# **1.** Run `run({"": {"noise": 3}})`. Why does the default fall behind the true cluster?
+# **1.** Run `run({"": {"noise": 3}})`. Why is the default now no better than DR (ALL)?
 #
 # :::{dropdown} Solution
 # The differences between domains now drown in the noise. Seeing none, the default borrows from
-# nearly everyone and takes on the bias of pooling. If you know which domains are alike, say so
-# with `cluster=`.
+# nearly everyone and takes on the bias of pooling. With this much noise the true cluster does no
+# better, since it has fewer rows.
 # :::
 #
 # **2.** Run `run({"": {"domain_effect": 1, "target_rows": 500}})`, which keeps the new
@@ -246,5 +246,6 @@ show.say(f"""
 #
 # :::{dropdown} Solution
 # Nobody does well. The target can't see the new actions, and the sources are wrong about them.
-# `result.notes` then names the members that differ. The cure is to explore in the target.
+# `result.notes` names any member that differs. The cure is to explore in the
+# target.
 # :::

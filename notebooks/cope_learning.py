@@ -26,17 +26,19 @@ source_rows = 300
 # $$
 #
 # $$
-# m_{ia} = \frac{\mathbf 1[i \in T]}{n^T}\, \hat q^T(x_i, a)
-# + \frac{\mathbf 1[a = a_i]}{n^C}\, \frac{r_i - \hat q^T(x_i, a_i)}{p^C(a_i \mid x_i)}.
+# \begin{aligned}
+# m_{ia} = {} & \frac{\mathbf 1[i \in T]}{n^T}\, \hat q^T(x_i, a) \\
+# & + \frac{\mathbf 1[a = a_i]}{n^C}\, \frac{r_i - \hat q^T(x_i, a_i)}{p^C(a_i \mid x_i)}.
+# \end{aligned}
 # $$
 #
 # In a target row, every action's payoff starts from the model's prediction. In any row, the
 # logged action also gets its weighted residual. The gradient moves each row towards the actions
-# that pay more than its current average:
+# that pay more than its current average, $\bar m_i = \sum_a \pi_\theta(a \mid x_i)\, m_{ia}$:
 #
 # $$
 # \nabla_{\theta_a} \hat V = \sum_{i \in C} z_i\, \pi_\theta(a \mid x_i)
-# \Bigl(m_{ia} - \sum_{a'} \pi_\theta(a' \mid x_i)\, m_{ia'}\Bigr).
+# \, (m_{ia} - \bar m_i).
 # $$
 #
 # Here it is in NumPy. For brevity we leave out the model ($\hat q = 0$) and the density ratios.
@@ -115,7 +117,8 @@ ax.legend()
 end = path.iloc[-1]
 show.figure(
     fig,
-    f"The estimate climbs to {end['Estimate']:.1f}, and the truth to {end['True value']:.1f}",
+    f"The estimate climbs to {end['Estimate']:.1f}, "
+    f"but the true value only to {end['True value']:.1f}",
     caption="Plain gradient ascent on the COPE estimate, with no model and no penalty.",
     alt="Two curves rise together, and then the estimate pulls away from the true value.",
 )
@@ -149,7 +152,7 @@ means = pd.DataFrame(values).T.groupby(level=0).mean().rename_axis("New actions"
 ideal = [_cope.World(seed) for seed in drawn]
 best = np.mean([w.value(_cope.Linear(w.weights[0], greedy=True)) for w in ideal])
 
-fig, ax = show.subplots()
+fig, ax = show.subplots(height=4.4)
 colors = [show.RED, show.ORANGE, show.GREEN, show.BLUE]
 for name, color in zip(means, colors, strict=True):
     ax.plot(means[name], "o-" if "COPE" in name else "s--", color=color, label=name)
@@ -216,7 +219,7 @@ show.table(pd.DataFrame(stages).groupby("Model").mean(), "True values.", formats
 #
 # - The COPE estimate is a sum of probabilities times payoffs, so its gradient is one line.
 # - Climbing an estimate inflates it. Judge a learned policy on rows that it hasn't seen.
-# - As in evaluation, the gain comes mostly from borrowing the right rows.
+# - Most of the gain comes from borrowing at all, and the rest from borrowing the right rows.
 #
 # ## Exercises
 #

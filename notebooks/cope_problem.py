@@ -45,7 +45,10 @@ sizes = {"target_rows": target_rows, "source_rows": source_rows}
 world = _cope.World(world_seed, new=new, **sizes)
 truth = world.value()
 
-# Far more target rows than we could hope for, to take noise out of the picture.
+# %% [markdown]
+# To take noise out of the picture, first draw a huge log for the target.
+
+# %%
 huge = _cope.World(world_seed, new=new, target_rows=100_000).log()
 huge = huge.groups("domain")["T"]
 
@@ -197,6 +200,6 @@ show.table(
 # `setting`. Is pooling now unbiased?
 #
 # :::{dropdown} Solution
-# Nearly. The domains still have different visitors, and pooling averages over everybody's
+# Not yet. The domains still have different visitors, and pooling averages over everybody's
 # visitors, not the target's. Set `shift=0` as well and that goes too.
 # :::

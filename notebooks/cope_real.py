@@ -168,21 +168,22 @@ show.figure(
     fig,
     f"The hidden rows hold {check.rewarded_rows} clicks: too few to name a winner",
     caption="The last estimate has the hidden rows put back.",
-    alt="Five estimates with intervals. IPS on the target alone sits at zero.",
+    alt="Five estimates, two with intervals. IPS on the target alone sits at zero.",
 )
 show.table(table, formats=".2%")
 
 # %%
 show.say(f"""
-    IPS on the target says zero, with an interval of no width, because none of its rows count. DR on
-    the target is a guess from other items. COPE's answer comes from the right items in other
-    positions. But the three logs hold {rows.click.sum():.0f} clicks between them, so this shows how
+    IPS on the target says zero, because none of its rows count, and DR on the target is a guess
+    from other items. Pooled DR counts those rows too, so none of the three gets an interval.
+    COPE's answer comes from the right items in other positions. But
+    the three logs hold {rows.click.sum():.0f} clicks between them, so this shows how
     the method is used, and can't rank estimators.
 """)
 
 # %% [markdown]
 # Nor could so few clicks reveal that one position draws more attention than another, as is usual
-# {cite:p}`wang2018`. Here "no evidence of a difference" means very little.
+# {cite:p}`wang2018`. COPE's interval allows for such a difference, which is why it is so wide.
 #
 # ## Recap
 #

@@ -81,6 +81,12 @@ def test_parameters_come_first(name):
     assert [i for i, cell in enumerate(cells) if "parameters" in tags(cell)] == [0]
 
 
+def test_every_table_and_figure_of_the_paper_is_there():
+    text = " ".join(str(stored(name).cells) for name in CHAPTERS)
+    found = set(re.findall(r"(?:\*\*|<b>)((?:Table|Figure) \d+)[ab]?\.", text))
+    assert found == {f"Table {n}" for n in range(1, 12)} | {f"Figure {n}" for n in range(1, 7)}
+
+
 def test_one_changed_digit_fails_nbval(tmp_path):
     """The canary: in a real chapter, with the project's own pytest settings."""
     notebook = stored("dataset")

@@ -20,8 +20,6 @@ function addSlider(parent, { column, label, start }, rows) {
   const update = () => (shown.textContent = input.ariaValueText = stops[input.value]);
   input.value = stops.indexOf(start);
   input.addEventListener("input", update);
-  // The theme turns the page on the left and right arrows.
-  input.addEventListener("keydown", (e) => e.key.startsWith("Arrow") && e.stopPropagation());
   update();
   return (row) => row[column] === stops[input.value];
 }
