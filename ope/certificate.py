@@ -16,6 +16,16 @@ from ope.planning import TRIAL_BUDGET
 class Certificate:
     """What `certify` found. Lifts and values are in reward per row.
 
+    Attributes:
+        lift: The estimate of the candidate's value less the baseline's.
+        lower_bound: The true lift is at least this; NaN if the log can give no guarantee.
+        baseline_value: The baseline's estimated value, and `baseline_lower_bound` its bound.
+        diagnostics: The effective sample size and the rest, as in `evaluate`'s table.
+        notes: What to know before trusting the result.
+        rows_needed: The size of log that would certify the lift four times in five.
+        rows_needed_in_trial: The same, with the candidate on `trial_share` of the traffic.
+        candidates: Each one's own certificate, if several were given.
+
     >>> import ope
     >>> log = ope.Simulator.from_rates([0.10, 0.11]).log(2000, seed=1)
     >>> result = ope.certify(log, ope.Fixed({1: 1}))
@@ -26,7 +36,7 @@ class Certificate:
     candidate: str
     baseline: str
     lift: float
-    lower_bound: float  # NaN when the log can give no guarantee
+    lower_bound: float
     baseline_value: float
     baseline_lower_bound: float
     reward_range: tuple[float, float]
@@ -38,10 +48,10 @@ class Certificate:
     delta: float = 0.05
     looks: int | None = None  # None: any number
     tried: int = 1
-    rows_needed: int | None = None  # in all, for an 80% chance if the lift is as planned
-    trial_share: float | None = None  # the candidate's share of traffic in a suggested trial
+    rows_needed: int | None = None
+    trial_share: float | None = None
     rows_needed_in_trial: int | None = None
-    candidates: tuple[Certificate, ...] = field(default=())  # each one's, if several were given
+    candidates: tuple[Certificate, ...] = field(default=())
     expected_lift: float | None = None  # the lift that was planned for, if not the estimate
     identical: bool = False  # the candidate and the baseline agree on every row
     hints: tuple[str, ...] = ()  # facts that would narrow the bound, if they are true

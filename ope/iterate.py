@@ -20,13 +20,21 @@ LARGEST_TRIAL = 0.5  # an even split tells two policies apart soonest
 
 @dataclass(frozen=True)
 class Round:
-    """One deployment, and what was concluded from its rows."""
+    """One deployment, and what was concluded from its rows.
+
+    Attributes:
+        number: The round's place in the run.
+        deployed: The policy that logged the rows.
+        share: The part of that traffic which went to a candidate on trial.
+        certificate: The verdict against the policy before; None in the first round.
+        policy: The last one to be certified, or else the one to start with.
+    """
 
     number: int
     deployed: Policy
-    share: float  # of that traffic, which went to a candidate on trial
-    certificate: Certificate | None  # against the policy before; None in the first round
-    policy: Policy  # the last one to be certified, or else the one to start with
+    share: float
+    certificate: Certificate | None
+    policy: Policy
 
 
 def improve(

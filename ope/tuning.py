@@ -129,10 +129,10 @@ def _auto(job: Job, estimator: Estimator) -> Estimator:
     start = direct if modelled else logged[0, 4] / rows
     before, after = noise * wanted[0, 3] / rows, noise * mix @ gram @ mix / rows**2
     note = (
-        f"Auto picked {'DM' if modelled else 'the mean reward'} ({start:.3g}) plus a shrunken "
-        f"correction ({direct + mix @ fit / rows - start:+.2g}). The whole correction "
+        f"Auto picked {'DM' if modelled else 'the mean reward'} ({start:.3g}) plus a smoothed "
+        f"correction ({direct + mix @ fit / rows - start:+.2g}). The raw correction "
         f"({direct + correction - start:+.2g}) has a standard error of about {before**0.5:.2g}; "
-        f"shrinking leaves {after**0.5:.2g}."
+        f"smoothing leaves {after**0.5:.2g}."
     )
     smooth = tamed(lambda t: _features(t) @ (mix @ centre[:, :4]), model=True)
     return replace(smooth, base="dr" if modelled else "snips", note=note)

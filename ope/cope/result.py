@@ -14,9 +14,15 @@ from ope.errors import listing
 class CopeResult:
     """An estimate that rests on other domains' rewards. It is never a certificate.
 
-    In `domains`, `weight_share` is a domain's part of the total weight. `distance` and `gap` are
-    the root mean squared and mean differences of its rewards from the target's, and `z` is the
-    stronger of the two in standard errors.
+    Attributes:
+        cluster: The domains that were used, the target first.
+        source_only: The candidate's mass on actions that only sources take.
+        unsupported: Its mass on those that nobody in the cluster takes.
+        notes: What to know before trusting the result.
+        table: COPE, then the baselines, with intervals for noise where their rows suffice.
+        domains: Each one's `weight_share` of the total weight; the root mean squared (`distance`)
+            and mean (`gap`) differences of its rewards from the target's; and `z`, the stronger
+            of those two in standard errors.
 
     >>> import ope
     >>> logs = {k: ope.Simulator(seed=0).log(500, seed=k) for k in range(3)}
@@ -24,17 +30,15 @@ class CopeResult:
     [True, False, True]
     """
 
-    cluster: tuple[str, ...]  # the target first
+    cluster: tuple[str, ...]
     form: str
     confidence: float
-    source_only: float  # the candidate's mass on actions that only sources take
-    unsupported: float  # and on those that nobody in the cluster takes
+    source_only: float
+    unsupported: float
     ess: float
     mean_weight: float
     notes: tuple[str, ...]
-    table: (
-        pd.DataFrame
-    )  # COPE, then the baselines, with intervals for noise where their rows suffice
+    table: pd.DataFrame
     domains: pd.DataFrame
 
     @property
