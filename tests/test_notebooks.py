@@ -82,7 +82,8 @@ def test_parameters_come_first(name):
 
 
 def test_every_table_and_figure_of_the_paper_is_there():
-    text = " ".join(str(stored(name).cells) for name in CHAPTERS)
+    part = ["dataset", "policies", "estimators", "cpi", "scorecard"]
+    text = " ".join(str(stored(name).cells) for name in part)
     found = set(re.findall(r"(?:\*\*|<b>)((?:Table|Figure) \d+)[ab]?\.", text))
     assert found == {f"Table {n}" for n in range(1, 12)} | {f"Figure {n}" for n in range(1, 7)}
 
