@@ -252,7 +252,7 @@ class Log:
     def summaries(self, summarise: Callable[[Chunk], T], *, by_action: bool) -> Iterator[T]:
         """`reduce`, for one part after another."""
         labels, own = self.labels + self.extra_labels, len(self.labels)
-        size = max(1, CHUNK_CELLS // max(len(labels) if by_action else 0, 16))
+        size = max(1, CHUNK_CELLS // max(len(labels) if by_action else 0, 32))
 
         def summarise_part(rows: pl.LazyFrame) -> list[T]:
             frame = rows.collect()

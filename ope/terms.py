@@ -194,10 +194,11 @@ def cautions(sums: Sums, name: str, found: dict[str, Any]) -> list[str]:
 
 def refuse_leaks(log: Log, fitted: Iterable[tuple[str, Any]]) -> None:
     """Refuse any policy or model that learned from the rows that are to judge it."""
+    cleared: set[object] = set()  # policies often share a model
     for what, thing in fitted:
-        if isinstance(thing, CrossFitted):
-            continue
-        if any(witness.found_in(log) for witness in set(getattr(thing, "seen", ()))):
+        witnesses = set() if isinstance(thing, CrossFitted) else set(getattr(thing, "seen", ()))
+        new, cleared = witnesses - cleared, cleared | witnesses
+        if any(witness.found_in(log) for witness in new):
             raise InputError(
                 f"{what} was fitted on rows of this log, which would flatter it. Fit on one part "
                 "and judge on the other: train, test = log.split(0.7)."

@@ -19,7 +19,7 @@ from ope.read.check import Rules, check
 from ope.read.findings import Findings
 from ope.read.sources import from_frame
 
-PART_BYTES = 2**23
+PART_BYTES = 6 * 2**20
 MEMORY_BYTES = 2**24  # beyond this, a file's parts go to disk
 
 
