@@ -47,8 +47,8 @@ def speed():
 
 
 def growth():
-    largest = results("speed_growth").sort_values("rows").iloc[-1]
-    return f"{largest.rows / 1e6:g} million rows take {largest.seconds:.0f} s and {largest.peak_mb:.0f} MB"
+    top = results("speed_growth").sort_values("rows").iloc[-1]
+    return f"{top.rows / 1e6:g} million rows take {top.seconds:.0f} s and {top.peak_mb:.0f} MB"
 
 
 @pytest.mark.parametrize("figure", [published, safe, power, cope, speed, growth])
