@@ -63,15 +63,13 @@ show.figure(
     alt="Three panels. In each, the lower bound rises towards the true lift as rows are added.",
 )
 show.table(found, "Lifts as a share of today's clicks.", formats="+.0%", folded=True)
+won = found.groupby("rows")["certified"].sum()
+counts = ", ".join(f"{count} at {rows:,} rows" for rows, count in won.items())
 
 # %%
 show.say(
-    " ".join(
-        f"With {rows:,} rows, {part['certified'].sum()} of the {len(part)} are certified."
-        for rows, part in found.groupby("rows")
-    )
-    + " The bound closes in as the square root of the rows, so a gain a tenth as large takes a"
-    " hundred times the log."
+    f"Of the three candidates, the log certifies {counts}. The bound closes in as the square root "
+    "of the rows, so a gain a tenth as large takes a hundred times the log."
 )
 
 # %% [markdown]
@@ -126,8 +124,9 @@ assert np.isclose(total / len(frame), table["value"][0])
 # and 3 positions. It splits 70/30, fits a logistic model, and evaluates four policies under IPS,
 # SNIPS, DM and DR with 200 resamples. The other jobs change the file or the model. Open Bandit
 # Pipeline fits one model per position, while `ope` and the script fit one with the position as a
-# feature. Before any timing, the benchmark checks that all three give the same estimates from the
-# same predictions.
+# feature. For trees, `ope` gives each category one number where the others give it a column.
+# Before any timing, the benchmark checks that all three give the same estimates from the same
+# predictions.
 
 # %% tags=["hide-input"]
 results = "../benchmarks/results"
@@ -180,7 +179,7 @@ show.say(
 # ## As logs grow
 #
 # Next is `ope certify` from file to verdict. With no candidate given, it fits the model and judges
-# the paper's policies.
+# the paper's policies. These and the times of single features are from one run each.
 
 # %% tags=["hide-input"]
 growth = pd.read_csv(f"{results}/speed_growth.csv")

@@ -20,17 +20,18 @@ _HOMES = {
     "cope.learning": ["learn_across"],
     "iterate": ["improve"],
 }
+_MODULES = ["paper", "obd", "report", "estimators"]
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
 __all__ = list(_HOME_OF)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "paper":
-        return import_module("ope.paper")
+    if name in _MODULES:
+        return import_module(f"ope.{name}")
     if name not in _HOME_OF:
         raise AttributeError(f"module 'ope' has no attribute {name!r}")
     return getattr(import_module(f"ope.{_HOME_OF[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "paper"]
+    return [*__all__, *_MODULES]

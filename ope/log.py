@@ -116,7 +116,10 @@ class Log:
         return self.stated_range or ((0.0, 1.0) if self.binary else None)
 
     def split(self, fraction: float = 0.7, *, at_random: bool = False) -> tuple[Log, Log]:
-        """The earliest `fraction` of the rows and the rest: by time, or else in source order."""
+        """The earliest `fraction` of the rows and the rest: by time, or else in source order.
+
+        With `at_random`, a fixed shuffle picks the rows instead.
+        """
         check_between("fraction", fraction, 0, 1, ends=False)
         rows = int(len(self) * fraction + 1e-9)
         if rows == 0:

@@ -11,7 +11,7 @@ import sklearn.ensemble  # noqa: F401  (loaded here, so that no feature pays for
 
 import ope
 
-for public in dir(ope):
+for public in [*ope.__all__, "paper"]:
     getattr(ope, public)
 found = {}
 
