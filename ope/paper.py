@@ -23,10 +23,14 @@ if TYPE_CHECKING:
     import pandas as pd
 
 SEED = 12345
+LEARNER_ROWS = 50_000
 
 
 class IPWLearner(Policy):
-    """A classifier of the logged action, with rows weighted by reward / propensity + 0.1."""
+    """A classifier of the logged action, with rows weighted by reward / propensity + 0.1.
+
+    Beyond 50,000 rows it learns from a sample that keeps the heavy ones.
+    """
 
     def __init__(self, log: Log, *, seed: int = SEED) -> None:
         from sklearn.exceptions import ConvergenceWarning
@@ -36,6 +40,11 @@ class IPWLearner(Policy):
         weights = (rows[REWARD] / rows[PROPENSITY] + 0.1).to_numpy()
         if not log.context or weights.min() < 0 or rows[ACTION].n_unique() < 2:
             raise InputError("The IPW learner needs context, two actions and no negative reward.")
+        if len(rows) > LEARNER_ROWS:  # sample by weight, which leaves the expected loss as it is
+            chance = np.minimum(1, LEARNER_ROWS * weights / weights.sum())
+            chance = np.maximum(chance, LEARNER_ROWS / len(rows) / 2)
+            kept = np.random.default_rng(seed).random(len(rows)) < chance
+            rows, weights = rows.filter(kept), (weights / chance)[kept] * kept.mean()
         self.encoder = Encoder.fit(rows, log.context, rescale=False)
         # The paper allows 50 passes; stopping there is its setting, not a failure to report.
         self.classifier = SGDClassifier(loss="log_loss", alpha=1e-4, max_iter=50, random_state=seed)

@@ -176,3 +176,11 @@ def test_a_stored_policy_serves_new_contexts():
     contexts = later[["device", "x"]].rename(columns=str.title)
     served = pickle.loads(pickle.dumps(policy)).predict(contexts)
     pd.testing.assert_frame_equal(served, policy.predict(read(later)))
+
+
+def test_the_ipw_learner_finds_the_best_action_from_a_sample(monkeypatch):
+    monkeypatch.setattr(ope.paper, "LEARNER_ROWS", 3000)
+    world = ope.Simulator.from_rates([[0.3, 0.02], [0.02, 0.3]])
+    learned = world.probabilities(ope.paper.IPWLearner(world.log(30_000)))
+    share = (0.3 + 0.05) / (0.3 + 0.02 + 0.1)  # of the weight, on each context's better action
+    assert np.diag(learned) == pytest.approx([share, share], abs=0.08)
