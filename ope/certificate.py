@@ -10,6 +10,7 @@ from typing import Any
 
 from ope.errors import check_between
 from ope.planning import TRIAL_BUDGET
+from ope.terms import FEWEST_EFFECTIVE_ROWS
 
 
 @dataclass(frozen=True, repr=False)
@@ -140,9 +141,7 @@ class Certificate:
                     "That estimate may be mostly noise: to plan, give the smallest lift that "
                     "matters (expected_lift=)."
                 )
-        elif self.lift <= 0 and not (
-            math.isnan(self.lower_bound) or self.diagnostics["unsupported"]
-        ):
+        elif self.lift <= 0 and self._informative:
             lines.append("The estimate shows no gain, so more rows may not help.")
         return [*lines, *self.hints]
 
@@ -159,6 +158,12 @@ class Certificate:
         plain |= {item.name: getattr(self, item.name) for item in fields(self)}
         plain |= {"relative_lift": self.relative_lift, "advice": self.advice}
         return plain | {"candidates": [each.to_dict() for each in self.candidates]}
+
+    @property
+    def _informative(self) -> bool:
+        """Whether the estimate rests on rows, rather than on a few or on assuming the worst."""
+        covered = not (math.isnan(self.lower_bound) or self.diagnostics["unsupported"])
+        return covered and self.diagnostics["ess"] >= FEWEST_EFFECTIVE_ROWS
 
     @property
     def _scale(self) -> float:

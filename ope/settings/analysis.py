@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import ope
-from ope.candidates import as_policy
+from ope.candidates import as_policy, known_logger
 from ope.chunks import EPISODE, POSITION, TIME
 from ope.errors import InputError, check_choice
 from ope.log import Log
@@ -186,6 +186,8 @@ class Analysis:
     @cached_property
     def _certifying(self) -> dict[str, Any]:
         options = self._with_model(ope.certify)
+        if self.pipeline and known_logger(self.log) is None and "baseline" not in options:
+            del options["reward_model"]  # the bound can't use it, and nobody asked for that
         return options | ({"looks": None} if options.get("looks") == 0 else {})
 
     def _with_model(self, function: Callable[..., Any]) -> dict[str, Any]:
