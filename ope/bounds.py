@@ -22,7 +22,7 @@ FUNDS = STAKES**0.5 / (STAKES + 0.002) ** 0.5
 
 def bin_scores(scores: Array) -> Array:
     """The count and the total of the scores in each bin."""
-    bins = (scores.astype(np.float32).view(np.uint32) >> _SHIFT).astype(np.intp)
+    bins = (scores.clip(-1e37, 1e37).astype(np.float32).view(np.uint32) >> _SHIFT).astype(np.intp)
     return np.stack([np.bincount(bins, weights, _BINS) for weights in (None, scores)])
 
 

@@ -94,6 +94,8 @@ def fit_reward_model(
         estimator = _named(estimator or "linear", log.binary)
     if is_classifier(estimator) and not log.binary:
         raise InputError("The rewards aren't all 0 or 1, so the reward model must be a regressor.")
+    if is_classifier(estimator) and not hasattr(estimator, "predict_proba"):
+        raise InputError("A classifier needs predict_proba: its hard labels aren't mean rewards.")
     sample = training_log(log)
     reward = sample.query(lambda rows: rows.select(REWARD))[REWARD].to_numpy()
     estimator = clone(estimator) if np.ptp(reward) else _named("constant", log.binary)
@@ -214,7 +216,7 @@ def needs_fitting(model: Any) -> bool:
     """Whether this is a model's name, or a scikit-learn estimator that hasn't been fitted."""
     if isinstance(model, str):
         return True
-    if not hasattr(model, "fit") or isinstance(model, RewardModel):
+    if not hasattr(model, "__sklearn_tags__") or isinstance(model, RewardModel):
         return False
     from sklearn.exceptions import NotFittedError
     from sklearn.utils.validation import check_is_fitted

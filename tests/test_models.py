@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestRegressor
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
@@ -184,3 +184,20 @@ def test_the_ipw_learner_finds_the_best_action_from_a_sample(monkeypatch):
     learned = world.probabilities(ope.paper.IPWLearner(world.log(30_000)))
     share = (0.3 + 0.05) / (0.3 + 0.02 + 0.1)  # of the weight, on each context's better action
     assert np.diag(learned) == pytest.approx([share, share], abs=0.08)
+
+
+def test_a_classifier_of_hard_labels_is_no_reward_model():
+    with pytest.raises(ope.InputError, match="predict_proba"):
+        ope.fit_reward_model(read(frame()), RidgeClassifier())
+
+
+def test_a_policy_need_not_be_built_on_scikit_learn():
+    class AlwaysA:
+        def fit(self):
+            return self
+
+        def predict(self, contexts):
+            return ["a"] * len(contexts)
+
+    table = ope.evaluate(read(frame()), {"own": AlwaysA(), "fixed": {"a": 1}}, estimators="ips")
+    assert table["value"][0] == pytest.approx(table["value"][1])
