@@ -16,7 +16,7 @@ from ope.log import Log
 from ope.matrices import Matrix, by_index
 from ope.models import RewardModel, needs_fitting
 from ope.patterns import from_text
-from ope.policies import TOLERANCE, Fixed, Policy
+from ope.policies import TOLERANCE, Fixed, Policy, improper
 
 
 @dataclass(frozen=True)
@@ -201,7 +201,7 @@ class _Function(Policy):
             raise InputError(
                 f"{self.what} must give each row an action of the log, or a probability for each."
             )
-        bad = ~((result.min(axis=1) >= 0) & (abs(result.sum(axis=1) - 1) <= TOLERANCE))
+        bad = improper(result)
         if bad.any():
             where = self.layout.row_name(chunk[ROW][bad.argmax()])
             raise InputError(

@@ -121,6 +121,14 @@ class Chunk:
         """Some of the rows."""
         return Chunk(self.frame.filter(keep), self.labels, self.own)
 
+    def by_fold(self, fold: pl.Expr, matrices: Sequence[Callable[["Chunk"], Array]]) -> Array:
+        """Rows x actions, each row from the function at the place that `fold` gives it."""
+        which = self.frame.select(fold).to_series().to_numpy()
+        result = np.empty((len(self), len(self.labels)))
+        for k in np.unique(which):
+            result[which == k] = matrices[k](self.where(which == k))
+        return result
+
     def distinct(self, columns: Sequence[str]) -> tuple[pl.DataFrame, Array]:
         """One row for each combination of these columns' values, and each row's place in that."""
         first = pl.col(ROW).first().over(columns or pl.lit(0))

@@ -12,6 +12,7 @@ from ope.errors import InputError, check_between, check_choice, listing
 from ope.estimators import PLAIN, find
 from ope.job import Job
 from ope.log import Log
+from ope.sums import checked_resamples
 from ope.tuning import tuned
 
 if TYPE_CHECKING:
@@ -67,7 +68,7 @@ def evaluate(
 
     check_choice("interval", interval, ["safe", "bootstrap", "normal", None])
     check_between("confidence", confidence, 0.5, 1, ends=False)
-    resamples = _checked(resamples, seed) if interval == "bootstrap" else 0
+    resamples = checked_resamples(resamples, seed) if interval == "bootstrap" else 0
     extras = weights.Extras(loggers, embedding, marginals, logger_marginals, bandwidth)
     pairs, jobs = _plan(log, candidates, estimators, reward_model, extras)
     found = {
@@ -99,7 +100,7 @@ def bootstrap(
     """
     import pandas as pd
 
-    resamples = _checked(resamples, seed)
+    resamples = checked_resamples(resamples, seed)
     found: dict[tuple[str, str], Any] = {}
     pairs, jobs = _plan(log, candidates, estimators, reward_model, weights.Extras(**extras))
     for job in jobs:
@@ -176,9 +177,3 @@ def _check_fit(names: list[str], usual: str) -> None:
             )
         if usual == "kernel" and estimator.weighting not in ("", "kernel"):
             raise InputError(f"Estimator {name!r} needs discrete actions. Use 'kernel_dr'.")
-
-
-def _checked(resamples: int, seed: int) -> int:
-    check_between("resamples", resamples, 2, 1_000_000)
-    check_between("seed", seed, 0, 2**63)
-    return int(resamples)

@@ -115,6 +115,11 @@ class Log:
         """The range that rewards are known to stay in: as stated, or 0 to 1 for clicks."""
         return self.stated_range or ((0.0, 1.0) if self.binary else None)
 
+    @cached_property
+    def sorted_by(self) -> str | None:
+        """The outcome that the rows were sorted by, if no time column can undo that."""
+        return order.sorted_by(self)
+
     def split(self, fraction: float = 0.7, *, at_random: bool = False) -> tuple[Log, Log]:
         """The earliest `fraction` of the rows and the rest: by time, or else in source order.
 
@@ -124,7 +129,7 @@ class Log:
         rows = int(len(self) * fraction + 1e-9)
         if rows == 0:
             raise InputError(f"The log has too few rows ({len(self)}) to split at {fraction:g}.")
-        if not at_random and (column := order.sorted_by(self)):
+        if not at_random and (column := self.sorted_by):
             raise InputError(
                 f"{self.source} has no time column and is sorted by {column!r}, so its first rows "
                 "aren't its earliest. Name the time column, or split with at_random=True."

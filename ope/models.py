@@ -192,14 +192,9 @@ class CrossFitted(RewardModel):
         return tuple(witness for model in self.models for witness in model.seen)
 
     def rewards(self, chunk: Chunk) -> Array:
-        return chunk.once(self, self._by_fold)
-
-    def _by_fold(self, chunk: Chunk) -> Array:
-        which = chunk.frame.select(self.fold).to_series().to_numpy()
-        predicted = np.empty((len(chunk), len(chunk.labels)))
-        for k in np.unique(which):
-            predicted[which == k] = self.models[k].rewards(chunk.where(which == k))
-        return predicted
+        return chunk.once(
+            self, lambda _: chunk.by_fold(self.fold, [m.rewards for m in self.models])
+        )
 
 
 class Predictions(RewardModel):

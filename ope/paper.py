@@ -15,8 +15,8 @@ from ope.features import Encoder
 from ope.job import Job
 from ope.log import Log
 from ope.models import RewardModel, fit_reward_model
-from ope.order import sorted_by
 from ope.policies import Greedy, Mixture, Policy, Softmax, Uniform
+from ope.sums import checked_resamples
 from ope.training import Witness, training_rows
 
 if TYPE_CHECKING:
@@ -96,7 +96,7 @@ def pipeline(
     >>> list(pipeline(ope.Simulator().log(1000)).policies)
     ['uniform', 'greedy', 'epsilon_greedy', 'softmax']
     """
-    train, test = log.split(train_share, at_random=sorted_by(log) is not None)
+    train, test = log.split(train_share, at_random=log.sorted_by is not None)
     model = fit_reward_model(train, reward_model, interactions=interactions, rescale=rescale)
     policies: dict[str, Policy] = {
         "uniform": Uniform(),
@@ -183,7 +183,7 @@ def _lifts(
     for delta in deltas:
         check_between("delta", delta, 0, 1, ends=False)
     names = {cap: f"clipped_dr:{cap}" for cap in caps}
-    check_between("resamples", resamples, 2, 1_000_000)
+    resamples = checked_resamples(resamples, seed)
     job = Job.prepare(log, policies, list(names.values()), model)
     sums = job.tally(diagnose=False, resamples=resamples, seed=seed)
     rows = []

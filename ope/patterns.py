@@ -7,7 +7,7 @@ import polars as pl
 from ope.chunks import ROW, Array, Chunk, fold, label
 from ope.errors import InputError, listing
 from ope.log import Log
-from ope.policies import TOLERANCE, Policy, Uniform
+from ope.policies import Policy, Uniform, improper
 
 
 def from_text(log: Log, text: str) -> Policy | None:
@@ -49,7 +49,7 @@ class _PerAction(Policy):
 
     def probabilities(self, chunk: Chunk) -> Array:
         table = chunk.frame.select(self.columns).cast(pl.Float64, strict=False).to_numpy()
-        bad = ~((table.min(axis=1) >= 0) & (abs(table.sum(axis=1) - 1) <= TOLERANCE))
+        bad = improper(table)
         if bad.any():
             raise InputError(
                 f"{self.what} ({listing(self.columns, 8)}) must be numbers from 0 to 1 that sum "

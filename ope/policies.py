@@ -168,6 +168,11 @@ class Mixture(Policy):
         return (1 - self.alpha) * of(self.baseline) + self.alpha * of(self.candidate)
 
 
+def improper(table: Array) -> Array:
+    """Which rows aren't probabilities that sum to 1. A missing value makes a row so."""
+    return np.asarray(~((table.min(axis=1) >= 0) & (abs(table.sum(axis=1) - 1) <= TOLERANCE)))
+
+
 def softmax(logits: Array) -> Array:
     """Each row's exp(logits), normalised. It works in place."""
     logits -= logits.max(axis=1, keepdims=True)

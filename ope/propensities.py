@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ope.chunks import ACTION, AVAILABLE, CODE, PROPENSITY, ROW, Array, Chunk
+from ope.chunks import ACTION, AVAILABLE, CODE, PROPENSITY, ROW, Array, Chunk, places_in
 from ope.errors import InputError
 from ope.features import Encoder, dense
 from ope.log import Log
@@ -81,7 +81,7 @@ class _Imitator:
         sample = log.where(scatter(pl.col(ROW) + log.source_rows) < share)
         columns = [ACTION, *log.context, *({AVAILABLE} & set(log.columns))]
         frame = sample.query(lambda rows: rows.select(columns))
-        code = pl.col(ACTION).cast(pl.Enum(log.labels)).to_physical().alias(CODE)
+        code = pl.Series(CODE, places_in(frame[ACTION], log.labels))
         chunk = Chunk(frame.with_columns(code), log.labels, len(log.labels))
         classifier = LogisticRegression(max_iter=500) if estimator is None else clone(estimator)
         if len(columns) == 1 or np.ptp(chunk.action) == 0:
@@ -116,8 +116,4 @@ class _CrossFitted(Policy):
     labels: tuple[str, ...] = ()
 
     def probabilities(self, chunk: Chunk) -> Array:
-        which = chunk.frame.select(self.fold).to_series().to_numpy()
-        chances = np.empty((len(chunk), len(chunk.labels)))
-        for k in np.unique(which):
-            chances[which == k] = self.models[k].probabilities(chunk.where(which == k))
-        return chances
+        return chunk.by_fold(self.fold, [model.probabilities for model in self.models])

@@ -26,6 +26,7 @@ from ope.chunks import (
     USER,
     Array,
     Chunk,
+    places_in,
 )
 from ope.errors import InputError
 from ope.job import Job
@@ -87,7 +88,7 @@ class Steps:
         repeats = log.fixed_logger is not None or rows.select(EPISODE, ACTION).is_duplicated().any()
         if repeats or not log.labels:
             return steps
-        codes = rows[ACTION].cast(pl.Enum(log.labels)).to_physical().to_numpy()
+        codes = places_in(rows[ACTION], log.labels)
         return replace(steps, shown=steps.table(codes, 0).astype(np.intp))
 
     def table(self, values: Array | float, padding: float) -> Array:

@@ -14,6 +14,7 @@ import polars as pl
 
 from ope.bounds import Histogram, bin_scores
 from ope.chunks import COUNT, EPISODE, ROW, USER, Array, Chunk
+from ope.errors import check_between
 from ope.log import Log
 
 Columns = dict[Hashable, Array]
@@ -92,6 +93,13 @@ def tally(
         getattr(scores, kind)[key] = centre + (total - size * centre) / size.mean()
         scores.facts.peaks["centre", key] = centre
     return sum_units(np.arange(len(size)), scores)
+
+
+def checked_resamples(resamples: int, seed: int) -> int:
+    """The number of resamples, once it and the seed are known to be usable."""
+    check_between("resamples", resamples, 2, 1_000_000)
+    check_between("seed", seed, 0, 2**63)
+    return int(resamples)
 
 
 def _by_unit(chunk: Chunk, scores: Scores, unit: str) -> Sums:

@@ -13,7 +13,19 @@ import pandas as pd
 import polars as pl
 
 from ope.candidates import as_policy
-from ope.chunks import AVAILABLE, COUNT, DOMAIN, EPISODE, ROW, TIME, USER, Array, Chunk, label
+from ope.chunks import (
+    AVAILABLE,
+    COUNT,
+    DOMAIN,
+    EPISODE,
+    ROW,
+    TIME,
+    USER,
+    Array,
+    Chunk,
+    label,
+    places_in,
+)
 from ope.errors import InputError, listing
 from ope.log import Log
 from ope.order import scatter
@@ -92,7 +104,7 @@ class Domains:
 
 def places(frame: pl.DataFrame, names: Iterable[str]) -> Array:
     """Each row's domain, as its place among these names."""
-    return frame[DOMAIN].cast(pl.Enum(list(names))).to_physical().to_numpy().astype(np.intp)
+    return places_in(frame[DOMAIN], list(names)).astype(np.intp)
 
 
 def moved(chunk: Chunk, traits: list[pl.Expr]) -> Chunk:

@@ -15,7 +15,6 @@ from ope.candidates import as_policy, known_logger
 from ope.chunks import EPISODE, POSITION, TIME
 from ope.errors import InputError, check_choice
 from ope.log import Log
-from ope.order import sorted_by
 from ope.patterns import matching
 from ope.policies import Policy
 
@@ -98,7 +97,7 @@ class Analysis:
             return []
         whole, count = self.whole_log, len(self.pipeline.train)
         rows = f"the {'earliest' if TIME in whole.columns else 'first'} {count:,} rows"
-        if sorted_by(whole):
+        if whole.sorted_by:
             rows = f"{count:,} random rows, as the log is sorted by an outcome,"
         lines = [
             f"No candidate was given, so policies were learned from {rows} and judged on the "
