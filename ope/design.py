@@ -14,7 +14,7 @@ from scipy import sparse
 from ope.chunks import ACTION, REWARD, ROW, Array, Chunk, as_labels
 from ope.features import Encoder, dense, is_number
 from ope.log import Log
-from ope.order import scatter
+from ope.training import sample
 
 SCALE_ROWS = 50_000
 LINEAR = {"LogisticRegression", "LinearRegression", "Ridge", "RidgeCV", "Lasso", "ElasticNet"}
@@ -41,8 +41,7 @@ class Design:
     def fit(cls, log: Log, kind: str, *, rich: bool, rescale: bool) -> Design:
         """Learn the encodings for an estimator of class `kind`. Only `rich` ones pair anything."""
         # Every category must be seen, but a sample will do for the scale of a number.
-        sample = log.where(scatter(pl.col(ROW)) < SCALE_ROWS / len(log))
-        numbers = sample.query(lambda rows: rows.select(ROW, *log.context))
+        numbers = sample(log, SCALE_ROWS).query(lambda rows: rows.select(ROW, *log.context))
         numeric = {c for c in log.context if is_number(numbers[c])}
         others = [ACTION, REWARD, *(c for c in log.context if c not in numeric)]
         rows = log.query(lambda rows: rows.select(others))
@@ -130,7 +129,7 @@ class Design:
     def _own(self, rows: pl.DataFrame, labels: Sequence[str]) -> list[Array]:
         """For each kind of affinity, its rows x actions table, on one common scale."""
         scales = dict(zip(self.context.numeric, self.context.scale, strict=True))
-        tables = []
+        rows, tables = self.context.named(rows), []
         for prefix in self.affinities:
             columns = {
                 text: pl.col(prefix + text) if prefix + text in scales else 0 for text in labels

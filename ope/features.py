@@ -89,7 +89,7 @@ class Encoder:
         """The matrix: a SciPy sparse array when it is mostly zeros, else a NumPy array."""
         from scipy import sparse
 
-        frame = self._named(frame)
+        frame = self.named(frame)
         rows, numbers = frame.height, self._numbers(frame)
         filled = rows * len(self.levels) + sum(
             rows if shift else np.count_nonzero(v)
@@ -109,7 +109,7 @@ class Encoder:
             row[span], column[span], data[span] = at, place, value
         return sparse.csr_array((data[:end], (row[:end], column[:end])), shape=(rows, self.width))
 
-    def _named(self, frame: pl.DataFrame) -> pl.DataFrame:
+    def named(self, frame: pl.DataFrame) -> pl.DataFrame:
         """The frame with the columns that were fitted on, however another log spells them."""
         lacking = {*self.numeric, *self.levels} - set(frame.columns)
         spelled = {fold(name): name for name in frame.columns} if lacking else {}

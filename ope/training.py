@@ -20,6 +20,11 @@ def training_log(log: Log) -> Log:
     return log if share >= 0.99 else log.where(scatter(pl.col(ROW) + 2**20) < share)
 
 
+def sample(log: Log, rows: int) -> Log:
+    """About this many rows. They are drawn apart from the folds, so one fold's rows yield some."""
+    return log.where(scatter(pl.col(ROW) + 2**22) < rows / len(log))
+
+
 def training_rows(log: Log) -> pl.DataFrame:
     """Those rows in memory, in time order."""
     order = [TIME, ROW] if TIME in log.columns else [ROW]
@@ -48,7 +53,7 @@ class Witness:
     @classmethod
     def of(cls, log: Log) -> Witness:
         """Remember about 2,000 of the log's rows."""
-        rows = log.where(scatter(pl.col(ROW)) < 2000 / len(log)).query(lambda rows: rows)
+        rows = sample(log, 2000).query(lambda rows: rows)
         plain = [
             c
             for c in rows

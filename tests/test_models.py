@@ -201,3 +201,19 @@ def test_a_policy_need_not_be_built_on_scikit_learn():
 
     table = ope.evaluate(read(frame()), {"own": AlwaysA(), "fixed": {"a": 1}}, estimators="ips")
     assert table["value"][0] == pytest.approx(table["value"][1])
+
+
+def test_every_fold_of_a_long_log_learns_the_scale_of_its_numbers(monkeypatch):
+    monkeypatch.setattr("ope.design.SCALE_ROWS", 100)
+    rows = frame(3000)
+    folds = CrossFitted.fit(read(rows.assign(x=1e4 * rows["x"])), "constant").models
+    assert [m.design.context.scale[0] for m in folds] == pytest.approx([1e4] * 3, rel=0.25)
+
+
+def test_affinities_are_found_under_other_spellings():
+    rows = frame().assign(**{f"likes_{a}": np.arange(600) % (k + 2) for k, a in enumerate(ACTIONS)})
+    model = ope.fit_reward_model(ope.read_log(rows, context="likes_*"))
+    contexts = rows.filter(like="likes_")
+    pd.testing.assert_frame_equal(
+        model.predict(contexts.rename(columns=str.upper)), model.predict(contexts)
+    )
