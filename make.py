@@ -27,10 +27,11 @@ def test(options: list[str]) -> None:
 
 
 def lint(options: list[str]) -> None:
-    """check style and types"""
+    """check style, types and the direction of imports"""
     run("ruff", "check", *options)
     run("ruff", "format", "--check", *options)
     run("mypy")
+    python("-c", "from importlinter.cli import lint_imports_command as main; main()")
 
 
 def refresh(names: list[str]) -> None:

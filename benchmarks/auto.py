@@ -21,7 +21,7 @@ from sklearn.decomposition import PCA
 from sklearn.preprocessing import scale
 
 import ope
-from ope.chunks import Array
+from ope.core import Array
 
 SIMULATED, LABELLED, LOGS = range(1000, 1040), range(2000, 2012), 60
 MODELS = ["constant", "action means", "one feature", "all features", "stale"]

@@ -21,11 +21,12 @@ import polars as pl
 from scipy import optimize, stats
 
 import ope
-from ope.bounds import Histogram
-from ope.candidates import as_policies, named
-from ope.chunks import PROPENSITY, REWARD, ROW, Array
-from ope.safety import GRID, LOOKS
-from ope.trial import ASIDE
+from ope.core import Array
+from ope.core.bounds import Histogram
+from ope.data.roles import PROPENSITY, REWARD, ROW
+from ope.policies.candidates import as_policies, named
+from ope.safety.certify import GRID, LOOKS
+from ope.safety.trial import ASIDE
 
 HERE = Path(__file__).parent
 DELTAS = (0.10, 0.05, 0.01)

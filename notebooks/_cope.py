@@ -14,10 +14,13 @@ import polars as pl
 
 import ope
 from ope import show
-from ope.chunks import ACTION, DOMAIN, PROPENSITY, REWARD, ROW, Array, Chunk
 from ope.cope import evaluation
 from ope.cope.study import Study
-from ope.policies import softmax
+from ope.core import Array
+from ope.core.policies import softmax
+from ope.data.chunk import Chunk
+from ope.data.roles import ACTION, DOMAIN, PROPENSITY, REWARD, ROW
+from ope.data.schema import Schema
 
 FEATURES = ("x0", "x1", "x2", "x3", "x4")
 ACTIONS, DOMAINS, CLUSTERS = 20, 12, 3
@@ -162,9 +165,7 @@ class World:
             pl.int_range(pl.len()).alias(ROW),
         )
         parts, columns = list(frame.iter_slices(250_000)), tuple(frame.columns)
-        return ope.Log(
-            parts, columns, FEATURES, labels=LABELS, source_rows=frame.height
-        )
+        return ope.Log(parts, Schema(columns, FEATURES, labels=LABELS), frame.height)
 
 
 class _Target(Linear):
@@ -260,7 +261,7 @@ def pooled(log: ope.Log) -> ope.Log:
 def learned(world: World, seed: int, **options: Any) -> dict[str, float]:
     """The true value of the policy that each method learns from one log."""
     log = world.log(seed)
-    learn = partial(ope.learn_across, target="T", **options)
+    learn: Any = partial(ope.learn_across, target="T", **options)
     policies = {
         "Target alone": learn(log, loggers=world.loggers, cluster="target"),
         "Pooled": learn(pooled(log)),

@@ -7,7 +7,7 @@ import pandas as pd
 from sklearn.datasets import load_digits
 
 from _cope import draw
-from ope.policies import softmax
+from ope.core.policies import softmax
 
 NAMES = ("T", *(f"S{k}" for k in range(1, 8)))
 

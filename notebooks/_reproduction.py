@@ -10,7 +10,7 @@ import pandas as pd
 
 import ope
 from ope import paper, show
-from ope.chunks import Array
+from ope.core import Array
 
 KEY = ["table", "campaign", "row", "column"]
 SAME, WITHIN, DIFFERENT = "same digits", "within spread", "different"

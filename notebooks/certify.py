@@ -108,7 +108,7 @@ print(f"by hand {by_hand:.4f}, ope {plain.lower_bound:.4f}")
 # and the `FUNDS` that each starts with.
 
 # %%
-from ope.bounds import FUNDS, STAKES
+from ope.core.bounds import FUNDS, STAKES
 
 
 def wealth(scores):

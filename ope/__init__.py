@@ -1,37 +1,8 @@
 """Off-policy evaluation: from a log and a candidate policy to "is it safe to ship?"."""
 
-from importlib import import_module
-from typing import Any
+import lazy_loader
 
-# Names load on first use, so that `import ope` and `ope --help` stay quick.
-_HOMES = {
-    "errors": ["InputError"],
-    "log": ["Log"],
-    "read": ["read_log"],
-    "obd": ["load_obd"],
-    "simulate": ["Simulator"],
-    "models": ["RewardModel", "fit_reward_model"],
-    "policies": ["Policy", "Uniform", "Fixed", "Greedy", "Softmax", "Mixture"],
-    "candidates": ["Chooses", "Probability"],
-    "evaluation": ["evaluate", "bootstrap"],
-    "certificate": ["Certificate"],
-    "safety": ["certify"],
-    "cope.evaluation": ["evaluate_across"],
-    "cope.learning": ["learn_across"],
-    "iterate": ["improve"],
-}
-_MODULES = ["paper", "obd", "report", "estimators"]
-_HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
-__all__ = list(_HOME_OF)
-
-
-def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        return import_module(f"ope.{name}")
-    if name not in _HOME_OF:
-        raise AttributeError(f"module 'ope' has no attribute {name!r}")
-    return getattr(import_module(f"ope.{_HOME_OF[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return [*__all__, *_MODULES]
+# The public names are listed in __init__.pyi, where editors and type checkers read them. They load
+# on first use, so that `import ope` and `ope --help` stay quick.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__version__ = "0.2.0"

@@ -1,12 +1,60 @@
-"""The one exception that bad input raises, and the checks that many doors share."""
+"""The one exception that bad input raises, its message, and the checks that many doors share."""
+
+from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from difflib import get_close_matches
 from numbers import Real
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Option:
+    """An option that a message names. Python spells it as a keyword, and the command as a flag.
+
+    >>> print(Option("user"), Option("user", False), Option("domain", blank="COLUMN"))
+    user= user=False domain=COLUMN
+    """
+
+    name: str
+    value: Any = ...  # the value to give it, if there is one to suggest
+    blank: str = ""  # or else what the user must fill in, as the command's help calls it
+    python: str = ""  # Python's spelling, where that isn't name=value
+
+    def __str__(self) -> str:
+        value = self.blank if self.value is ... else repr(self.value)
+        return self.python or f"{self.name}={value}"
+
+
+class Message(str):
+    """Text in Python's words, with its options as fields for the command to spell its own way.
+
+    >>> advice = Message("If it isn't the user, give ", Option("user", False), ".")
+    >>> advice, advice.parts[1].name
+    ("If it isn't the user, give user=False.", 'user')
+    """
+
+    parts: tuple[str | Option, ...]
+
+    def __new__(cls, *parts: str | Option) -> Message:
+        message = super().__new__(cls, "".join(map(str, parts)))
+        nested = (part.parts if isinstance(part, Message) else [part] for part in parts)
+        message.parts = tuple(piece for pieces in nested for piece in pieces)
+        return message
 
 
 class InputError(ValueError):
     """A log, candidate or setting that can't be used. The message says what to change."""
+
+    def __init__(self, *parts: str | Option) -> None:
+        self.message = Message(*parts)
+        super().__init__(self.message)
+
+    @property
+    def option(self) -> str | None:
+        """The name of the first option that the message points to."""
+        return next((part.name for part in self.message.parts if isinstance(part, Option)), None)
 
 
 def listing(names: Iterable[object], most: int = 40) -> str:
@@ -26,8 +74,12 @@ def check_choice(kind: str, name: object, choices: Iterable[object]) -> None:
 
 
 def check_between(name: str, value: object, low: float, high: float, *, ends: bool = True) -> None:
-    """Refuse a setting outside a range; `ends` says whether the limits themselves may be used."""
+    """Refuse a setting outside a range; `ends` says whether the limits themselves may be used.
+
+    `name` is the option's keyword, or a phrase for a setting that has none.
+    """
     number = float(value) if isinstance(value, Real) else float("nan")
     if not (low <= number <= high if ends else low < number < high):
         span = f"from {low:g} to {high:g}" if ends else f"above {low:g} and below {high:g}"
-        raise InputError(f"{name} must be a number {span}, not {value!r}.")
+        what = Option(name, python=name) if name.isidentifier() else name
+        raise InputError(what, f" must be a number {span}, not {value!r}.")

@@ -9,9 +9,32 @@ from typing import Any
 
 import numpy as np
 
-from ope.chunks import PROPENSITY, Array
+from ope.core import Array
+from ope.data.chunk import Chunk
+from ope.data.roles import PROPENSITY
 from ope.errors import InputError, check_between, check_choice
-from ope.terms import Terms
+from ope.policies.builtin import Policy
+
+# Each row's probability of an action that the logger never takes, and the largest possible weight.
+Coverage = tuple[Array, float]
+
+
+@dataclass(frozen=True)
+class Terms:
+    """One policy on one chunk."""
+
+    reward: Array
+    weight: Array  # the policy's probability of the logged action, over the logger's
+    predicted: Array  # the model's reward for the logged action; zero without a model
+    direct: Array  # the model's value of the policy in this context; zero without a model
+    chunk: Chunk
+    policy: Policy
+    coverage: Coverage | None = None  # given only with weights that aren't the usual ones
+
+    @property
+    def residual(self) -> Array:
+        """What the model missed."""
+        return np.asarray(self.reward - self.predicted)
 
 
 @dataclass(frozen=True)

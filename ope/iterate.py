@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from ope.certificate import Certificate
-from ope.chunks import ROW
+from ope.data.log import Log
+from ope.data.roles import ROW
 from ope.errors import InputError, check_between
-from ope.log import Log
-from ope.models import fit_reward_model
-from ope.policies import Greedy, Mixture, Policy
-from ope.safety import certify
+from ope.models.reward import fit_reward_model
+from ope.policies.builtin import Greedy, Mixture, Policy
+from ope.safety.certificate import Certificate
+from ope.safety.certify import certify
 
 LARGEST_TRIAL = 0.5  # an even split tells two policies apart soonest
 
@@ -125,10 +125,8 @@ def _joined(first: Log, second: Log) -> Log:
     rows = pl.concat(frames, how="vertical_relaxed").with_columns(pl.int_range(pl.len()).alias(ROW))
     return Log.from_parts(
         [rows],
+        replace(second.schema, source="the rounds so far", locate="row {}".format, index=None),
         actions=dict.fromkeys(first.labels + second.labels),
-        source="the rounds so far",
-        **{
-            name: getattr(second, name)
-            for name in ("columns", "context", "names", "stated_range", "items")
-        },
+        stated_range=second.stated_range,
+        items=second.items,
     )

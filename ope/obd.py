@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from platformdirs import user_cache_path
 
-from ope.chunks import Array
+from ope.core import Array
+from ope.data.log import Log
 from ope.errors import InputError, check_choice
-from ope.log import Log
 from ope.read import read_log
 
 CAMPAIGNS = ("all", "men", "women")

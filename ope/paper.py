@@ -9,15 +9,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ope.chunks import ACTION, PROPENSITY, REWARD, Array, Chunk, as_labels
+from ope.core import Array
+from ope.data.chunk import Chunk
+from ope.data.labels import as_labels
+from ope.data.log import Log
+from ope.data.roles import ACTION, PROPENSITY, REWARD
+from ope.data.tally import checked_resamples
 from ope.errors import InputError, check_between
-from ope.features import Encoder
-from ope.job import Job
-from ope.log import Log
-from ope.models import RewardModel, fit_reward_model
-from ope.policies import Greedy, Mixture, Policy, Softmax, Uniform
-from ope.sums import checked_resamples
-from ope.training import Witness, training_rows
+from ope.evaluation.job import Job
+from ope.models.encoding import Encoder
+from ope.models.leaks import Fingerprint
+from ope.models.reward import RewardModel, fit_reward_model
+from ope.models.training import training_rows
+from ope.policies.builtin import Greedy, Mixture, Policy, Softmax, Uniform
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -54,7 +58,7 @@ class IPWLearner(Policy):
                 as_labels(rows[ACTION]).to_numpy(),
                 sample_weight=weights,
             )
-        self.labels, self.seen = tuple(self.classifier.classes_), (Witness.of(log),)
+        self.labels, self.seen = tuple(self.classifier.classes_), (Fingerprint.of(log),)
 
     def probabilities(self, chunk: Chunk) -> Array:
         inputs = self.encoder.transform(chunk.frame)

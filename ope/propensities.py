@@ -8,13 +8,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ope.chunks import ACTION, AVAILABLE, CODE, PROPENSITY, ROW, Array, Chunk, places_in
+from ope.core import Array
+from ope.data.chunk import Chunk
+from ope.data.labels import places_in
+from ope.data.log import Log
+from ope.data.roles import ACTION, AVAILABLE, CODE, PROPENSITY, ROW
+from ope.data.sampling import scatter
 from ope.errors import InputError
-from ope.features import Encoder, dense
-from ope.log import Log
-from ope.order import scatter
-from ope.policies import Policy
-from ope.training import fold
+from ope.models.crossfit import Folds
+from ope.models.encoding import Encoder, dense
+from ope.policies.builtin import Policy
 
 MOST_ACTIONS = 1_000
 MOST_CELLS = 5_000_000  # rows x actions in one fit: a longer log is sampled, to 20 rows an action
@@ -36,11 +39,8 @@ def fit_logger(log: Log, estimator: Any = None, *, folds: int = 3) -> Policy:
         raise InputError(
             f"Propensities can be estimated for 1 to {MOST_ACTIONS:,} discrete actions."
         )
-    which = fold(log, folds)
-    others = [log.where(which != k) for k in range(folds)] if folds > 1 else [log]
-    if not all(map(len, others)):
-        raise InputError("The log has too few rows, or too few users, to estimate propensities.")
-    return _CrossFitted([_Imitator.fit(rows, estimator) for rows in others], which, log.labels)
+    imitators = Folds.fit(log, lambda rows: _Imitator.fit(rows, estimator), folds)
+    return _CrossFitted(imitators, log.labels)
 
 
 def estimate_propensities(log: Log, estimator: Any = None, *, folds: int = 3) -> Log:
@@ -111,9 +111,8 @@ class _Imitator:
 
 @dataclass(frozen=True, eq=False)
 class _CrossFitted(Policy):
-    models: list[_Imitator]
-    fold: pl.Expr
+    folds: Folds[_Imitator]
     labels: tuple[str, ...] = ()
 
     def probabilities(self, chunk: Chunk) -> Array:
-        return chunk.by_fold(self.fold, [model.probabilities for model in self.models])
+        return self.folds.predict(chunk, _Imitator.probabilities)

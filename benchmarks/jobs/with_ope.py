@@ -6,6 +6,7 @@ import sys
 import numpy as np
 
 import ope
+from ope.models.reward import as_model
 
 path, model, *shared = sys.argv[1:]
 columns = {"action": "item_id", "reward": "click", "propensity": "propensity_score"}
@@ -19,7 +20,7 @@ else:
 made = ope.paper.pipeline(log, reward_model=estimator)
 policies, predictions = made.policies, made.model
 if shared:  # start from the peer's predictions, to check that the estimates agree
-    predictions = ope.models.as_model(made.test, np.load(shared[0]))
+    predictions = as_model(made.test, np.load(shared[0]))
     policies |= {
         "greedy": ope.Greedy(predictions),
         "epsilon_greedy": ope.Greedy(predictions, epsilon=0.1),

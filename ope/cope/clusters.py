@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ope.chunks import Array, Chunk
 from ope.cope import ridge
 from ope.cope.domains import places
 from ope.cope.weights import Pool
-from ope.log import Log
-from ope.policies import Policy
+from ope.core import Array
+from ope.data.chunk import Chunk
+from ope.data.log import Log
+from ope.policies.builtin import Policy
 
 PENALTY = 3.0  # steadies each domain's own fit; the distances are unbiased whatever it is
 SURVIVING = 0.5  # the share of a squared difference in rewards taken to survive averaging

@@ -7,13 +7,13 @@ from statistics import NormalDist
 import numpy as np
 import pandas as pd
 
-from ope.chunks import Array
 from ope.cope.clusters import Differences, evidence
 from ope.cope.result import CopeResult
 from ope.cope.study import Cope, Study
+from ope.core import Array
+from ope.data.tally import Sums
 from ope.errors import listing
-from ope.sums import Sums
-from ope.terms import FEWEST_EFFECTIVE_ROWS, weight_limits
+from ope.evaluation.diagnostics import FEWEST_EFFECTIVE_ROWS, weight_limits
 
 CLEAR = 3.0  # standard errors, for a difference between domains to be reported
 FEWEST_REWARDED_ROWS = 20

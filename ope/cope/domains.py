@@ -12,24 +12,16 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
-from ope.candidates import as_policy
-from ope.chunks import (
-    AVAILABLE,
-    COUNT,
-    DOMAIN,
-    EPISODE,
-    ROW,
-    TIME,
-    USER,
-    Array,
-    Chunk,
-    label,
-    places_in,
-)
+from ope.core import Array
+from ope.data.chunk import Chunk
+from ope.data.labels import label, places_in
+from ope.data.log import Log
+from ope.data.roles import AVAILABLE, COUNT, DOMAIN, EPISODE, ROW, TIME, USER
+from ope.data.sampling import scatter
+from ope.data.schema import Schema
 from ope.errors import InputError, listing
-from ope.log import Log
-from ope.order import scatter
-from ope.policies import Policy
+from ope.policies.builtin import Policy
+from ope.policies.candidates import as_policy
 
 SAMPLE_ROWS = 60_000  # shared equally among domains, to learn what their contexts look like
 
@@ -152,12 +144,15 @@ def _stack(logs: dict[str, Log]) -> Log:
     complete = all(set(log.labels) <= set(longest) for log in logs.values())
     stacked = Log.from_parts(
         list(frame.iter_slices(250_000)),
+        Schema(
+            tuple(frame.columns),
+            first.context,
+            first.schema.names,
+            source="the logs",
+            locate=partial(_locate, logs),
+            lower_is_better=first.schema.lower_is_better,
+        ),
         actions=longest if complete else None,
-        columns=tuple(frame.columns),
-        context=first.context,
-        names=first.names,
-        source="the logs",
-        locate=partial(_locate, logs),
         estimated=any(log.estimated for log in logs.values()),
     )
     return replace(stacked, fixed_logger=None, items=first.items)
@@ -166,6 +161,6 @@ def _stack(logs: dict[str, Log]) -> Log:
 def _locate(logs: dict[str, Log], row: int) -> str:
     for name, log in logs.items():
         if row < len(log):
-            return f"{log.row_name(log.row_numbers()[row])} (domain {name!r})"
+            return f"{log.schema.row_name(log.row_numbers()[row])} (domain {name!r})"
         row -= len(log)
     raise IndexError(row)

@@ -8,18 +8,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ope.chunks import Chunk
 from ope.cope.diagnostics import describe
 from ope.cope.domains import Moved, places
 from ope.cope.result import CopeResult
 from ope.cope.study import Cope, Study
+from ope.data.chunk import Chunk
+from ope.data.log import Log
+from ope.data.tally import Scores, Sums, tally
 from ope.errors import InputError, check_between
 from ope.estimators import PLAIN
-from ope.job import Job
-from ope.log import Log
-from ope.policies import Policy
-from ope.sums import Scores, Sums, tally
-from ope.terms import Scorer, diagnostics
+from ope.evaluation.diagnostics import diagnostics
+from ope.evaluation.job import Job
+from ope.evaluation.scorer import Scorer
+from ope.policies.builtin import Policy
 
 
 def evaluate_across(
@@ -122,7 +123,7 @@ def estimate(cope: Cope, policy: Policy) -> Sums:
 def usual(study: Study, policy: Policy, names: Sequence[str], model: Any) -> list[dict[str, Any]]:
     """DM, IPS and DR on these domains' rows, as if they were one domain."""
     log, model = study.domains.rows(names), study.model(names, model, None)
-    scorer = Scorer(log.outline([]), model, None, log.taken())
+    scorer = Scorer(log.schema, model, None, log.taken())
     estimators = {name: PLAIN[name] for name in ("dm", "ips", "dr")}
     job = Job(log.widen([*policy.labels, *model.labels]), {"": policy}, estimators, scorer)
     sums = job.tally(products=True)

@@ -10,15 +10,18 @@ import numpy as np
 import polars as pl
 from scipy import optimize, sparse
 
-from ope.chunks import REWARD, ROW, Array, Chunk
 from ope.cope.ridge import Basis
 from ope.cope.study import Cope, Study
+from ope.core import Array
+from ope.core.policies import softmax
+from ope.data.chunk import Chunk
+from ope.data.log import Log
+from ope.data.roles import REWARD, ROW
+from ope.data.sampling import scatter
 from ope.errors import check_between
-from ope.features import dense
-from ope.log import Log
-from ope.order import scatter
-from ope.policies import Policy, Uniform, softmax
-from ope.training import Witness
+from ope.models.encoding import dense
+from ope.models.leaks import Fingerprint
+from ope.policies.builtin import Policy, Uniform
 
 MOST_CELLS = 2**22  # rows x actions; beyond it, the direct term averages a sample of the target
 TEMPERATURE = 0.03  # of the first policy, in standard deviations of the reward
@@ -64,7 +67,7 @@ def learn_across(
         return stiffness * step @ step / 2 - value / spread, slope
 
     best = optimize.minimize(loss, np.zeros(start.size), jac=True, method="L-BFGS-B", options=STOP)
-    seen = tuple(map(Witness.of, study.domains.given.values() or [study.domains.log]))
+    seen = tuple(map(Fingerprint.of, study.domains.given.values() or [study.domains.log]))
     weights = start + best.x.reshape(start.shape)
     return LinearSoftmax(study.basis, weights, objective.labels, tuple(members), seen)
 
@@ -77,7 +80,7 @@ class LinearSoftmax(Policy):
     weights: Array  # features x actions
     labels: tuple[str, ...] = ()
     cluster: tuple[str, ...] = ()  # the domains that it learned from, the target first
-    seen: tuple[Witness, ...] = ()
+    seen: tuple[Fingerprint, ...] = ()
 
     def probabilities(self, chunk: Chunk) -> Array:
         logits = chunk.align(self.basis.transform(chunk.frame) @ self.weights, self.labels)
@@ -96,7 +99,7 @@ class Objective:
     def of(cls, cope: Cope, basis: Basis) -> Objective:
         """A residual pays the logged action, and in target rows the model pays every action."""
         log, taken = cope.log, set(cope.log.taken())
-        kept = np.isin(log.labels + log.extra_labels, list(taken))
+        kept = np.isin(log.labels + log.schema.extra_labels, list(taken))
         share = MOST_CELLS / len(kept) / next(iter(cope.pool.sizes.values()))
 
         def summarise(chunk: Chunk) -> list[tuple[Any, ...]]:

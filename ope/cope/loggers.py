@@ -8,11 +8,12 @@ from typing import Any
 
 import polars as pl
 
-from ope.candidates import Probability, known_logger
-from ope.chunks import PROPENSITY
 from ope.cope.domains import Domains, Moved
+from ope.data.roles import PROPENSITY
 from ope.errors import InputError
-from ope.policies import Policy
+from ope.policies.builtin import Policy
+from ope.policies.candidates import Probability
+from ope.policies.loggers import known_logger
 from ope.propensities import fit_logger
 
 
@@ -39,7 +40,7 @@ class Loggers:
             fixed = own.fixed_table(pl.col(PROPENSITY))
             form = known_logger(replace(own, fixed_logger=fixed, logger=None))
         elif form is None or (isinstance(form, str) and form == "estimate"):
-            taken = replace(domains.rows([name]), labels=tuple(sorted(own.taken())))
+            taken = domains.rows([name]).with_schema(labels=tuple(sorted(own.taken())))
             # No folds: it sees no rewards, and on small logs they inflate the weights.
             form = self.forms[name] = fit_logger(taken, folds=1)
             self.estimated.append(name)

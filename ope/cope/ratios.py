@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ope.chunks import ROW, Array, Chunk
 from ope.cope.domains import Domains, places
 from ope.cope.ridge import Basis
+from ope.core import Array
+from ope.data.chunk import Chunk
+from ope.data.roles import ROW
 from ope.errors import InputError, listing
 
 Ratios = Callable[[Chunk, Sequence[str]], Array]  # rows x these domains: p^k(x) / p^T(x)
@@ -44,7 +46,7 @@ def estimate_ratios(domains: Domains, basis: Basis) -> Ratios:
 def given_ratios(domains: Domains, forms: Mapping[Any, Any]) -> Ratios:
     """Density ratios from a column, or a function of the context, for each source."""
     by_name = dict(zip(domains.named(forms, "domain"), forms.values(), strict=True))
-    layout = domains.log.outline(domains.log.columns)
+    schema = domains.log.schema.select(domains.log.columns)
 
     def ratios(chunk: Chunk, names: Sequence[str]) -> Array:
         if missing := [name for name in names[1:] if name not in by_name]:
@@ -52,13 +54,13 @@ def given_ratios(domains: Domains, forms: Mapping[Any, Any]) -> Ratios:
         result = same_contexts(chunk, names)
         for place, name in enumerate(names[1:], 1):
             if callable(form := by_name[name]):
-                result[:, place] = form(layout.to_source(chunk.frame.select(layout.context)))
+                result[:, place] = form(schema.to_source(chunk.frame.select(schema.context)))
             else:
-                result[:, place] = chunk.frame[layout.column(form)].cast(pl.Float64, strict=False)
+                result[:, place] = chunk.frame[schema.column(form)].cast(pl.Float64, strict=False)
         if len(bad := np.argwhere(~(np.isfinite(result) & (result >= 0)))):
             raise InputError(
                 f"The density ratio of {names[bad[0, 1]]!r} is missing, negative or infinite in "
-                f"{layout.row_name(chunk[ROW][bad[0, 0]])}."
+                f"{schema.row_name(chunk[ROW][bad[0, 0]])}."
             )
         return result
 

@@ -9,11 +9,13 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from ope.chunks import DOMAIN, REWARD, ROW, Array, Chunk
 from ope.cope.domains import Domains, places
-from ope.features import Encoder
-from ope.models import RewardModel
-from ope.training import fold
+from ope.core import Array
+from ope.data.chunk import Chunk
+from ope.data.roles import DOMAIN, REWARD, ROW
+from ope.data.sampling import fold_of
+from ope.models.encoding import Encoder
+from ope.models.reward import RewardModel
 
 FOLDS = 3
 MOST_FEATURES, MOST_CELLS = 32, 2**23  # beyond these, only the leading directions are kept
@@ -54,7 +56,10 @@ class Basis:
 
 def moments(domains: Domains, basis: Basis) -> Array:
     """The sum of [features, reward]' [features, reward] for each fold, domain and action."""
-    which, shape = fold(domains.log, FOLDS), (FOLDS, len(domains.sizes), len(domains.log.labels))
+    which, shape = (
+        fold_of(domains.log.schema, FOLDS),
+        (FOLDS, len(domains.sizes), len(domains.log.labels)),
+    )
 
     def summarise(chunk: Chunk) -> Array:
         values = np.column_stack([basis.transform(chunk.frame), chunk[REWARD]])
@@ -123,7 +128,11 @@ class Ridge(RewardModel):
         others = sums.sum(axis=0) - sums  # each fold's model learns from the other folds
         common = fit(others[:, [names.index(k) for k in members]].sum(axis=1))
         self.weights = {k: fit(others[:, names.index(k)], common) for k in own} | {None: common}
-        self.basis, self.fold, self.labels = basis, fold(domains.log, FOLDS), domains.log.labels
+        self.basis, self.fold, self.labels = (
+            basis,
+            fold_of(domains.log.schema, FOLDS),
+            domains.log.labels,
+        )
         self.limits = domains.log.reward_range
 
     def rewards(self, chunk: Chunk) -> Array:

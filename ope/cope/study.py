@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from ope.chunks import DOMAIN, REWARD, Array, Chunk
 from ope.cope import ridge
 from ope.cope.clusters import Differences, risks
 from ope.cope.domains import Domains, moved, places
 from ope.cope.loggers import Loggers
 from ope.cope.ratios import Ratios, estimate_ratios, given_ratios, same_contexts
 from ope.cope.weights import Pool
+from ope.core import Array
+from ope.data.chunk import Chunk
+from ope.data.log import Log
+from ope.data.roles import DOMAIN, REWARD
 from ope.errors import InputError, check_between, check_choice, listing
-from ope.log import Log
-from ope.models import CrossFitted, RewardModel, as_model, needs_fitting
-from ope.policies import Policy
-from ope.terms import Terms, refuse_leaks
+from ope.estimators import Terms
+from ope.models.crossfit import Folds
+from ope.models.reward import CrossFitted, RewardModel, as_model, needs_fitting, refuse_leaks
+from ope.policies.builtin import Policy
 
 
 class Study:
@@ -79,7 +82,8 @@ class Study:
         """These domains' loggers and density ratios."""
         loggers = {name: self.loggers.of(name, members) for name in members}
         return Pool(
-            self.domains.log.outline([]),
+            self.domains.log.schema,
+            self.domains.log.estimated,
             {name: self.domains.sizes[name] for name in members},
             loggers,
             [name for name in members if name in self.loggers.estimated],
@@ -100,10 +104,10 @@ class Study:
             if missing := [name for name in own if name not in models]:
                 raise InputError(f"reward_model has no model of {listing(missing)}.")
             place = pl.col(DOMAIN).cast(pl.Enum(own)).to_physical()  # picks a model, as a fold does
-            model = CrossFitted([self._checked(log, models[name], [name]) for name in own], place)
+            model = CrossFitted(Folds([self._checked(log, models[k], [k]) for k in own], place))
         else:
             aware = form is not None and len(members) > 1
-            log = replace(log, context=tuple(dict.fromkeys([*log.context, *[DOMAIN] * aware])))
+            log = log.with_schema(context=tuple(dict.fromkeys([*log.context, *[DOMAIN] * aware])))
             model = self._checked(log, given, members)
         return model if form == "own_domain" else _Moved(model, domains.traits[domains.target])
 
@@ -120,7 +124,7 @@ class Study:
 
     def _checked(self, log: Log, model: Any, learn_from: Sequence[str]) -> RewardModel:
         if needs_fitting(model):
-            return as_model(replace(self.domains.rows(learn_from), context=log.context), model)
+            return as_model(self.domains.rows(learn_from).with_schema(context=log.context), model)
         self.refuse_leaks("The reward model", model)
         return as_model(log, model)
 

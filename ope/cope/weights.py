@@ -6,13 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ope.chunks import PROPENSITY, ROW, Array, Chunk
 from ope.cope.domains import places
 from ope.cope.ratios import Ratios
+from ope.core import Array
+from ope.data.chunk import Chunk
+from ope.data.roles import PROPENSITY, ROW
+from ope.data.schema import Schema
 from ope.errors import InputError
-from ope.log import Log
-from ope.policies import Policy
-from ope.terms import disagrees
+from ope.policies.builtin import Policy
+from ope.policies.loggers import disagrees
 
 RAREST = 0.02  # a source that sees a context less often than this, relatively, doesn't cover it
 
@@ -21,7 +23,8 @@ RAREST = 0.02  # a source that sees a context less often than this, relatively, 
 class Pool:
     """The loggers of some domains, the target first, weighted by their rows and density ratios."""
 
-    log: Log  # without its rows
+    schema: Schema
+    propensities_estimated: bool
     sizes: dict[str, int]
     loggers: dict[str, Policy]
     estimated: list[str]  # the domains whose loggers are models
@@ -36,13 +39,13 @@ class Pool:
         counts = chances * np.maximum(ratios, (domain > 0)[:, None] / self.cap)
         for place, (name, logger) in enumerate(self.loggers.items()):
             bad = counts[:, place] <= 0
-            if not (name in self.estimated or self.log.estimated):
+            if not (name in self.estimated or self.propensities_estimated):
                 bad |= disagrees(logger, chunk)
             if len(rows := np.flatnonzero(bad & (domain == place))):
                 row = rows[0]
                 raise InputError(
                     f"The logger of {name!r} gives {chances[row, place]:.4g} to the action in "
-                    f"{self.log.row_name(chunk[ROW][row])}, whose propensity is "
+                    f"{self.schema.row_name(chunk[ROW][row])}, whose propensity is "
                     f"{chunk[PROPENSITY][row]:.4g} (density ratio {ratios[row, place]:.4g})."
                 )
         return np.asarray(counts * list(self.sizes.values()))

@@ -11,7 +11,9 @@ from typing import Any, Literal
 
 import polars as pl
 
-from ope.chunks import (
+from ope.data.log import Log
+from ope.data.names import plain_name
+from ope.data.roles import (
     ACTION,
     AVAILABLE,
     DOMAIN,
@@ -21,20 +23,20 @@ from ope.chunks import (
     REWARD,
     TIME,
     USER,
-    fold,
 )
+from ope.data.schema import Schema
 from ope.errors import InputError, check_choice
-from ope.log import Log
-from ope.read.batch import Batch, Format
+from ope.propensities import estimate_propensities
 from ope.read.check import Rules
-from ope.read.files import KINDS
 from ope.read.findings import Findings
+from ope.read.formats.batch import Batch, Format
+from ope.read.formats.files import KINDS
+from ope.read.formats.obp import from_feedback, is_feedback
+from ope.read.formats.sources import batches, from_frame, is_dask, is_path, name_of, own_index
 from ope.read.join import Lookup
-from ope.read.obp import from_feedback, is_feedback
 from ope.read.options import all_actions, read_actions, read_items, read_range
 from ope.read.parts import Stored, store, store_on_dask
 from ope.read.roles import OBD, Roles, as_list
-from ope.read.sources import batches, from_frame, is_dask, is_path, name_of, own_index
 
 Names = str | Sequence[str] | None
 Usual = str | Literal[False] | None
@@ -56,6 +58,7 @@ def read_log(
     categories: Names = None,
     actions: Iterable[object] | None = None,
     reward_range: tuple[float, float] | None = None,
+    lower_is_better: bool = False,
     logger: Any = None,
     items: Any = None,
     continuous: bool = False,
@@ -99,7 +102,7 @@ def read_log(
         encoding=encoding,
         sheet=sheet,
         wanted=[*map(str, (action, reward, propensity)), *OBD.values()],
-        text={fold(str(column)) for column in as_written},
+        text={plain_name(str(column)) for column in as_written},
         features=context is None or len(context) > 0,
     )
 
@@ -134,15 +137,19 @@ def read_log(
 
     labels = [] if continuous else all_actions(seen.actions, listed)
     parts, columns = stored.finish(labels, sparse=first.sparse)
-    log = Log.from_parts(
-        parts,
-        actions=labels,
+    schema = Schema(
         columns=columns,
         context=roles.stored_context(list(seen.kinds), name),
         names=roles.source_names,
         source=name,
         locate=stored.locate,
         index=own_index(source),
+        lower_is_better=lower_is_better,
+    )
+    log = Log.from_parts(
+        parts,
+        schema,
+        actions=labels,
         stated_range=rules.reward_range,
         logger=logger,
         items=features,
@@ -156,8 +163,6 @@ def read_log(
             "Estimated propensities need context=: all that the logger looked at. If it treated "
             "every row alike, say so with an empty one."
         )
-    from ope.propensities import estimate_propensities
-
     return estimate_propensities(log)
 
 
@@ -186,4 +191,4 @@ def _with_offers(log: Log, *, named: bool) -> Log:
     if named:
         return log
     columns = tuple(column for column in log.columns if column != AVAILABLE)
-    return replace(log, columns=columns, steps=(lambda rows: rows.drop(AVAILABLE),))
+    return replace(log.with_schema(columns=columns), steps=(lambda rows: rows.drop(AVAILABLE),))

@@ -9,12 +9,13 @@ from math import inf
 
 import polars as pl
 
-from ope.chunks import ACTION, AVAILABLE, POSITION, PROPENSITY, REWARD, TIME, USER
+from ope.data.names import find, matches
+from ope.data.roles import ACTION, AVAILABLE, POSITION, PROPENSITY, REWARD, TIME, USER
 from ope.read import values
-from ope.read.batch import Batch, Places, check_width
 from ope.read.findings import GAPS, Findings
+from ope.read.formats.batch import Batch, Places, check_width
 from ope.read.join import Lookup
-from ope.read.roles import Roles, find, matches
+from ope.read.roles import Roles
 from ope.read.times import times
 
 DECIMAL_COMMA = "decimal comma"

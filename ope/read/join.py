@@ -8,11 +8,10 @@ from typing import Any
 
 import polars as pl
 
-from ope.chunks import fold
+from ope.data.names import need, plain_name
 from ope.errors import InputError, listing
-from ope.read.batch import Format
-from ope.read.roles import need
-from ope.read.sources import batches, is_path, name_of
+from ope.read.formats.batch import Format
+from ope.read.formats.sources import batches, is_path, name_of
 from ope.read.values import labels
 
 
@@ -44,12 +43,17 @@ class Lookup:
                 f"The key {listing(on)} {fault} in {replace(here, file=here.file or name)[row]} "
                 f"({bad.sum():,} in all): each row needs a key of its own."
             )
-        rest, order = [c for c in table if fold(c.name) not in map(fold, on)], keys.arg_sort()
+        rest, order = (
+            [c for c in table if plain_name(c.name) not in map(plain_name, on)],
+            keys.arg_sort(),
+        )
         return cls(name, on, keys[order], pl.DataFrame([column[order] for column in rest]), order)
 
     def extend(self, frame: pl.DataFrame, source: str) -> tuple[pl.DataFrame, pl.Series, pl.Series]:
         """The frame with the table's columns, its keys, and which of those the table lacks."""
-        if twice := [c for c in self.table.columns if fold(c) in map(fold, frame.columns)]:
+        if twice := [
+            c for c in self.table.columns if plain_name(c) in map(plain_name, frame.columns)
+        ]:
             raise InputError(
                 f"{source} and {self.source} both have {listing(twice)}: rename, or add to on=."
             )

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ope.chunks import ACTION, in_order
+from ope.data.labels import in_order
+from ope.data.roles import ACTION
 from ope.errors import InputError, listing
-from ope.read.batch import Batch, Format, Places, as_series
 from ope.read.check import Rules, check
 from ope.read.findings import Findings
+from ope.read.formats.batch import Batch, Format, Places, as_series
 from ope.read.join import Lookup
 from ope.read.roles import Roles
 from ope.read.values import labels

@@ -12,12 +12,12 @@ from typing import Any
 
 import polars as pl
 
-from ope.chunks import AVAILABLE, COUNT, PROPENSITY, ROW, USER
-from ope.progress import track
-from ope.read.batch import BATCH_ROWS, Batch, Places
+from ope.data.progress import track
+from ope.data.roles import AVAILABLE, COUNT, PROPENSITY, ROW, USER
 from ope.read.check import Rules, check
 from ope.read.findings import Findings
-from ope.read.sources import from_frame
+from ope.read.formats.batch import BATCH_ROWS, Batch, Places
+from ope.read.formats.sources import from_frame
 
 PART_BYTES = 6 * 2**20
 MEMORY_BYTES = 2**24  # beyond this, a file's parts go to disk

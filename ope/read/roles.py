@@ -1,12 +1,11 @@
 """Which column plays which role, and which columns are context."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
-from functools import lru_cache
 from typing import Any
 
-from ope.chunks import ACTION, AVAILABLE, COUNT, POSITION, PROPENSITY, REWARD, TIME, USER, fold
+from ope.data.names import find, matches, need, plain_name
+from ope.data.roles import ACTION, AVAILABLE, COUNT, POSITION, PROPENSITY, REWARD, TIME, USER
 from ope.errors import InputError, listing
 
 ESTIMATE = "estimate"
@@ -26,25 +25,6 @@ USUAL = {
 
 def as_list(names: Any) -> list[str]:
     return [names] if isinstance(names, str) else [] if names is None else list(map(str, names))
-
-
-def find(name: str, columns: Iterable[str]) -> str | None:
-    """The column of that name: exactly, or else the only one that differs in case or spacing."""
-    alike = [column for column in columns if fold(column) == fold(name)]
-    return name if name in alike else alike[0] if len(alike) == 1 else None
-
-
-def need(name: str, columns: Sequence[str], source: str, advice: str = "") -> str:
-    """`find`, for a column that must be there."""
-    found = find(name, columns)
-    if found is None:
-        raise InputError(f"No column {name!r} in {source}, which has {listing(columns)}.{advice}")
-    return found
-
-
-@lru_cache(maxsize=2**16)
-def matches(column: str, *patterns: str) -> bool:
-    return any(fold(column) == fold(p) or fnmatchcase(fold(column), fold(p)) for p in patterns)
 
 
 @dataclass(frozen=True)
@@ -88,8 +68,8 @@ class Roles:
 
     def is_context(self, column: str) -> bool:
         """A pattern skips what may hold an outcome: by its role, its name, or being joined."""
-        if column in self.names.values() or column in self.joined or fold(column) in TELLTALE:
-            return any(fold(column) == fold(name) for name in self.context)
+        if column in self.names.values() or column in self.joined or plain_name(column) in TELLTALE:
+            return any(plain_name(column) == plain_name(name) for name in self.context)
         return matches(column, *self.context)
 
     @property

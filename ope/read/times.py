@@ -4,7 +4,7 @@ import re
 
 import polars as pl
 
-from ope.chunks import as_labels
+from ope.data.labels import as_labels
 from ope.read.values import numbers
 
 DAY_FIRST, MONTH_FIRST, UNSURE = "day first", "month first", "unsure"

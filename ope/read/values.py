@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ope.chunks import WHOLE, as_labels
+from ope.data.labels import WHOLE, as_labels
 
 # A decimal mark that can't be a mark between thousands, as that of 1,234 could.
 POINT, COMMA = (rf"^\W*(0{m}\d+|[\d.,\s]+{m}(\d\d?|\d{{4,}}))\W*$" for m in (r"\.", ","))

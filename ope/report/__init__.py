@@ -9,8 +9,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from ope.data.progress import track
 from ope.errors import InputError
-from ope.progress import track
 from ope.report.notebook import execute, started_kernel
 from ope.settings import files
 from ope.settings.wording import in_options

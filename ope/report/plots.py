@@ -7,11 +7,12 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ope import show
-from ope.candidates import known_logger
-from ope.chunks import PROPENSITY, Chunk
-from ope.log import Log
-from ope.policies import Policy
-from ope.sums import Sums
+from ope.data.chunk import Chunk
+from ope.data.log import Log
+from ope.data.roles import PROPENSITY
+from ope.data.tally import Sums
+from ope.policies.builtin import Policy
+from ope.policies.loggers import known_logger
 
 EDGES = (1e-300, 0.5, 2, 5, 20, 100)
 BANDS = ("0", "under 0.5", "0.5 to 2", "2 to 5", "5 to 20", "20 to 100", "100 or more")
@@ -20,7 +21,7 @@ BANDS = ("0", "under 0.5", "0.5 to 2", "2 to 5", "5 to 20", "20 to 100", "100 or
 def shares(log: Log, policy: Policy) -> tuple[pd.DataFrame, pd.DataFrame]:
     """How rows and weight divide among bands of weight, and traffic among actions."""
     log = log.widen(policy.labels)
-    labels, logger = log.labels + log.extra_labels, known_logger(log)
+    labels, logger = log.labels + log.schema.extra_labels, known_logger(log)
 
     def count(chunk: Chunk) -> Sums:
         weight = policy.logged(chunk) / chunk[PROPENSITY]

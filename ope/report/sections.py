@@ -12,9 +12,9 @@ from IPython.display import display
 
 import ope
 from ope import obd, show
-from ope.chunks import EPISODE
-from ope.planning import TRIAL_BUDGET
+from ope.data.roles import EPISODE
 from ope.report import plots
+from ope.safety.planning import TRIAL_BUDGET
 from ope.settings import files
 from ope.settings.analysis import FEWEST_SEGMENT_ROWS, Analysis
 from ope.settings.wording import as_command, in_options, notes
@@ -197,7 +197,7 @@ def provenance(analysis: Analysis) -> None:
         with path.open("rb") as stream:
             hashes.append(f"{hashlib.file_digest(stream, 'sha256').hexdigest()}  {path.name}")
     libraries = ("ope-book", "numpy", "pandas", "polars", "scikit-learn", "scipy", "papermill")
-    used = {role.removeprefix("ope:"): name for role, name in log.names.items()}
+    used = {role.removeprefix("ope:"): name for role, name in log.schema.names.items()}
     used |= {"context": f"{len(log.context)} columns", "delta": f"{result.delta:g}"}
     used |= {"rewards": "{:g} to {:g}".format(*result.reward_range)}
     settings = "; ".join(f"{name}: {value}" for name, value in used.items())

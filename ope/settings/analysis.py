@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import ope
-from ope.candidates import as_policy, known_logger
-from ope.chunks import EPISODE, POSITION, TIME
+from ope.data.log import Log
+from ope.data.roles import EPISODE, POSITION, TIME
 from ope.errors import InputError, check_choice
-from ope.log import Log
-from ope.patterns import matching
-from ope.policies import Policy
+from ope.policies.builtin import Policy
+from ope.policies.candidates import as_policy
+from ope.policies.loggers import known_logger
+from ope.policies.patterns import matching
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,7 +41,7 @@ class Analysis:
     """
 
     def __init__(self, **settings: Any) -> None:
-        users = [ope.read_log, ope.paper.pipeline, ope.evaluate, ope.certify]
+        users: list[Any] = [ope.read_log, ope.paper.pipeline, ope.evaluate, ope.certify]
         if "target" in settings:
             users.append(ope.evaluate_across)
         known = sorted({*OWN, *(name for function in users for name in keywords(function))})
@@ -76,7 +77,7 @@ class Analysis:
         # A wide context pattern may also have caught the policies' own columns.
         named = [name for _, name in self.given] + _many(settings.get("baseline")) + _many(logger)
         taken = {column for name in named for column in matching(log, name).values()}
-        log = replace(log, context=tuple(c for c in log.context if c not in taken))
+        log = log.with_schema(context=tuple(c for c in log.context if c not in taken))
         if logger:
             log = replace(log, logger=as_policy(log, logger, "The logger"))
         return log.distribute(settings["scheduler"]) if "scheduler" in settings else log
@@ -163,7 +164,7 @@ class Analysis:
         """The best candidate in each segment; None where there are too few rows to show."""
         name, best = self.settings["segment"], self.certificate
         column = self.log.column(name)
-        self.log.check_known_beforehand([column], "segment=")
+        self.log.schema.check_known_beforehand([column], "segment=")
         if (count := self.count(column)) > MOST_SEGMENTS:
             raise InputError(
                 f"Column {name!r} has {count:,} values; segment= takes at most {MOST_SEGMENTS}."
@@ -172,7 +173,7 @@ class Analysis:
             raise InputError(f"Column {name!r} changes within an episode, so it is no segment.")
         logs = self.log.groups(name)
         policy = {best.candidate: self.best if self.log.labels else self.candidates[best.candidate]}
-        options = self._certifying | {"tried": best.tried * len(logs)}
+        options: dict[str, Any] = self._certifying | {"tried": best.tried * len(logs)}
         return {
             value: ope.certify(log, policy, **options) if len(log) >= FEWEST_SEGMENT_ROWS else None
             for value, log in logs.items()
@@ -187,7 +188,9 @@ class Analysis:
         options = self._with_model(ope.certify)
         if self.pipeline and known_logger(self.log) is None and "baseline" not in options:
             del options["reward_model"]  # the bound can't use it, and nobody asked for that
-        return options | ({"looks": None} if options.get("looks") == 0 else {})
+        if options.get("looks") == 0:
+            options["looks"] = None
+        return options
 
     def _with_model(self, function: Callable[..., Any]) -> dict[str, Any]:
         fitted = {"reward_model": self.pipeline.model} if self.pipeline else {}

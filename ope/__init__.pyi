@@ -1,0 +1,30 @@
+from . import estimators as estimators
+from . import iterate as iterate
+from . import obd as obd
+from . import paper as paper
+from . import propensities as propensities
+from . import report as report
+from .cope.evaluation import evaluate_across as evaluate_across
+from .cope.learning import learn_across as learn_across
+from .data.log import Log as Log
+from .errors import InputError as InputError
+from .evaluation.table import bootstrap as bootstrap
+from .evaluation.table import evaluate as evaluate
+from .iterate import improve as improve
+from .models.reward import RewardModel as RewardModel
+from .models.reward import fit_reward_model as fit_reward_model
+from .obd import load_obd as load_obd
+from .policies.builtin import Fixed as Fixed
+from .policies.builtin import Greedy as Greedy
+from .policies.builtin import Mixture as Mixture
+from .policies.builtin import Policy as Policy
+from .policies.builtin import Softmax as Softmax
+from .policies.builtin import Uniform as Uniform
+from .policies.candidates import Chooses as Chooses
+from .policies.candidates import Probability as Probability
+from .read import read_log as read_log
+from .safety.certificate import Certificate as Certificate
+from .safety.certify import certify as certify
+from .simulate.contexts import Simulator as Simulator
+
+__version__: str

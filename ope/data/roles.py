@@ -1,0 +1,15 @@
+"""The names under which a log stores the columns that have a role."""
+
+# Columns with a role. All others keep the names that they came with.
+ROW = "ope:row"  # Int64, place in the source, from 0 and rising
+ACTION = "ope:action"  # the label as text, or a Float64 when actions are continuous
+REWARD = "ope:reward"  # Float64
+PROPENSITY = "ope:propensity"  # Float64
+TIME = "ope:time"  # optional, as are those below; a number or a Datetime
+POSITION = "ope:position"  # Int64: the slot of a slate, or the step of an episode
+USER = "ope:user"  # text
+DOMAIN = "ope:domain"  # text
+EPISODE = "ope:episode"  # text: the slate or episode that the row belongs to
+AVAILABLE = "ope:available"  # a list of labels as text
+COUNT = "ope:count"  # Float64: how many events the row stands for, in a thinned log
+CODE = "ope:code"  # the action's place among the labels; added as a part is loaded

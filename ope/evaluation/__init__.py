@@ -1,0 +1,1 @@
+"""From a log to sums to a table: estimates, intervals and diagnostics."""

@@ -1,0 +1,119 @@
+"""Continuous actions. No row matches a bid exactly, so the candidate is blurred with a kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from ope.core import Array
+from ope.data.chunk import Chunk
+from ope.data.log import Log
+from ope.data.roles import ACTION, ROW
+from ope.errors import InputError, check_between
+from ope.estimators import find
+from ope.evaluation.job import Job
+from ope.evaluation.tuning import slope_of
+from ope.models.reward import needs_fitting
+from ope.policies.builtin import Policy
+from ope.policies.candidates import Chooses
+
+BID = "ope:bid"  # the logged action, once ACTION holds its bin
+BINS = 16  # the reward model sees a bid as one of this many equally common ranges
+WIDTHS = 2.0 ** -np.arange(1, 5.5, 0.5)  # bandwidths to try, in standard deviations of the bids
+
+
+@dataclass(frozen=True, eq=False)
+class Blurred(Policy):
+    """A bid plus Epanechnikov noise: a density at the logged bid, and a mass in each bin."""
+
+    bid: pl.Expr
+    edges: Array
+    bandwidth: float
+    tried: int = 1
+    whole = False  # the bins are for the model, and say nothing of the logger's reach
+
+    def probabilities(self, chunk: Chunk) -> Array:
+        u = ((self.edges - self._bids(chunk)[:, None]) / self.bandwidth).clip(-1, 1)
+        return np.diff(0.75 * u - 0.25 * u**3, axis=1)
+
+    def logged(self, chunk: Chunk) -> Array:
+        u = (chunk[BID] - self._bids(chunk)) / self.bandwidth
+        return np.asarray(0.75 * (1 - u**2).clip(0) / self.bandwidth)
+
+    def _bids(self, chunk: Chunk) -> Array:
+        return np.broadcast_to(chunk.frame.select(self.bid).to_series().to_numpy(), len(chunk))
+
+
+def are_meant(log: Log, candidates: Mapping[str, Any], names: list[str], bandwidth: Any) -> bool:
+    """Whether the candidates are bids. A column of a continuous log could also hold densities."""
+    found = [find(name) for name in names]
+    kernel = bandwidth is not None or any(e.weighting == "kernel" for e in found)
+    if log.labels and kernel:
+        raise InputError("A kernel needs a log of continuous actions: continuous=True.")
+    if log.labels or kernel or any(isinstance(c, Chooses | Real) for c in candidates.values()):
+        return not log.labels
+    if all(e.tuning == "auto" for e in found) and str in map(type, candidates.values()):
+        raise InputError(
+            "The actions are continuous, so the candidate's column could hold its actions or its "
+            "density at the logged action. Say which: ope.Chooses(column) or "
+            "ope.Probability(column) in Python, --chooses or --probability in the command."
+        )
+    return False
+
+
+def smoothed(
+    log: Log, candidates: Mapping[str, Any], model: Any, bandwidth: float | None
+) -> tuple[Log, dict[str, Any]]:
+    """The log with its bids in bins, and each candidate as a `Blurred` policy."""
+    if not (model is None or needs_fitting(model)):
+        raise InputError("For continuous actions, give a reward model that isn't fitted yet.")
+    logged = log.query(lambda rows: rows.select(ACTION))[ACTION].to_numpy()
+    cuts = np.unique(np.quantile(logged, np.arange(1, BINS) / BINS))
+    place = pl.lit(pl.Series(cuts)).search_sorted(pl.col(ACTION)).cast(pl.String)
+    binned = replace(
+        log,
+        steps=(*log.steps, lambda rows: rows.with_columns(place.alias(ACTION), **{BID: ACTION})),
+    ).with_schema(labels=tuple(map(str, range(len(cuts) + 1))))
+    if bandwidth is not None:
+        check_between("bandwidth", bandwidth, 0, np.inf, ends=False)
+    widths = (logged.std() or 1.0) * WIDTHS if bandwidth is None else [bandwidth]
+    edges, policies = np.array([-np.inf, *cuts, np.inf]), {}
+    for name, candidate in candidates.items():
+        bid = _bid(log, name, candidate)
+        tried = {str(h): Blurred(bid, edges, h, len(widths)) for h in widths}
+        job = Job.prepare(binned, tried, ["snips"], None)
+        policies[name] = tried[slope_of(job)[0] if bandwidth is None else str(bandwidth)]
+    return binned, policies
+
+
+def described(job: Job) -> Job:
+    """Where bids were blurred, say so: what was evaluated is not quite the candidate."""
+    policy = job.policy
+    if not isinstance(policy, Blurred):
+        return job
+    blurred = f"value of the policy with its bids blurred by up to {policy.bandwidth:.3g}"
+    notes = job.notes + (f"SLOPE chose the bandwidth {policy.bandwidth:.3g}.",) * (policy.tried > 1)
+    scorer = replace(job.scorer, schema=replace(job.scorer.schema, labels=()))
+    aim = job.aim.replace("policy value", blurred)
+    return replace(job, scorer=scorer, aim=aim, notes=notes, tried=policy.tried)
+
+
+def _bid(log: Log, name: str, candidate: Any) -> pl.Expr:
+    if isinstance(candidate, str | Chooses):
+        column = log.column(candidate if isinstance(candidate, str) else candidate.column)
+        log.schema.check_known_beforehand([column], f"Policy {name!r}")
+        bid = pl.col(column).cast(pl.Float64, strict=False)
+    elif isinstance(candidate, Real):
+        bid = pl.lit(float(candidate))
+    else:
+        raise InputError(f"For a kernel, policy {name!r} must be a column of bids, or one number.")
+    bad = log.query(lambda rows: rows.filter(~bid.is_finite().fill_null(False)).select(ROW))[ROW]
+    if len(bad):
+        where = log.schema.row_name(bad[0])
+        raise InputError(f"Policy {name!r} has no bid in {where} ({len(bad):,} such rows).")
+    return bid

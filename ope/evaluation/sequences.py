@@ -1,0 +1,228 @@
+"""Slates and episodes. Each becomes one row, to which the usual estimators and intervals apply.
+
+The weightings differ only in the weight W that a step's reward gets. An episode's weight is the
+mean of its W, and its reward the number that makes weight * reward = the sum of W * reward.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from ope.core import Array
+from ope.data.chunk import Chunk
+from ope.data.labels import places_in
+from ope.data.log import Log
+from ope.data.roles import ACTION, COUNT, EPISODE, POSITION, PROPENSITY, REWARD, ROW, TIME, USER
+from ope.errors import InputError
+from ope.estimators import Terms
+from ope.evaluation.job import Job
+from ope.evaluation.scorer import Reweighted, Scorer
+from ope.evaluation.weights import Extras
+from ope.policies.builtin import Policy
+from ope.policies.candidates import Probability, as_policy
+
+AIMS = {
+    "whole": "policy value",
+    "prefix": "policy value, if no step changes an earlier step's reward",
+    "slot": "policy value, if no slot changes another slot's reward",
+    "pseudo_inverse": "policy value, if a slate's reward is a sum of one term for each slot",
+}
+
+
+def has_steps(log: Log) -> bool:
+    """Whether some slate or episode has more than one row."""
+    if EPISODE not in log.columns:
+        return False
+    names = log.query(lambda rows: rows.select(pl.col(EPISODE).unique()))
+    return names[EPISODE].n_unique() < len(log)
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    """Where each row of a log stands among its episodes. It holds a few numbers a row in memory."""
+
+    log: Log
+    rows: Array  # the log's row numbers, rising
+    episode: Array  # each row's episode, counted from 0
+    step: Array  # and its place in that episode
+    firsts: pl.DataFrame  # what each episode keeps of its first row
+    shown: Array | None  # in a log of rankings, episodes x steps: the actions' codes
+
+    @classmethod
+    def of(cls, log: Log) -> Steps:
+        """Order each episode by position, or else by time, or else as in the source."""
+        if EPISODE not in log.columns:
+            raise InputError(
+                "Name the column that says which slate each row is in: episode=COLUMN."
+            )
+        order = next(c for c in (POSITION, TIME, ROW) if c in log.columns)
+        kept = [ROW, *(c for c in (USER, TIME, COUNT) if c in log.columns)]
+        rows = log.query(lambda rows: rows.select(*{*kept, EPISODE, ACTION, order})).sort(ROW)
+        step = pl.col(order).rank("ordinal").over(EPISODE) - 1
+        rows = rows.with_columns(
+            step=step, episode=pl.col(ROW).min().over(EPISODE).rank("dense") - 1
+        )
+        odd = rows.filter(pl.col("step") + 1 != pl.col(order).rank("dense"))
+        if order == POSITION and odd.height:
+            raise InputError(
+                f"Episode {odd[EPISODE][0]!r} skips or repeats a position, near "
+                f"{log.schema.row_name(odd[ROW][0])}. Each needs all of its steps, once."
+            )
+        firsts = rows.filter(step=0).sort("episode").select(kept)
+        numbers, episodes, places = (rows[c].to_numpy() for c in (ROW, "episode", "step"))
+        steps = cls(log, numbers, episodes, places, firsts, None)
+        repeats = log.fixed_logger is not None or rows.select(EPISODE, ACTION).is_duplicated().any()
+        if repeats or not log.labels:
+            return steps
+        codes = places_in(rows[ACTION], log.labels)
+        return replace(steps, shown=steps.table(codes, 0).astype(np.intp))
+
+    def table(self, values: Array | float, padding: float) -> Array:
+        """One value a row, as episodes x steps. Episodes that end early are padded."""
+        table = np.full((self.firsts.height, self.step.max() + 1), float(padding))
+        table[self.episode, self.step] = values
+        return table
+
+    def logged(self, policy: Policy) -> Array:
+        """A policy's probability of each step's action."""
+        found = self.log.reduce(lambda chunk: [policy.logged(chunk)], by_action=policy.whole)
+        return self.table(np.concatenate(found), 1)
+
+    def ranked(self, policy: Policy) -> Policy:
+        """Where no episode repeats an action, a policy picks among the actions still left."""
+        if self.shown is None or not policy.whole or self.step.max() == 0:
+            return policy
+        return _Remaining(policy, replace(self, log=Log((), self.log.schema)))
+
+    def as_log(self, rewards: tuple[float, float] | None, **columns: Array) -> Log:
+        """A log with one row for each episode, given the range of a step's reward."""
+        frame = self.firsts.with_columns(**{ACTION: 0.0, PROPENSITY: 1.0})
+        frame = frame.with_columns(**columns).sort(ROW)
+        lengths = np.bincount(self.episode)
+        # Where lengths vary, the steps that never happened count as rewards of 0.
+        ends = [lengths.max(), 0] if np.ptp(lengths) else lengths[:1]
+        totals = None if rewards is None else np.outer(rewards, ends)
+        return Log(
+            [frame],
+            replace(self.log.schema.select(frame.columns), context=(), labels=(), extra_labels=()),
+            estimated=self.log.estimated,
+            stated_range=None if totals is None else (float(totals.min()), float(totals.max())),
+        )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Narrowed(Chunk):
+    """Offers only unused actions, so that a greedy policy goes on to its next best."""
+
+    unused: Array
+
+    def offered(self, labels: Sequence[str]) -> Array:
+        return np.asarray(super().offered(labels) & self.unused)
+
+
+class _Remaining(Policy):
+    def __init__(self, policy: Policy, steps: Steps) -> None:
+        self.policy, self.steps, self.labels = policy, steps, policy.labels
+
+    def probabilities(self, chunk: Chunk) -> Array:
+        assert self.steps.shown is not None
+        at = np.searchsorted(self.steps.rows, chunk[ROW])
+        shown, step = self.steps.shown[self.steps.episode[at]], self.steps.step[at]
+        row, earlier = np.nonzero(np.arange(shown.shape[1]) < step[:, None])
+        unused = np.ones((len(chunk), len(chunk.labels)), dtype=bool)
+        unused[row, shown[row, earlier]] = False
+        given = self.policy.on(_Narrowed(chunk.frame, chunk.labels, chunk.own, unused=unused))
+        given, left = np.broadcast_to(given, unused.shape), given * unused
+        total = left.sum(axis=1, keepdims=True)
+        # A policy with nothing left repeats itself, and shows up as one that the log doesn't cover.
+        return np.divide(left, total, out=given.copy(), where=total > 0)
+
+
+def by_episode(job: Job, weighting: str, extras: Extras) -> Job:
+    """The same job on a log with one row for each episode."""
+    steps, (name,), scorer = Steps.of(job.log), job.policies, job.scorer
+    policy = steps.ranked(job.policy)
+    scorer = replace(scorer, logger=scorer.logger and steps.ranked(scorer.logger))
+
+    def stacked(t: Terms) -> list[Array]:
+        unsupported, heaviest = scorer.coverage(name, t)
+        heavy = np.full(len(t.weight), heaviest) if policy is job.policy else t.weight
+        return [np.stack([t.weight, heavy, t.reward, t.predicted, t.direct, unsupported])]
+
+    found = np.hstack(replace(job, policies={name: policy}).gather(stacked))
+    ratio, heavy, reward, predicted, direct, lost = map(steps.table, found, [1, 1, 0, 0, 0, 0])
+    prefix = ratio.cumprod(axis=1)
+    limits = np.exp(np.log(heavy.max(axis=0).clip(1)).cumsum().clip(max=60))  # on the prefixes
+    before = np.hstack([np.ones((len(ratio), 1)), prefix[:, :-1]])
+    if weighting in ("whole", "prefix"):
+        each = prefix if weighting == "prefix" else prefix[:, -1:]
+        heaviest, lost = limits.mean() if weighting == "prefix" else limits[-1], before * lost
+    else:
+        each = _marginal_ratios(steps, name, weighting, extras)
+        heaviest, lost = each.max(), lost.mean(axis=1, keepdims=True)
+    weight = each.mean(axis=1)
+    shares = np.divide(each, weight[:, None], out=np.ones(each.shape), where=weight[:, None] > 0)
+    reward, predicted, direct = (
+        x.sum(axis=1) for x in (shares * reward, shares * predicted, before * direct)
+    )
+    if weighting == "pseudo_inverse":  # (the sum of the weights - slots + 1) * the slate's reward
+        reward = steps.table(found[2], 0).sum(axis=1)
+        predicted = direct = (1 - each.shape[1]) * reward
+    elif weighting != "prefix":
+        predicted = direct = np.zeros(len(weight))
+    columns = {"weight": weight, "predicted": predicted, "direct": direct, "lost": lost.sum(axis=1)}
+    log = steps.as_log(
+        job.log.reward_range or job.log.observed_range, **{REWARD: reward}, **columns
+    )
+
+    def make(c: Chunk) -> Terms:
+        return Terms(
+            c[REWARD], c["weight"], c["predicted"], c["direct"], c, policy, (c["lost"], heaviest)
+        )
+
+    notes = [f"Values are totals over a slate or episode, of which there are {len(log):,}."]
+    if policy is not job.policy:
+        notes.append("None repeats an action, so the policy is taken to choose among those left.")
+    scorer = Reweighted.like(Scorer.of(log, None), make)
+    return replace(job, log=log, scorer=scorer, aim=AIMS[weighting], notes=tuple(notes))
+
+
+def _marginal_ratios(steps: Steps, name: str, weighting: str, extras: Extras) -> Array:
+    """The candidate's chance of each logged item in its slot, over the logger's."""
+    own = extras.marginals.get(name) if isinstance(extras.marginals, Mapping) else extras.marginals
+    if own is None or extras.logger_marginals is None:
+        raise InputError(
+            f"Weighing by slot needs the chance of each logged item in its slot, for {name!r} "
+            "and for the logger: marginals=COLUMN and logger_marginals=COLUMN."
+        )
+    wanted, offered, propensity = (
+        steps.logged(as_policy(steps.log, Probability(c) if isinstance(c, str) else c))
+        for c in (own, extras.logger_marginals, PROPENSITY)
+    )
+    if not offered.all():
+        raise InputError("logger_marginals is 0 for an item that the logger showed.")
+    if weighting == "pseudo_inverse" and not np.allclose(offered, propensity, rtol=1e-3):
+        raise InputError(
+            "The pseudo-inverse here needs a logger that fills each slot independently, but "
+            "logger_marginals differs from the propensities. Use 'rips' or 'iips'."
+        )
+    return np.asarray(wanted / offered)
+
+
+def whole_episodes(log: Log, policies: Mapping[str, Policy]) -> tuple[Log, dict[str, Any]]:
+    """One row for each episode, with its total reward and each policy's chance of all of it."""
+    steps = Steps.of(log)
+    reward = steps.table(log.query(lambda rows: rows.select(REWARD))[REWARD].to_numpy(), 0)
+    logging = steps.logged(as_policy(log, Probability(PROPENSITY)))
+    # Each is over the logger's, which is left at 1: a long product would underflow.
+    ratios = {
+        f"policy {place}": (steps.logged(steps.ranked(policy)) / logging).prod(axis=1)
+        for place, policy in enumerate(policies.values())
+    }
+    episodes = steps.as_log(log.reward_range, **{REWARD: reward.sum(axis=1)}, **ratios)
+    return episodes, dict(zip(policies, map(Probability, ratios), strict=True))

@@ -1,0 +1,160 @@
+"""Other weights for the same estimators: for several loggers, for many actions, and for MRDR."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from ope.core import Array
+from ope.data.chunk import Chunk
+from ope.data.labels import as_labels, label
+from ope.data.log import Log
+from ope.data.roles import ACTION, DOMAIN, PROPENSITY, ROW
+from ope.errors import InputError, listing
+from ope.estimators import Terms
+from ope.evaluation.job import Job
+from ope.evaluation.scorer import Reweighted
+from ope.models.reward import CrossFitted, needs_fitting
+from ope.policies.builtin import Policy
+from ope.policies.candidates import as_policy
+from ope.policies.loggers import disagrees
+
+
+@dataclass(frozen=True)
+class Extras:
+    """The options of `evaluate` that only some estimators read."""
+
+    loggers: Mapping[Any, Any] | None = None
+    embedding: str | None = None
+    marginals: Any = None
+    logger_marginals: str | None = None
+    bandwidth: float | None = None
+
+
+def by_logger(log: Log) -> dict[str, Log]:
+    """Each logger's rows."""
+    if DOMAIN not in log.columns:
+        raise InputError("Name the column that says which logger made each row: domain=COLUMN.")
+    return log.groups(DOMAIN)
+
+
+class Pooled(Policy):
+    """Several loggers as one, each with its share of the rows."""
+
+    def __init__(self, log: Log, loggers: Mapping[Any, Any] | None) -> None:
+        self.shares = {name: len(rows) / len(log) for name, rows in by_logger(log).items()}
+        given = {label(k): v for k, v in loggers.items()} if isinstance(loggers, Mapping) else {}
+        if missing := [name for name in self.shares if name not in given]:
+            raise InputError(f"loggers= must give the policy of {listing(missing)}.")
+        self.members = {n: as_policy(log, given[n], f"Logger {n!r}") for n in self.shares}
+        self.whole, self.schema = all(p.whole for p in self.members.values()), log.schema
+        self.labels = tuple(text for logger in self.members.values() for text in logger.labels)
+
+    def probabilities(self, chunk: Chunk) -> Array:
+        return np.asarray(sum(self.shares[n] * p.on(chunk) for n, p in self.members.items()))
+
+    def logged(self, chunk: Chunk) -> Array:
+        return np.asarray(sum(self.shares[n] * p.logged(chunk) for n, p in self.members.items()))
+
+    def check(self, chunk: Chunk) -> None:
+        """Refuse a logger that can't have made its rows, as when two names are swapped."""
+        for name, logger in self.members.items():
+            if (bad := disagrees(logger, chunk) & made_by(chunk, name)).any():
+                where = self.schema.row_name(chunk[ROW][bad.argmax()])
+                raise InputError(f"Logger {name!r} made {where}, but differs from its propensity.")
+
+    def own(self, chunk: Chunk) -> Array:
+        """Each row's probabilities under the logger that made it."""
+        self.check(chunk)
+        parts = (made_by(chunk, n)[:, None] * p.on(chunk) for n, p in self.members.items())
+        return np.asarray(sum(parts))
+
+
+def made_by(chunk: Chunk, logger: str) -> Array:
+    """Which rows a logger made."""
+    return (chunk.frame[DOMAIN].cast(pl.String) == logger).to_numpy()
+
+
+def balanced(job: Job, loggers: Mapping[Any, Any] | None) -> Job:
+    """Divide by the loggers' average probability, whichever of them made the row."""
+    pooled, (name,), policy = Pooled(job.log, loggers), job.policies, job.policy
+    scorer = replace(job.scorer, logger=pooled if pooled.whole else None)
+
+    def make(chunk: Chunk) -> Terms:
+        pooled.check(chunk)
+        frame = chunk.frame.with_columns(pl.Series(PROPENSITY, pooled.logged(chunk)))
+        terms = scorer.terms(Chunk(frame, chunk.labels, chunk.own), policy)
+        return replace(terms, coverage=scorer.coverage(name, terms))
+
+    return replace(job, log=job.log.widen(pooled.labels), scorer=Reweighted.like(scorer, make))
+
+
+def embedded(job: Job, extras: Extras) -> Job:
+    """Weigh each row by the chance of its action's category, not of the action itself."""
+    scorer, policy = job.scorer, job.policy
+    pooled = Pooled(job.log, extras.loggers) if extras.loggers else None
+    if not isinstance(extras.embedding, str):
+        raise InputError("MIPS needs the column of each action's category: embedding=COLUMN.")
+    if not (pooled.whole if pooled else scorer.logger):
+        raise InputError("MIPS needs the logger's probability of every action: logger=POLICY.")
+    log = job.log.widen(pooled.labels) if pooled else job.log
+    column, categories, table = _categories(log, extras.embedding)
+
+    def make(chunk: Chunk) -> Terms:
+        logging = pooled.own(chunk) if pooled else scorer.logging(chunk)
+        wanted, offered = policy.on(chunk) @ table, logging @ table
+        ratio = wanted / np.where(offered > 0, offered, np.inf)
+        if column is None:
+            seen = table.argmax(axis=1)[chunk.action]
+        else:
+            seen = as_labels(chunk.frame[column]).cast(categories).to_physical().to_numpy()
+        weight = ratio[np.arange(len(chunk)) if len(ratio) > 1 else 0, seen]
+        unsupported = (1 - chunk.expect(wanted, offered > 0)).round(9).clip(0)
+        terms = scorer.terms(chunk, policy)
+        return replace(terms, weight=weight, coverage=(unsupported, ratio.max()))
+
+    aim = "policy value, if an action matters only through its category"
+    return replace(job, log=log, scorer=Reweighted.like(scorer, make), aim=aim)
+
+
+def _categories(log: Log, name: str) -> tuple[str | None, pl.Enum, Array]:
+    """The log's column of categories (None if the items have it), and P(category | action)."""
+    if log.items is not None and name in log.items.columns:
+        column, pairs = None, log.items.select(ACTION, category=name, rows=1)
+    else:
+        column = log.column(name)
+        pairs = log.query(lambda rows: rows.group_by(ACTION, category=column).len("rows"))
+    labels = pl.Enum(log.labels + log.schema.extra_labels)
+    known = pairs.drop_nulls().filter(
+        pl.col(ACTION).cast(pl.String).is_in(labels.categories.implode())
+    )
+    if {*log.taken()} - {*known[ACTION]} or (column and pairs["category"].has_nulls()):
+        raise InputError(f"Column {name!r} must give a category for every logged action.")
+    found = as_labels(known["category"])
+    categories = pl.Enum(found.unique().sort())
+    table = np.zeros((len(labels.categories), len(categories.categories)))
+    places = known[ACTION].cast(pl.String).cast(labels), found.cast(categories)
+    np.add.at(table, tuple(p.to_physical().to_numpy() for p in places), known["rows"].to_numpy())
+    return column, categories, table / table.sum(axis=1, keepdims=True).clip(1)
+
+
+def mrdr_weights(policy: Policy, chunk: Chunk) -> Array:
+    """How much each row's squared error adds to the variance of DR."""
+    return np.asarray(policy.logged(chunk) * (1 - chunk[PROPENSITY]) / chunk[PROPENSITY] ** 2)
+
+
+def more_robust(job: Job, model: Any) -> Job:
+    """Cross-fit a model for this policy, to be right where DR's variance comes from."""
+    if not (model is None or needs_fitting(model)) or not job.log.labels:
+        raise InputError("MRDR needs discrete actions, and a reward model that isn't fitted yet.")
+    policy = job.policy
+    mean = job.log.reduce(lambda chunk: mrdr_weights(policy, chunk).sum()) / len(job.log) or 1.0
+    # A mean of 1 keeps a penalty's strength. The floor is for folds that the policy never matches.
+    fitted = CrossFitted.fit(
+        job.log, model, weights=lambda c: mrdr_weights(policy, c) / mean + 1e-12
+    )
+    return replace(job, scorer=replace(job.scorer, model=fitted))

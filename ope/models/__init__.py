@@ -1,0 +1,1 @@
+"""Reward models, their inputs, cross-fitting, and the check for leaks."""

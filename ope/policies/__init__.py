@@ -1,0 +1,1 @@
+"""Built-in policies, candidates in all their forms, and loggers."""

@@ -1,0 +1,1 @@
+"""Sources and file formats, each turned into batches of unchecked rows."""

@@ -1,0 +1,83 @@
+"""What every format gives: batches of unchecked rows that remember where they came from."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from ope.data.labels import label
+from ope.data.roles import ROW
+from ope.errors import InputError
+
+BATCH_ROWS = 2**17
+MOST_COLUMNS = 10_000
+
+
+@dataclass(frozen=True)
+class Places:
+    """Where a batch's rows are, as the user would find them."""
+
+    rows: Any  # a number or an index label for each row
+    file: str = ""
+    unit: str = "row"
+
+    def __getitem__(self, row: int) -> str:
+        return f"{self.unit} {self.rows[row]}" + (f" of {self.file}" if self.file else "")
+
+
+@dataclass(frozen=True)
+class Batch:
+    frame: pl.DataFrame
+    places: Places
+    sparse: bool = False  # Vowpal Wabbit's features: an absent number is 0
+
+
+@dataclass(frozen=True)
+class Format:
+    """How to read a file. What is left as None is worked out from the file."""
+
+    kind: str | None = None
+    separator: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    wanted: Sequence[str] = ()  # the header is the row that has most of these names
+    text: Collection[str] | None = ()  # folded names of columns to leave as written; None for all
+    features: bool = True
+
+    def __post_init__(self) -> None:
+        if self.separator and len(self.separator.encode()) != 1:
+            raise InputError(f"separator= must be one plain character, not {self.separator!r}.")
+
+
+def distinct(names: Iterable[object]) -> list[str]:
+    """Trimmed column names. Twins are both numbered, so that neither is taken for the other."""
+    trimmed = [str(name).strip() for name in names]
+    check_width(len(trimmed))
+    counts = Counter(trimmed)
+    unfit = rf"|{ROW}|\*|\^.*\$"  # Polars would take the last two for patterns
+    return [
+        f"{name} (column {j})" if counts[name] > 1 or re.fullmatch(unfit, name) else name
+        for j, name in enumerate(trimmed, 1)
+    ]
+
+
+def check_width(columns: int) -> None:
+    if columns > MOST_COLUMNS:
+        raise InputError(
+            f"A log may have {MOST_COLUMNS:,} columns or features, and this one has more. "
+            "To ignore the features of a Vowpal Wabbit log, give an empty context."
+        )
+
+
+def as_series(name: str, values: list[Any]) -> pl.Series:
+    """Python values as a column: numbers or lists if all of them are, and otherwise text."""
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds <= {str} or kinds == {bool} or kinds == {float}:
+        return pl.Series(name, values)
+    if kinds <= {list, tuple, set}:
+        lists = [None if v is None else list(map(label, v)) for v in values]
+        return pl.Series(name, lists, dtype=pl.List(pl.String))
+    return pl.Series(name, [None if v is None else label(v) for v in values], dtype=pl.String)

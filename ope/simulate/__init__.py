@@ -1,0 +1,1 @@
+"""Simulated worlds whose policy values are known exactly."""

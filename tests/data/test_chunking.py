@@ -1,0 +1,91 @@
+"""Results don't depend on how the rows are cut, or on where the pieces are scored."""
+
+import os
+import signal
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+
+import ope
+import ope.data.log
+from ope.data.tally import Scores, tally
+
+NUMBERS = ["value", "ci_low", "ci_high", "ess", "mean_weight", "max_weight", "model_r2"]
+
+
+def recut(log, rows):
+    return replace(log, parts=list(pl.concat(log.parts).iter_slices(rows)))
+
+
+def results(log):
+    made = ope.paper.pipeline(log, interactions=True)
+    tables = [
+        ope.evaluate(made.test, made.policies, reward_model=made.model, interval=interval)[NUMBERS]
+        for interval in ("safe", "bootstrap", "normal")
+    ]
+    verdict = ope.certify(made.test, made.policies["softmax"])
+    return np.append(tables, [verdict.lift, verdict.lower_bound])
+
+
+def assert_same(found, expected):
+    """Estimates agree to 1e-9; bounds to the precision of their root search."""
+    values = slice(0, -2, len(NUMBERS))
+    assert found[values] == pytest.approx(expected[values], abs=1e-9)
+    assert found == pytest.approx(expected, rel=1e-5, abs=1e-6)
+
+
+@pytest.fixture(scope="module")
+def log():
+    return ope.Simulator(signal=1, seed=2).log(3000, seed=5)
+
+
+@pytest.mark.parametrize("users", [None, 500])
+@pytest.mark.parametrize(("part", "cells"), [(3000, 16 * 190), (701, 2**20), (233, 16 * 100)])
+def test_any_cut_gives_the_same_results(monkeypatch, users, part, cells):
+    log = ope.Simulator(signal=1, seed=2).log(3000, users=users, seed=5)
+    expected = results(log)
+    monkeypatch.setattr(ope.data.log, "CHUNK_CELLS", cells)
+    assert_same(results(recut(log, part)), expected)
+
+
+def test_resampling_has_the_spread_of_the_ordinary_bootstrap(log):
+    reward = log.to_pandas()["reward"].to_numpy()
+    sums = tally(log, lambda chunk: Scores(means={"r": chunk["ope:reward"]}), resamples=4001)
+    draws = sums.replicates("r")
+    assert draws.mean() == pytest.approx(reward.mean(), abs=3e-4)
+    assert draws.std() == pytest.approx(reward.std() / np.sqrt(3000), rel=0.04)
+
+
+def test_a_users_rows_are_resampled_together():
+    rng = np.random.default_rng(0)
+    reward = rng.integers(2, size=200)
+    rows = {"user": np.arange(200).repeat(10), "reward": reward.repeat(10)}
+    log = ope.read_log(pl.DataFrame(rows).with_columns(action=0, propensity=1.0))
+    draws = ope.bootstrap(log, ope.Uniform(), estimators="ips", resamples=4000)
+    assert draws.std().item() == pytest.approx(reward.std() / np.sqrt(200), rel=0.04)
+
+
+def test_a_cluster_agrees_even_if_a_worker_dies(log, tmp_path):
+    distributed = pytest.importorskip("distributed")
+    killed = tmp_path / "killed"
+
+    class Fatal(ope.Uniform):
+        """Kills the first worker that scores a late part."""
+
+        def probabilities(self, chunk):
+            if chunk["ope:row"][0] == 2000 and not killed.exists():
+                killed.write_text(str(os.getpid()))
+                os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
+            return super().probabilities(chunk)
+
+    options = {"threads_per_worker": 1, "dashboard_address": None, "silence_logs": 50}
+    with distributed.LocalCluster(n_workers=2, **options) as cluster:
+        remote = recut(log, 1000).distribute(cluster.scheduler_address)
+        with distributed.default_client():
+            assert_same(results(remote), results(log))
+            survived = ope.evaluate(remote, Fatal(), interval="bootstrap")
+    assert int(killed.read_text()) != os.getpid()
+    expected = ope.evaluate(log, ope.Uniform(), interval="bootstrap")
+    assert survived[NUMBERS[:3]].to_numpy() == pytest.approx(expected[NUMBERS[:3]], abs=1e-9)

@@ -1,0 +1,179 @@
+"""Slates and episodes: reference values from Open Bandit Pipeline 0.5.5, and enumeration."""
+
+from dataclasses import replace
+from itertools import permutations, product
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import ope
+from ope.evaluation.sequences import whole_episodes
+
+APPEAL = np.array([0.5, 0.3, 0.2])
+RANKER = ope.Fixed(dict(enumerate(APPEAL)))
+SECOND = [
+    sum(APPEAL[b] * APPEAL[a] / (1 - APPEAL[b]) for b in range(3) if b != a) for a in range(3)
+]
+MARGINALS = {"marginals": "marginal", "logger_marginals": "logger_marginal"}
+
+
+def rankings(slates, rewards):
+    """Two of three items, logged uniformly; the candidate draws by appeal, without replacement."""
+    rows = [
+        (f"slate {i}", slot + 1, item, paid[slot], 1 / (3 - slot), [APPEAL, SECOND][slot][item])
+        for i, (slate, paid) in enumerate(zip(slates, rewards, strict=True))
+        for slot, item in enumerate(slate)
+    ]
+    columns = ["slate", "position", "action", "reward", "propensity", "marginal"]
+    return pd.DataFrame(rows, columns=columns).assign(logger_marginal=1 / 3)
+
+
+def evaluate(frame, candidate, names, **options):
+    log = ope.read_log(frame, episode="slate", position="position")
+    return ope.evaluate(log, candidate, estimators=names, **options).set_index("estimator")
+
+
+THREE = rankings([[0, 1], [2, 0], [1, 2]], [[1, 0], [1, 1], [0, 1]])
+MODEL = np.array([[1, 0.8, 0.6], [0.5, 0.4, 0.3]])
+
+
+@pytest.mark.parametrize("order", [range(6), [3, 0, 5, 1, 4, 2]])
+@pytest.mark.parametrize("size", [6, 1])
+def test_reference_values_however_the_rows_are_stored(order, size):
+    frame = THREE.iloc[list(order)].reset_index(drop=True)
+    log = ope.read_log(frame, episode="slate", position="position")
+    log = replace(
+        log, parts=list(pl.concat([p.lazy() for p in log.parts]).collect().iter_slices(size))
+    )
+    table = ope.evaluate(log, RANKER, reward_model=MODEL[frame.position - 1], **MARGINALS)
+    assert dict(zip(table.estimator, table.value, strict=True)) == pytest.approx(
+        {
+            "sips": 1.2714285714285714,
+            "iips": 1.325,
+            "rips": 1.1214285714285717,
+            "cascade_dr": 1.1103571428571428,
+        },
+        abs=1e-9,
+    )
+
+
+USERS = {
+    "alone": (lambda a, b: (0.3 * a, 1 - 0.4 * b), {"sips", "rips", "cascade_dr", "iips"}),
+    "top down": (lambda a, b: (0.3 * a, float(a > b)), {"sips", "rips", "cascade_dr"}),
+    "compares": (lambda a, b: (float(a > b), 0.4 * b), {"sips"}),
+}
+
+
+@pytest.mark.parametrize("user", USERS)
+def test_each_is_unbiased_just_when_its_assumption_holds(user):
+    rates, unbiased = USERS[user]
+    slates = list(permutations(range(3), 2))  # all are equally likely, so this is the population
+    frame = rankings(slates, [rates(*slate) for slate in slates])
+    truth = sum(APPEAL[a] * APPEAL[b] / (1 - APPEAL[a]) * sum(rates(a, b)) for a, b in slates)
+    table = evaluate(frame, RANKER, None, reward_model=MODEL[frame.position - 1], **MARGINALS)
+    assert set(table.index[abs(table.value - truth) < 1e-12]) == unbiased
+    assert table.covers["sips"] == "policy value"
+    assert table.covers.drop("sips").str.contains(", if ").all()
+
+
+@pytest.mark.parametrize("interaction", [0, 1])
+def test_the_pseudo_inverse_needs_only_a_total_that_adds_up(interaction):
+    slates, chances = list(product(range(3), repeat=2)), APPEAL
+    totals = [a + 2 * b**2 + interaction * a * b for a, b in slates]
+    frame = rankings(slates, [(0, total) for total in totals]).assign(propensity=1 / 3)
+    frame["marginal"] = chances[frame.action]
+    truth = np.outer(chances, chances).ravel() @ totals
+    table = evaluate(frame, RANKER, ["pseudo_inverse", "iips"], **MARGINALS)
+    assert (abs(table.value["pseudo_inverse"] - truth) < 1e-12) == (not interaction)
+    assert abs(table.value["iips"] - truth) > 0.1
+
+
+@pytest.mark.parametrize("epsilon", [0, 0.3])
+def test_a_greedy_ranker_goes_on_to_its_next_best(epsilon):
+    slates = list(permutations(range(3), 2))
+    frame = rankings(slates, [(0, slate == (0, 1)) for slate in slates]).astype({"reward": int})
+    past = pd.DataFrame({"action": [0, 1, 2] * 9, "reward": [3, 2, 1] * 9, "propensity": 1 / 3})
+    ranker = ope.Greedy(ope.fit_reward_model(ope.read_log(past)), epsilon=epsilon)
+    log = ope.read_log(frame, episode="slate", logger=ope.Uniform())
+    chance = (1 - epsilon + epsilon / 3) * (1 - epsilon + epsilon / 2)
+    assert ope.evaluate(log, ranker).value.tolist() == pytest.approx([chance] * 2)
+
+
+def stopping(paths):
+    """Action 0 earns 1 and ends the episode; action 1 earns 0.5 and goes on, for up to 3 steps."""
+    rows = [(i, t, a, 1 - a / 2, 0.5) for i, path in enumerate(paths) for t, a in enumerate(path)]
+    return pd.DataFrame(rows, columns=["slate", "position", "action", "reward", "propensity"])
+
+
+PATHS = [(0,)] * 4 + [(1, 0)] * 2 + [(1, 1, 0), (1, 1, 1)]
+PATIENT, PATIENT_VALUE = ope.Fixed({0: 0.2, 1: 0.8}), 0.6 * (1 + 0.8 + 0.64)
+
+
+def test_episodes_whose_length_depends_on_the_policy():
+    names = ["sips", "snsips", "rips", "cascade_dr"]
+    table = evaluate(stopping(PATHS), PATIENT, names, reward_model=np.array([[0.3, 2.0]]))
+    assert table.value.tolist() == pytest.approx([PATIENT_VALUE] * 4, abs=1e-12)
+    assert table.mean_weight.tolist() == pytest.approx([1] * 4)
+
+
+def test_the_episode_is_the_unit_of_an_interval():
+    paths = PATHS * 25
+    ratios = [np.cumprod([1.6 if a else 0.4 for a in path]) for path in paths]
+    scores = [w @ (1 - np.array(path) / 2) for w, path in zip(ratios, paths, strict=True)]
+    row = evaluate(stopping(paths), PATIENT, "rips", interval="normal").iloc[0]
+    assert row.ci_high - row.value == pytest.approx(1.959964 * np.std(scores, ddof=1) / 200**0.5)
+
+
+def test_safe_intervals_cover():
+    rng, names, rows = np.random.default_rng(0), ["sips", "rips", "cascade_dr", "auto"], []
+    for _ in range(15):
+        frame = stopping([PATHS[i] for i in rng.integers(8, size=1000)])
+        rows.append(evaluate(frame, PATIENT, names, reward_model=np.array([[1.0, 1.0]])))
+    table = pd.concat(rows)
+    assert ((table.ci_low < PATIENT_VALUE) & (table.ci_high > PATIENT_VALUE)).mean() >= 0.95
+    assert (table.ci_high - table.ci_low).max() < 0.8
+
+
+def test_an_action_that_is_never_logged_widens_the_interval():
+    table = evaluate(stopping(PATHS * 500), {0: 0.49, 1: 0.5, "new": 0.01}, "rips")
+    assert table.unsupported.item() == pytest.approx(0.01 * (1 + 0.5 + 0.25))
+
+
+@pytest.mark.filterwarnings("error")
+def test_episodes_too_long_to_weigh_leave_the_whole_range_open():
+    paths = np.random.default_rng(0).integers(2, size=(3, 2000))
+    table = evaluate(stopping(paths), PATIENT, "sips")
+    assert (table.ci_low.item() <= 1000, table.ci_high.item()) == (True, 2000)
+
+
+def test_whole_episodes_are_a_log_of_their_own():
+    log = ope.read_log(stopping(PATHS), episode="slate", reward_range=(0, 1))
+    episodes, policies = whole_episodes(log, {"patient": PATIENT})
+    assert (len(episodes), episodes.reward_range) == (8, (0, 3))
+    assert ope.evaluate(episodes, policies).value[0] == pytest.approx(PATIENT_VALUE)
+
+
+def test_a_split_keeps_episodes_whole():
+    frame = stopping(PATHS * 5).sort_values("position", kind="stable")
+    early, late = (part.to_pandas() for part in ope.read_log(frame, episode="slate").split(0.6))
+    assert not set(early.slate) & set(late.slate)
+    assert len(early) + len(late) == len(frame)
+    assert abs(len(early) - 0.6 * len(frame)) < 3
+
+
+@pytest.mark.parametrize(
+    ("frame", "name", "options", "message"),
+    [
+        (THREE, "ips", {}, "steps of slates or episodes"),
+        (THREE, "dros", {}, "steps of slates or episodes"),
+        (THREE, "iips", {}, "logger_marginals="),
+        (THREE, "pseudo_inverse", MARGINALS, "each slot independently"),
+        (THREE.drop(2), "rips", {}, "'slate 1' skips or repeats"),
+        (THREE.assign(slate=[1, 1, 1, 1, 2, 2]), "rips", {}, "'1' skips or repeats"),
+    ],
+)
+def test_refusals(frame, name, options, message):
+    with pytest.raises(ope.InputError, match=message):
+        evaluate(frame, RANKER, name, **options)
