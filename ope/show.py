@@ -199,6 +199,13 @@ def _caption(text: str) -> str:
     return f'<p class="ope-caption {_NO_MATH}">{marked}</p>' if text else ""
 
 
+def source(*definitions: Any) -> None:
+    """Show the package's own code for some functions, so that a chapter needs no copy of it."""
+    code = "\n\n".join(textwrap.dedent(inspect.getsource(each)) for each in definitions)
+    where = inspect.getmodule(definitions[0]).__name__.replace(".", "/")  # type: ignore[union-attr]
+    _show(code, {"text/markdown": f"From `{where}.py`:\n\n```python\n{code}```"})
+
+
 def subplots(
     nrows: int = 1, ncols: int = 1, *, height: float = 3.6, **options: Any
 ) -> tuple[Figure, Any]:

@@ -32,7 +32,7 @@ def describe(
     """The result for a table of estimates, COPE first. `named` members were chosen by the user."""
     domains, log = _domains(study, cope, sums), study.domains.log
     source_only, unsupported = _support(cope, sums)
-    ess = float(sums.totals["borrowed"].sum() ** 2 / (sums.totals["squares"] or 1))
+    ess = float(sums.facts["borrowed"].sum() ** 2 / (sums.facts["squares"] or 1))
     tail = (1 - confidence) / 2
 
     shares = domains["weight_share"].to_numpy()
@@ -50,7 +50,7 @@ def describe(
         ci_high=(value + reach).clip(upper=value.clip(lower=high)),
     )
 
-    notes = _notes(cope, domains, unsupported, ess, sums.totals["rewarded"])
+    notes = _notes(cope, domains, unsupported, ess, sums.facts["rewarded"])
     facts = source_only, unsupported, ess, sums.mean(("cope", "weight"))
     return CopeResult(tuple(cope.pool.sizes), form, confidence, *facts, notes, table, domains)
 
@@ -75,7 +75,7 @@ def _squared_bias(
 
 def _domains(study: Study, cope: Cope, sums: Sums) -> pd.DataFrame:
     """Each domain's share of the weight, and the evidence that its rewards differ."""
-    sizes, weights = study.domains.sizes, sums.totals["borrowed"]
+    sizes, weights = study.domains.sizes, sums.facts["borrowed"]
     shares = dict(zip(cope.pool.sizes, weights / (weights.sum() or 1), strict=True))
     domains = pd.DataFrame({"domain": list(sizes), "rows": list(sizes.values())})
     domains["member"] = [name in shares for name in sizes]
@@ -86,9 +86,10 @@ def _domains(study: Study, cope: Cope, sums: Sums) -> pd.DataFrame:
 
 def _support(cope: Cope, sums: Sums) -> tuple[float, float]:
     """The candidate's mass on actions that only sources take, and on those that nobody takes."""
-    new, unsupported = sums.totals["beyond"]
+    new, unsupported = sums.facts["beyond"]
     mean_weight, expected = sums.mean(("cope", "weight")), 0.9 - unsupported
-    if mean_weight < expected and weight_limits(sums, "cope", 0.001)[1] < expected:
+    heaviest = sums.facts["possible weights"].high
+    if mean_weight < expected and weight_limits(sums, "cope", heaviest, 0.001)[1] < expected:
         unsupported = 1 - mean_weight
     source_only = max(new - unsupported, 0)
     target_logger = next(iter(cope.pool.loggers.values()))

@@ -12,6 +12,7 @@ from ope.cope.diagnostics import describe
 from ope.cope.domains import Moved, places
 from ope.cope.result import CopeResult
 from ope.cope.study import Cope, Study
+from ope.core.sums import Extent
 from ope.data.chunk import Chunk
 from ope.data.log import Log
 from ope.data.tally import Scores, Sums, tally
@@ -103,14 +104,14 @@ def estimate(cope: Cope, policy: Policy) -> Sums:
     def score(chunk: Chunk) -> Scores:
         terms, stand_in = cope.terms(chunk, policy), cope.stand_in(chunk)
         weight, domain = terms.weight, places(chunk.frame, cope.pool.sizes)
-        scores = Scores(bounded={("cope", "weight"): weight})
+        scores: Scores[dict[str, Any]] = Scores({}, bounded={("cope", "weight"): weight})
         scores.means["cope"], scores.means["stand in"] = PLAIN["dr"].scores(terms)[0], stand_in
         scores.means["new"] = weight * (chunk.once(cope, cope.pool.counts)[:, 0] == 0)
-        totals = scores.facts.totals
+        totals = scores.facts
         totals["borrowed"] = np.bincount(domain, weight, len(cope.pool.sizes))
         totals["squares"] = weight @ weight
         totals["rewarded"] = np.count_nonzero(weight * terms.reward)
-        scores.facts.peaks["cope", "possible weight"] = 1 / cope.propensity(chunk).min()
+        totals["possible weights"] = Extent.of(1 / cope.propensity(chunk))
         if stand_in.any():
             own = chunk.where(stand_in > 0)
             beyond = [own.expect(policy.on(own), ~takes).sum() for takes in cope.pool.support(own)]

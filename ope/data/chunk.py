@@ -10,7 +10,7 @@ import polars as pl
 
 from ope.core import Array
 from ope.data.labels import places_in
-from ope.data.roles import AVAILABLE, CODE, ROW
+from ope.data.roles import AVAILABLE, CODE, COUNT, ROW
 
 T = TypeVar("T")
 
@@ -29,6 +29,11 @@ class Chunk:
 
     def __getitem__(self, column: str) -> Array:
         return self.frame[column].to_numpy()
+
+    @property
+    def count(self) -> Array | None:
+        """How many decisions each row stands for, if the log was sampled."""
+        return self[COUNT] if COUNT in self.frame else None
 
     @cached_property
     def action(self) -> Array:

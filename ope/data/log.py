@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
@@ -12,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from ope.core import Array
+from ope.core.sums import merge
 from ope.data import order
 from ope.data.chunk import Chunk
 from ope.data.labels import in_order, label, places_in
@@ -233,7 +233,7 @@ class Log:
 
         `by_action=False` promises that no rows x actions matrix is made, so chunks can be longer.
         """
-        return reduce(operator.add, self.summaries(summarise, by_action=by_action))
+        return reduce(merge, self.summaries(summarise, by_action=by_action))
 
     def summaries(self, summarise: Callable[[Chunk], T], *, by_action: bool) -> Iterator[T]:
         """`reduce`, for one part after another."""
@@ -245,7 +245,7 @@ class Log:
             if labels:
                 frame = frame.with_columns(pl.Series(CODE, places_in(frame[ACTION], labels)))
             summaries = (summarise(Chunk(piece, labels, own)) for piece in frame.iter_slices(size))
-            return [reduce(operator.add, summaries)] if frame.height else []
+            return [reduce(merge, summaries)] if frame.height else []
 
         found = track(self._each_part(summarise_part), "Scoring", total=len(self.parts))
         return (summary for some in found for summary in some)

@@ -13,3 +13,4 @@ EPISODE = "ope:episode"  # text: the slate or episode that the row belongs to
 AVAILABLE = "ope:available"  # a list of labels as text
 COUNT = "ope:count"  # Float64: how many events the row stands for, in a thinned log
 CODE = "ope:code"  # the action's place among the labels; added as a part is loaded
+LOGGING = "ope:logging"  # a list: the logger's probability of each available action, in that order

@@ -1,100 +1,135 @@
-"""Mergeable sums: all that is kept of per-row scores, and all that any result is made from."""
+"""The one pass over a log: from per-row scores to sums over its independent units."""
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
-from functools import cache
-from math import exp, factorial
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Generic, TypeVar
 
 import numpy as np
-import polars as pl
 
 from ope.core import Array
+from ope.core.bootstrap import resampled_totals
 from ope.core.bounds import Histogram, bin_scores
+from ope.core.sums import Mergeable, Moments, UnitTotals
 from ope.data.chunk import Chunk
 from ope.data.log import Log
-from ope.data.roles import COUNT, ROW
+from ope.data.roles import ROW
+from ope.data.sampling import unit_key
 from ope.errors import check_between
 
 Columns = dict[Hashable, Array]
+Facts = TypeVar("Facts")
 
 
-@dataclass
-class Sums:
-    """Totals that merge by adding, and peaks that merge by taking the larger."""
+@dataclass(frozen=True)
+class Scores(Generic[Facts]):
+    """What one chunk contributes."""
 
-    totals: dict[Hashable, Any] = field(default_factory=dict)
-    peaks: dict[Hashable, float] = field(default_factory=dict)
+    facts: Facts  # anything that merges as it is: see `ope.core.sums.merge`
+    means: Columns = field(default_factory=dict)  # per-row scores to average and resample
+    bounded: Columns = field(default_factory=dict)  # per-row scores to put bounds on as well
 
-    def __add__(self, other: Sums) -> Sums:
-        return Sums(
-            _merge(self.totals, other.totals, operator.add), _merge(self.peaks, other.peaks, max)
-        )
+
+@dataclass(frozen=True)
+class Sums(Mergeable, Generic[Facts]):
+    """What `tally` keeps of a log."""
+
+    facts: Facts
+    columns: _Places
+    bins: dict[Hashable, Array]
+    moments: Moments | None = None
+    resampled: Array | None = None  # scores, then sizes, x resamples
+    by_unit: UnitTotals | None = None  # only where rows belong to users or episodes
+
+    @property
+    def units(self) -> int:
+        """How many independent units there are."""
+        assert self.moments
+        return self.moments.units
 
     def mean(self, key: Hashable) -> float:
         """The average of a column of scores."""
-        return float(self.totals["mean", key] / self.totals["units"])
-
-    def replicates(self, key: Hashable) -> Array:
-        """That average in each bootstrap resample."""
-        return np.asarray(self.totals["resampled", key] / self.totals["resampled units"])
+        assert self.moments
+        return float(self.moments.means[self.columns[key]])
 
     def covariance(self, first: Hashable, second: Hashable) -> float:
-        """The covariance of two averages."""
-        units = self.totals["units"]
-        product = self.totals["products", first][self.peaks["place", second]] / units
-        return float(product - self.mean(first) * self.mean(second)) / max(units - 1, 1)
+        """The covariance of two averages. It needs a tally with `products`."""
+        return float(self._covariance[self.columns[first], self.columns[second]])
 
-    def histogram(self, key: Hashable) -> Histogram:
-        """The distribution of a column of scores, for finite-sample bounds."""
-        stretch, centre = self.peaks.get("stretch", 1.0), self.peaks.get(("centre", key), 0.0)
-        return Histogram.from_bins(self.totals["bins", key], stretch, centre)
+    def replicates(self, key: Hashable) -> Array:
+        """An average in each bootstrap resample."""
+        assert self.resampled is not None
+        return np.asarray(self.resampled[self.columns[key]] / self.resampled[-1])
+
+    def histogram(self, key: Hashable, *, centred: bool = True) -> Histogram:
+        """The distribution of a bounded column."""
+        if self.by_unit is None:
+            return Histogram.from_bins(self.bins[key])
+        table = self.by_unit.table
+        total, size = table[self.columns[key]], table[-1]
+        centre = self.mean(key) if centred else 0.0
+        scores = centre + (total - size * centre) / size.mean()
+        return Histogram.from_bins(bin_scores(scores), size.max() / size.mean(), centre)
+
+    @cached_property
+    def _covariance(self) -> Array:
+        assert self.moments
+        return self.moments.covariance
 
 
-@dataclass
-class Scores:
-    """What one chunk contributes."""
+class _Places:
+    """Each score's place in a table. It is the same in every chunk."""
 
-    means: Columns = field(default_factory=dict)  # per-row scores to average and resample
-    bounded: Columns = field(default_factory=dict)  # per-row scores to put bounds on
-    facts: Sums = field(default_factory=Sums)  # anything that is already a sum or a peak
+    def __init__(self, keys: list[Hashable]) -> None:
+        self.places = {key: place for place, key in enumerate(keys)}
+
+    def __getitem__(self, key: Hashable) -> int:
+        return self.places[key]
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self.places
+
+    def __add__(self, other: _Places) -> _Places:
+        return self
 
 
 def tally(
     log: Log,
-    score: Callable[[Chunk], Scores],
+    score: Callable[[Chunk], Scores[Facts]],
     *,
     resamples: int = 0,
     seed: int = 0,
     products: bool = False,
-    centred: bool = True,
     by_action: bool = True,
-) -> Sums:
-    """Score every chunk of a log and merge the sums.
+) -> Sums[Facts]:
+    """Score every chunk of a log and merge the sums."""
+    schema = log.schema
 
-    The independent unit is the row, or the user or episode where the log names one. A unit's
-    total is then rescaled to stand in for a row: about the mean if `centred`, else about zero.
-    """
-    unit = log.schema.unit
+    def over_units(table: Array, places: Array) -> dict[str, Any]:
+        resampled = resampled_totals(table, places, resamples, seed) if resamples else None
+        return {"moments": Moments.of(table, products=products), "resampled": resampled}
 
-    def sum_units(places: Array, scores: Scores) -> Sums:
-        return scores.facts + _sum(places, scores, resamples, seed, products)
+    def summarise(chunk: Chunk) -> Sums[Facts]:
+        scores = score(chunk)
+        columns = scores.means | scores.bounded
+        table = np.stack([*columns.values(), np.ones(len(chunk))])
+        if chunk.count is not None:
+            table *= chunk.count
+        order = _Places(list(columns))
+        sums = Sums(scores.facts, order, {k: bin_scores(table[order[k]]) for k in scores.bounded})
+        if schema.unit == ROW and chunk.count is None:
+            return replace(sums, **over_units(table, chunk[ROW]))
+        keys = chunk.frame.select(unit_key(schema)).to_series().to_numpy()
+        return replace(sums, by_unit=UnitTotals(((keys, table),)))
 
-    if unit == ROW and COUNT not in log.columns:
-        return log.reduce(lambda chunk: sum_units(chunk[ROW], score(chunk)), by_action=by_action)
-    found = log.reduce(lambda chunk: _by_unit(chunk, score(chunk), unit), by_action=by_action)
-    table = pl.concat(found.totals.pop("by unit")).group_by("unit").sum().sort("unit")
-    size = table["size"].to_numpy()
-    scores = Scores(facts=found + Sums(peaks={"stretch": size.max() / size.mean()}))
-    for place, (kind, key) in enumerate(found.totals.pop("keys")[: table.width - 2]):
-        total = table[str(place)].to_numpy()
-        centre = total.sum() / size.sum() if centred else 0.0
-        getattr(scores, kind)[key] = centre + (total - size * centre) / size.mean()
-        scores.facts.peaks["centre", key] = centre
-    return sum_units(np.arange(len(size)), scores)
+    sums = log.reduce(summarise, by_action=by_action)
+    if sums.by_unit is None:
+        return sums
+    by_unit = sums.by_unit.added_up()
+    table = by_unit.table
+    return replace(sums, by_unit=by_unit, **over_units(table, np.arange(table.shape[1])))
 
 
 def checked_resamples(resamples: int, seed: int) -> int:
@@ -102,65 +137,3 @@ def checked_resamples(resamples: int, seed: int) -> int:
     check_between("resamples", resamples, 2, 1_000_000)
     check_between("seed", seed, 0, 2**63)
     return int(resamples)
-
-
-def _by_unit(chunk: Chunk, scores: Scores, unit: str) -> Sums:
-    """Each unit's total of each score."""
-    keys = [(kind, key) for kind in ("means", "bounded") for key in getattr(scores, kind)]
-    size = chunk[COUNT] if COUNT in chunk.frame else np.ones(len(chunk))
-    totals = {str(i): size * getattr(scores, kind)[key] for i, (kind, key) in enumerate(keys)}
-    names = chunk.frame[unit] if unit == ROW else chunk.frame[unit].cast(pl.String)
-    table = pl.DataFrame({"unit": names, "size": size, **totals}).group_by("unit").sum()
-    return scores.facts + Sums({"by unit": [table], "keys": keys})
-
-
-def _sum(places: Array, scores: Scores, resamples: int, seed: int, products: bool) -> Sums:
-    sums = Sums({"units": len(places)})
-    for key, column in (scores.bounded | scores.means).items():
-        sums.totals["mean", key] = column.sum()
-    for key, column in scores.bounded.items():
-        sums.totals["bins", key] = bin_scores(column)
-    if resamples or products:
-        matrix = np.stack([*scores.means.values(), np.ones(len(places))])
-        keys = list(scores.means)
-        if resamples:
-            names = [*(("resampled", key) for key in keys), "resampled units"]
-            sums.totals |= dict(zip(names, _resample(places, matrix, resamples, seed), strict=True))
-        if products:
-            sums.totals |= {
-                ("products", k): row for k, row in zip(keys, matrix @ matrix.T, strict=False)
-            }
-            sums.peaks |= {("place", key): place for place, key in enumerate(keys)}
-    return sums
-
-
-def _resample(places: Array, matrix: Array, resamples: int, seed: int) -> Array:
-    """Each score's total in every resample, where a unit appears a Poisson(1) number of times.
-
-    Those counts depend only on the seed and the unit's place, so all scores are paired, and the
-    chunks may be cut anywhere.
-    """
-    words = -(-resamples // 4)  # each 64-bit word gives four draws
-    totals = np.zeros((len(matrix), resamples))
-    cuts = np.flatnonzero(np.diff(places // max(1, 2**17 // resamples))) + 1
-    stream, position = np.random.PCG64(seed), 0
-    for start, stop in zip([0, *cuts], [*cuts, len(places)], strict=True):
-        first, span = int(places[start]), int(places[stop - 1] - places[start]) + 1
-        stream.advance((first - position) * words)
-        draws = stream.random_raw((span, words)).view(np.uint16)[:, :resamples]
-        position = first + span
-        if span > stop - start:
-            draws = draws[places[start:stop] - first]
-        totals += matrix[:, start:stop] @ _poisson().take(draws)
-    return totals
-
-
-@cache
-def _poisson() -> Array:
-    """A Poisson(1) count for each 16-bit number."""
-    cumulative = np.cumsum([exp(-1) / factorial(k) for k in range(10)])
-    return np.searchsorted(cumulative, (np.arange(2**16) + 0.5) / 2**16).astype(float)
-
-
-def _merge(a: dict[Any, Any], b: dict[Any, Any], how: Callable[..., Any]) -> dict[Any, Any]:
-    return a | b | {key: how(a[key], b[key]) for key in a.keys() & b.keys()}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ope.core.sums import Extent
 from ope.data.tally import Scores, Sums
 from ope.estimators import Terms
 from ope.evaluation.diagnostics import weight_limits
@@ -34,8 +35,8 @@ class ValueScore:
         correction = terms.weight * (terms.reward - (predicted + self.shift))
         scores.bounded[self] = correction + (direct + self.shift - self.origin)
         for sign in (1, -1):
-            scores.facts.peaks[self, "predicted", sign] = (sign * predicted).max()
-            scores.facts.peaks[self, "direct", sign] = (sign * direct).max()
+            scores.facts[self, "predicted", sign] = Extent.of(sign * predicted)
+            scores.facts[self, "direct", sign] = Extent.of(sign * direct)
 
     def interval(
         self,
@@ -46,19 +47,19 @@ class ValueScore:
         tail: float,
     ) -> tuple[float, float]:
         """The interval around `value`, the base estimator's result."""
-        peaks, level = sums.peaks, tail / LOOKS
-        heaviest = max(peaks[self.policy, "possible weight"], 1)
+        peaks, level = sums.facts, tail / LOOKS
+        heaviest = max(peaks[self.policy].possible_weights.high, 1)
         if unsupported:  # as much as the weights leave room for
-            unsupported = max(unsupported, 1 - weight_limits(sums, self.policy, level)[0])
+            unsupported = max(unsupported, 1 - weight_limits(sums, self.policy, heaviest, level)[0])
         normaliser = sums.mean((self.policy, "weight")) if self.base.startswith("sn") else 1.0
         if not normaliser:
             return rewards
         ends = []
         for sign, reward in ((1, rewards[0]), (-1, rewards[1])):  # an upper end is a negated lower
             scores = sums.histogram(self) if sign == 1 else -sums.histogram(self)
-            predicted, direct = (peaks[self, key, sign] for key in ("predicted", "direct"))
+            predicted, direct = (peaks[self, key, sign].high for key in ("predicted", "direct"))
             shortfall = min(0.0, sign * (reward - self.shift) - predicted)
-            rest = sign * (self.shift - self.origin) - peaks[self, "direct", -sign]
+            rest = sign * (self.shift - self.origin) - peaks[self, "direct", -sign].high
             reach = scores.average - scores.lower(heaviest * shortfall + rest, level)
             # Unsupported actions were credited with the guess, and may earn the extreme instead.
             # A model's guess there never shows in a row, so it may be anywhere in the range.

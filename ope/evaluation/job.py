@@ -74,11 +74,12 @@ class Job:
         policies, estimators, scorer = self.policies, self.estimators, self.scorer
 
         def score(chunk: Chunk) -> Scores:
-            scores = Scores()
+            scores: Scores[dict[Any, Any]] = Scores({})
             for policy in policies:
                 terms = scorer.terms(chunk, policies[policy])
                 if diagnose:
-                    scorer.diagnose(policy, terms, scores)
+                    scores.facts[policy] = scorer.diagnose(policy, terms)
+                    scores.bounded[policy, "weight"] = terms.weight
                 for name, estimator in estimators.items():
                     for place, column in enumerate(estimator.scores(terms)):
                         scores.means[policy, name, place] = column
@@ -171,7 +172,7 @@ class Job:
 def _keys(sums: Sums, policy: str, name: str) -> list[tuple[str, str, int]]:
     """The keys of an estimator's score columns."""
     keys: list[tuple[str, str, int]] = []
-    while ("mean", (policy, name, len(keys))) in sums.totals:
+    while (policy, name, len(keys)) in sums.columns:
         keys.append((policy, name, len(keys)))
     return keys
 

@@ -9,13 +9,14 @@ from functools import partial
 import numpy as np
 
 from ope.core import Array
+from ope.core.sums import Extent
 from ope.data.chunk import Chunk
 from ope.data.log import Log
 from ope.data.roles import ACTION, PROPENSITY, REWARD, ROW
 from ope.data.schema import Schema
-from ope.data.tally import Scores
 from ope.errors import InputError
 from ope.estimators import Coverage, Terms
+from ope.evaluation.diagnostics import Overlap
 from ope.models.reward import RewardModel
 from ope.policies.builtin import Policy
 from ope.policies.candidates import check_available
@@ -72,21 +73,24 @@ class Scorer:
             heaviest = (most / np.where(never, np.inf, logging)).max()
         return chunk.expect(probabilities, never) if never.any() else unsupported, heaviest
 
-    def diagnose(self, name: str, terms: Terms, scores: Scores) -> None:
-        """Add what `diagnostics` needs to a chunk's scores."""
-        totals, peaks = scores.facts.totals, scores.facts.peaks
+    def diagnose(self, name: str, terms: Terms) -> Overlap:
+        """What `diagnostics` needs of a chunk, besides the column of weights."""
         weight, reward = terms.weight, terms.reward
         unsupported, heaviest = terms.coverage or self.coverage(name, terms)
-        scores.bounded[name, "weight"] = weight
-        totals[name, "weights"] = np.array([weight.sum(), weight @ weight])
-        totals[name, "rewarded"] = np.count_nonzero(weight * reward)
-        totals[name, "unsupported"] = unsupported.sum()
-        totals["rows"], totals["rewards"] = len(reward), np.array([reward.sum(), reward @ reward])
-        peaks[name, "weight"], peaks[name, "possible weight"] = weight.max(), heaviest
-        # A density of 1 is no sign of a logger that never explores.
-        peaks["propensity"] = -terms.chunk[PROPENSITY].min() if self.schema.labels else 0.0
-        if self.model is not None:
-            totals["squared error"] = terms.residual @ terms.residual
+        return Overlap(
+            rows=len(weight),
+            weight=weight.sum(),
+            squared_weight=float(weight @ weight),
+            seen_weights=Extent.of(weight),
+            possible_weights=Extent(0, heaviest),
+            # A density of 1 is no sign of a logger that never explores.
+            propensities=Extent.of(terms.chunk[PROPENSITY] if self.schema.labels else 0),
+            rewarded=int(np.count_nonzero(weight * reward)),
+            unsupported=unsupported.sum(),
+            reward=reward.sum(),
+            squared_reward=float(reward @ reward),
+            squared_error=np.nan if self.model is None else float(terms.residual @ terms.residual),
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from ope.core import Array
+from ope.core.sums import Extent
 from ope.data.roles import COUNT, PROPENSITY
-from ope.data.tally import Sums
 from ope.estimators import TUNABLE, Estimator, Terms, tamed
 from ope.evaluation.job import Job
 from ope.evaluation.weights import by_logger, made_by
@@ -48,7 +48,7 @@ def slope_of(job: Job) -> tuple[str, str]:
     values = np.array([job.value(sums, *pair) for pair in pairs])
     errors = np.array([job.standard_error(sums, *pair) for pair in pairs])
     # An error of zero only shows that too few rows count, and it would agree with nothing.
-    widths = stdtrit(max(sums.totals["units"] - 1, 1), 0.9) * errors
+    widths = stdtrit(max(sums.units - 1, 1), 0.9) * errors
     usable = np.flatnonzero(widths > 1e-9 * abs(values))
     return pairs[usable[slope(values[usable], widths[usable])] if len(usable) else 0]
 
@@ -63,7 +63,7 @@ def _by_slope(job: Job, estimator: Estimator) -> Estimator:
 
 def _ladder(job: Job, beyond: int) -> Array:
     """Powers of two, from 1 to the largest weight and some way `beyond`."""
-    heaviest = job.gather(lambda t: Sums(peaks={"weight": t.weight.max()})).peaks["weight"]
+    heaviest = job.gather(lambda t: Extent.of(t.weight)).high
     return 2.0 ** np.arange(np.ceil(np.log2(max(heaviest, 1))) + 1 + beyond)
 
 

@@ -1,6 +1,7 @@
 """The report's figures, and the sums behind them."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,6 @@ from ope import show
 from ope.data.chunk import Chunk
 from ope.data.log import Log
 from ope.data.roles import PROPENSITY
-from ope.data.tally import Sums
 from ope.policies.builtin import Policy
 from ope.policies.loggers import known_logger
 
@@ -23,19 +23,19 @@ def shares(log: Log, policy: Policy) -> tuple[pd.DataFrame, pd.DataFrame]:
     log = log.widen(policy.labels)
     labels, logger = log.labels + log.schema.extra_labels, known_logger(log)
 
-    def count(chunk: Chunk) -> Sums:
+    def count(chunk: Chunk) -> dict[str, Any]:
         weight = policy.logged(chunk) / chunk[PROPENSITY]
         band = np.searchsorted(EDGES, weight, side="right")
-        sums = Sums({"bands": np.array([np.bincount(band, w, len(BANDS)) for w in (None, weight)])})
+        sums = {"bands": np.array([np.bincount(band, w, len(BANDS)) for w in (None, weight)])}
         if labels:
             taken = np.array([np.bincount(chunk.action, w, len(labels)) for w in (None, weight)])
             for row, known in enumerate((logger, policy)):
                 if known and known.whole:
                     taken[row] = known.on(chunk).mean(axis=0) * len(chunk)
-            sums.totals["actions"] = taken
+            sums["actions"] = taken
         return sums
 
-    totals = log.reduce(count).totals
+    totals = log.reduce(count)
     bands = pd.DataFrame(totals["bands"].T, BANDS, ["of the rows", "of the weight"])
     taken = totals.get("actions", np.empty((2, 0))).T / len(log)
     actions = pd.DataFrame(taken, list(labels), ["logger", "candidate"])

@@ -233,7 +233,7 @@ def _typical_rewards(
     low, high = rewards
 
     def score(chunk: Chunk) -> Scores:
-        return Scores(bounded={"reward": (chunk[REWARD] - low) / (high - low)})
+        return Scores(None, bounded={"reward": (chunk[REWARD] - low) / (high - low)})
 
     scaled = tally(log, score, by_action=False).histogram("reward")
     ends = scaled.lower(0, level, anytime=anytime), scaled.upper(1, level, anytime=anytime)

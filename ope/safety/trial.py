@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ope.core.bounds import Histogram
+from ope.core.sums import Extent
 from ope.data.chunk import Chunk
 from ope.data.log import Log
 from ope.data.roles import REWARD
@@ -44,18 +45,20 @@ class Trial:
         """Score the rows and read off the certificate."""
         by_action = self.lift.candidate.whole or self.lift.baseline is not None
         by_action = by_action or self.lift.scorer.logger is not None
-        sums = tally(self.log, self._score, centred=False, by_action=by_action)
+        sums = tally(self.log, self._score, by_action=by_action)
         low, high = self.lift.rewards
-        lower = min(self._bound(sums.histogram(("lift", c)), c) for c in self.typical)
+        lower = min(
+            self._bound(sums.histogram(("lift", c), centred=False), c) for c in self.typical
+        )
         if self._unconfirmed:
-            centred = sums.histogram("centred")
+            centred = sums.histogram("centred", centred=False)
             lower = min(
                 lower, centred.average - 1.645 * centred.deviation / centred.count.sum() ** 0.5
             )
         # Without a guess, the score that has a floor can be far noisier than the plain estimate.
         lift = sums.mean(("lift", self._middle) if self.lift.can_guess else "plain")
-        identical = sums.peaks["difference"] < 1e-6
-        base = sums.histogram(BASELINE)
+        identical = sums.facts["ope:difference"].high < 1e-6
+        base = sums.histogram(BASELINE, centred=False)
         least_base = base.lower(0, self.level * ASIDE, anytime=self.betting)
         found, faults = diagnostics(sums, self.name), self._faults(sums)
         void = bool(faults) or impossible_weights(sums, self.name)
@@ -102,19 +105,22 @@ class Trial:
         lift, scorer = self.lift, self.lift.scorer
         scorer.logging(chunk)  # checks a logger that was given against the propensities
         reward, gain = lift.scaled(chunk[REWARD]), lift.gain(chunk)
-        scores = Scores(means={"plain": gain * reward})
-        scores.bounded = {("lift", c): lift.scores(chunk, c) for c in self.typical}
+        scores: Scores[dict[str, Any]] = Scores({}, {"plain": gain * reward})
+        scores.bounded.update({("lift", c): lift.scores(chunk, c) for c in self.typical})
         if self._unconfirmed:
             scores.bounded["centred"] = gain * (reward - self.mean_reward)
         scores.bounded[BASELINE] = lift.baseline_weight(chunk) * reward
         terms = scorer.terms(chunk, lift.candidate)
-        scorer.diagnose(self.name, terms, scores)
+        scores.facts[self.name] = scorer.diagnose(self.name, terms)
+        scores.bounded[self.name, "weight"] = terms.weight
         if lift.baseline is not None:
-            scorer.diagnose(BASELINE, scorer.terms(chunk, lift.baseline), scores)
+            rival = scorer.terms(chunk, lift.baseline)
+            scores.facts[BASELINE] = scorer.diagnose(BASELINE, rival)
+            scores.bounded[BASELINE, "weight"] = rival.weight
         noise = noise_under_mixtures(scores.bounded["lift", self._middle], terms.weight)
-        scores.facts.totals["noise"], scores.facts.peaks["difference"] = noise, abs(gain).max()
+        scores.facts["ope:noise"], scores.facts["ope:difference"] = noise, Extent.of(abs(gain))
         gained = np.maximum(gain, 0)
-        scores.facts.totals["gained"] = np.array([gained.sum(), gained @ gained])
+        scores.facts["ope:gained"] = np.array([gained.sum(), gained @ gained])
         return scores
 
     def _faults(self, sums: Sums) -> list[str]:
@@ -141,7 +147,10 @@ class Trial:
 
     def _plan(self, result: Certificate, sums: Sums) -> Certificate:
         """Add the rows that a certificate would take, under this logger and in a trial."""
-        scores, (low, high) = sums.histogram(("lift", self._middle)), result.reward_range
+        scores, (low, high) = (
+            sums.histogram(("lift", self._middle), centred=False),
+            result.reward_range,
+        )
         hoped = min(scores.average, result.lift / (high - low))
         if result.expected_lift is not None:
             if result.diagnostics["unsupported"] > 0.01:  # the lift may be where no row can show it
@@ -151,7 +160,7 @@ class Trial:
             return result
         if hoped <= 1e-12:
             return result
-        noise, (gained, squares) = sums.totals["noise"], sums.totals["gained"]
+        noise, (gained, squares) = sums.facts["ope:noise"], sums.facts["ope:gained"]
         if hoped > scores.average and gained:
             # A larger lift would come as more rewards on the candidate's actions, and their noise.
             gain = np.array([squares / gained])

@@ -51,6 +51,7 @@ READING = group(
         multiple=True,
     ),
     option("--reward-range", "The rewards that are possible.", "LOW HIGH", type=(float, float)),
+    flag("--lower-is-better", "The reward is a cost, such as churn."),
     option("--time", "Orders the rows for a split. [timestamp or time]"),
     option("--user", "Marks rows that belong together; '' for none. [user_id and the like]"),
     option("--position", "The slot or step. [position]"),

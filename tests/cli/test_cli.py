@@ -81,7 +81,7 @@ def test_the_status_is_the_verdict():
 
 
 def test_a_crash_is_not_a_verdict(monkeypatch):
-    monkeypatch.setattr("ope.safety.Trial", None)
+    monkeypatch.setattr("ope.safety.certify.Trial", None)
     result = run("certify log.csv --candidate new_p --json")
     assert (result.exit_code, result.stdout) == (3, "")
     assert "not a verdict" in result.stderr

@@ -1,7 +1,6 @@
 """COPE against exact answers: a worked case, enumeration, DR, and its errors."""
 
 import json
-from dataclasses import replace
 from itertools import combinations_with_replacement
 from math import factorial, prod
 
@@ -314,7 +313,7 @@ def test_bad_logs_are_named():
     for logs, message in [
         (LOGS | {"eu": varying}, "probability that the logger of 'eu' gives"),
         (LOGS | {"eu": empty}, "domain 'eu' has no rows"),
-        (LOGS | {"eu": replace(varying, context=("x0",))}, "'eu' has other context columns"),
+        (LOGS | {"eu": varying.with_schema(context=("x0",))}, "'eu' has other context columns"),
         (LOGS["old"], "domain="),
         ({}, "dict of one log per domain"),
         (frame_of(), "dict of one log per domain"),

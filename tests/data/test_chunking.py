@@ -52,7 +52,7 @@ def test_any_cut_gives_the_same_results(monkeypatch, users, part, cells):
 
 def test_resampling_has_the_spread_of_the_ordinary_bootstrap(log):
     reward = log.to_pandas()["reward"].to_numpy()
-    sums = tally(log, lambda chunk: Scores(means={"r": chunk["ope:reward"]}), resamples=4001)
+    sums = tally(log, lambda chunk: Scores(None, means={"r": chunk["ope:reward"]}), resamples=4001)
     draws = sums.replicates("r")
     assert draws.mean() == pytest.approx(reward.mean(), abs=3e-4)
     assert draws.std() == pytest.approx(reward.std() / np.sqrt(3000), rel=0.04)

@@ -8,6 +8,7 @@ import pytest
 
 import ope
 from ope.evaluation.weights import mrdr_weights
+from ope.policies.candidates import as_policy
 
 ACTION, MAKER = np.array([0, 1, 2, 0, 1, 2]), np.array([0, 0, 0, 1, 1, 1])
 LOGGERS = np.array([[0.5, 0.4, 0.1], [0.2, 0.3, 0.5]])
@@ -61,7 +62,7 @@ def test_reference_values(name):
 
 def test_mrdr_weights_give_the_reference_value():
     log = ope.read_log(SIX)
-    policy = ope.candidates.as_policy(log, CANDIDATE)
+    policy = as_policy(log, CANDIDATE)
     model = ope.fit_reward_model(log, "constant", weights=lambda c: mrdr_weights(policy, c))
     found = value(log, CANDIDATE, "dr", reward_model=model.predict(log))
     assert found == pytest.approx(0.7093802345058626, abs=1e-9)

@@ -1,0 +1,116 @@
+"""Mergeable sums: all that is kept of per-row scores.
+
+Each kind merges with `+`, in any order. So a log can be scored whole, a chunk at a time or on a
+cluster, by the same code and with the same result.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+import numpy as np
+
+from ope.core import Array
+
+MOST_UNITS = 2**18  # beyond this many users, they are summed in as many random groups
+
+
+def merge(first: Any, second: Any) -> Any:
+    """Two summaries as one. Dicts merge key by key, and None stands for no rows."""
+    if first is None or second is None:
+        return second if first is None else first
+    if isinstance(first, dict):
+        return {key: merge(first.get(key), second.get(key)) for key in first | second}
+    return first + second
+
+
+@dataclass(frozen=True)
+class Mergeable:
+    """A summary whose fields each merge."""
+
+    def __add__(self, other: Self) -> Self:
+        names = [field.name for field in fields(self)]
+        return replace(self, **{n: merge(getattr(self, n), getattr(other, n)) for n in names})
+
+
+@dataclass(frozen=True)
+class Extent:
+    """The lowest and highest of some values."""
+
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, values: Any) -> Extent:
+        return cls(float(np.min(values)), float(np.max(values)))
+
+    def __add__(self, other: Extent) -> Extent:
+        return Extent(min(self.low, other.low), max(self.high, other.high))
+
+
+@dataclass(frozen=True)
+class Moments(Mergeable):
+    """The sums behind the means of several scores, and behind those means' covariance."""
+
+    units: int  # how many independent rows, users or episodes there are
+    totals: Array  # of each score and, last, of the units' sizes
+    products: Array | None  # of each pair of those
+
+    @classmethod
+    def of(cls, table: Array, *, products: bool) -> Moments:
+        """From a table with a column for each unit: its total of each score, then its size."""
+        return cls(table.shape[1], table.sum(axis=1), table @ table.T if products else None)
+
+    @property
+    def means(self) -> Array:
+        """mean = sum of totals / sum of sizes"""
+        return np.asarray(self.totals[:-1] / self.totals[-1])
+
+    @property
+    def covariance(self) -> Array:
+        """sum of d d' / (sum of sizes)^2, where d = a unit's totals - its size * the means"""
+        assert self.products is not None
+        centring = np.column_stack([np.eye(len(self.means)), -self.means])
+        spread = centring @ self.products @ centring.T / self.totals[-1] ** 2
+        return np.asarray(spread * self.units / max(self.units - 1, 1))
+
+
+@dataclass(frozen=True)
+class UnitTotals:
+    """Each user's total of some scores, in memory that doesn't grow with the users.
+
+    Groups of independent users are independent too. So once there are too many users, those whose
+    keys end alike are added up, and the groups stand in for them.
+    """
+
+    pieces: tuple[tuple[Array, Array], ...]  # random 64-bit keys, and a table of scores x keys
+    grouped: bool = False
+
+    def __add__(self, other: UnitTotals) -> UnitTotals:
+        both = UnitTotals(self.pieces + other.pieces, self.grouped or other.grouped)
+        waiting = sum(len(keys) for keys, _ in both.pieces)
+        return both.added_up() if waiting > 3 * MOST_UNITS else both
+
+    def added_up(self) -> UnitTotals:
+        """The same totals as one piece, with one column for each user or group."""
+        keys = np.concatenate([keys for keys, _ in self.pieces])
+        table = np.hstack([table for _, table in self.pieces])
+        grouped = self.grouped or _count_distinct(keys) > MOST_UNITS
+        if grouped:
+            kept = np.arange(MOST_UNITS, dtype=np.uint64)
+            places = (keys % np.uint64(MOST_UNITS)).astype(np.intp)
+        else:
+            kept, places = np.unique(keys, return_inverse=True)
+        totals = np.array([np.bincount(places, row, len(kept)) for row in table])
+        return UnitTotals(((kept, totals),), grouped)
+
+    @property
+    def table(self) -> Array:
+        """Scores x units. The last row holds their sizes."""
+        ((_, table),) = self.added_up().pieces
+        return np.asarray(table[:, table[-1] > 0])
+
+
+def _count_distinct(keys: Array) -> int:
+    return 1 + int(np.count_nonzero(np.diff(np.sort(keys))))
