@@ -170,8 +170,20 @@ class Log:
         return pd.Index(rows) if self.schema.index is None else self.schema.index[rows]
 
     def column(self, name: str) -> str:
-        """The stored name of a column that the user names."""
+        """The stored name of a column that the user names. From now on it is in the rows."""
         return self.schema.column(name)
+
+    def read_all(self) -> None:
+        """Have every column in the rows, for code that doesn't say which it reads."""
+        for name in self.columns:
+            self.column(name)
+
+    def peek(self) -> pl.DataFrame:
+        """The source's first rows: ROW, ACTION, PROPENSITY, and its text and whole numbers."""
+        ids = pl.selectors.string(include_categorical=True) | pl.selectors.integer()
+        first = pl.selectors.by_name(ROW, ACTION, PROPENSITY)
+        whole = replace(self, parts=self.parts[:1], steps=())
+        return whole.query(lambda rows: rows.head(50_000).select(first | ids))
 
     def with_schema(self, **changes: Any) -> Log:
         """The same rows, described differently."""
