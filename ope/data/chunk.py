@@ -1,7 +1,9 @@
 """A chunk: a few thousand checked rows, small enough that rows x actions fits in memory."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
@@ -14,15 +16,23 @@ from ope.data.roles import AVAILABLE, CODE, COUNT, ROW
 
 T = TypeVar("T")
 
+FEW_LABELS = 64  # up to here a column for each label costs little, whatever is on offer
+
 
 @dataclass(frozen=True, eq=False)
 class Chunk:
-    """Rows of a log as arrays. Matrices have one column per label, and one row or `len(chunk)`."""
+    """Rows of a log as arrays. Its matrices have `width` columns, and one row or `len(chunk)`.
+
+    A matrix has a column for each label. But where each row offers a few items of a large
+    catalogue, it has a column for each of the row's own offers, and zeros to fill short rows.
+    Code that goes through the methods here needn't know which.
+    """
 
     frame: pl.DataFrame
     labels: tuple[str, ...]
     own: int  # the first `own` labels are the log's; a candidate brought the rest
-    _memo: dict[object, Any] = field(default_factory=dict, repr=False)
+    slots: int = 0  # the number of columns if they are offers, or 0 if they are labels
+    _memo: dict[object, Any] = field(default_factory=dict, repr=False, init=False)
 
     def __len__(self) -> int:
         return self.frame.height
@@ -35,70 +45,170 @@ class Chunk:
         """How many decisions each row stands for, if the log was sampled."""
         return self[COUNT] if COUNT in self.frame else None
 
+    @property
+    def width(self) -> int:
+        """The number of columns of a matrix."""
+        return self.slots or len(self.labels)
+
     @cached_property
     def action(self) -> Array:
         """Each row's action, as its place in `labels`."""
         return self[CODE].astype(np.intp)
 
     @cached_property
+    def action_column(self) -> Array:
+        """Each row's action, as its column in a matrix."""
+        return (self.places == self.action[:, None]).argmax(axis=1) if self.slots else self.action
+
+    @cached_property
+    def places(self) -> Array:
+        """A matrix of the action that each cell stands for, as its place in `labels`, or -1."""
+        if not self.slots:
+            return np.arange(len(self.labels))[None, :]
+        return np.where(self.available, self._offer_codes[self.offers], -1)
+
+    @cached_property
+    def offers(self) -> Array:
+        """A matrix of each cell's place in the exploded list columns, or -1 if not on offer."""
+        lengths = self.frame[AVAILABLE].list.len().to_numpy().astype(np.intp)
+        rows, codes = np.repeat(np.arange(len(self)), lengths), self._offer_codes
+        # Offers go in the order of their labels, however a list had them, and count only once.
+        _, kept = np.unique(rows * len(self.labels) + self._ranks[codes], return_index=True)
+        columns = np.arange(len(rows)) - (lengths.cumsum() - lengths)[rows]
+        if len(kept) < len(rows):
+            columns = np.arange(len(kept)) - np.searchsorted(rows[kept], rows[kept])
+        offers = np.full((len(self), self.width), -1)
+        offers[rows[kept], columns if self.slots else codes[kept]] = kept
+        return offers
+
+    @cached_property
     def available(self) -> Array:
         """Which actions each row could take."""
-        if AVAILABLE not in self.frame:
-            return np.arange(len(self.labels))[None, :] < self.own
-        offered = self.frame[AVAILABLE]
-        mask = np.zeros((len(self), len(self.labels)), dtype=bool)
-        rows = np.repeat(np.arange(len(self)), offered.list.len().to_numpy())
-        mask[rows, self.codes(offered.explode())] = True
-        return mask
+        return self.offers >= 0 if AVAILABLE in self.frame else self.places < self.own
 
     def offered(self, labels: Sequence[str]) -> Array:
-        """Which of these actions each row could take; with none given, which of the log's."""
+        """Which of these actions each row could take. With none of them on offer, any that is."""
         if not labels:
             return self.available
-        among = self.align(np.ones((1, len(labels))), labels) > 0
-        return among & self.available if AVAILABLE in self.frame else among
+        among = self.places_among(labels) >= 0
+        if AVAILABLE not in self.frame:
+            return among
+        among = among & self.available
+        return np.where(among.any(axis=1, keepdims=True), among, self.available)
 
     def codes(self, labels: pl.Series) -> Array:
         """The places of these labels among the chunk's."""
         return places_in(labels, self.labels)
 
-    def where(self, keep: Array) -> "Chunk":
-        """Some of the rows."""
-        return Chunk(self.frame.filter(keep), self.labels, self.own)
+    def places_among(self, labels: Sequence[str]) -> Array:
+        """`places`, but among other labels."""
+        return np.asarray(_places(tuple(labels), self.labels)[self.places])
 
-    def distinct(self, columns: Sequence[str]) -> tuple[pl.DataFrame, Array]:
+    def where(self, keep: Array) -> Chunk:
+        """Some of the rows."""
+        return Chunk(self.frame.filter(keep), self.labels, self.own, self.slots)
+
+    def with_columns(self, *columns: pl.Series | pl.Expr) -> Chunk:
+        """The same rows, with some columns added or replaced."""
+        return replace(self, frame=self.frame.with_columns(*columns))
+
+    def distinct(self, columns: Sequence[str]) -> tuple[Chunk, Array]:
         """One row for each combination of these columns' values, and each row's place in that."""
+        if len(self) == 1:
+            return self, np.zeros(1, np.intp)
         first = pl.col(ROW).first().over(columns or pl.lit(0))
         firsts = self.frame.select(first).to_series().to_numpy()
         _, kept, places = np.unique(firsts, return_index=True, return_inverse=True)
-        return self.frame.select(ROW, *columns)[kept], places
+        return Chunk(self.frame.select(ROW, *columns)[kept], self.labels, self.own), places
+
+    def per_offer(self, column: str) -> Array:
+        """A column of lists of numbers, one for each offer, as a matrix. A gap is NaN."""
+        values = self.frame[column].explode().cast(pl.Float64, strict=False).to_numpy()
+        return np.where(self.available, values[self.offers], 0.0)
 
     def logged(self, matrix: Array) -> Array:
         """Each row's entry for the action that was taken."""
-        return matrix[np.arange(len(self)) if len(matrix) > 1 else 0, self.action]
+        return matrix[np.arange(len(self)) if len(matrix) > 1 else 0, self.action_column]
 
     def expect(self, probabilities: Array, values: Array) -> Array:
         """Each row's sum over actions of probability times value."""
         return np.broadcast_to(np.vecdot(probabilities, values), len(self))
 
+    def best(self, scores: Array) -> Array:
+        """Each row's column with the highest score. Of equals, the label that sorts first wins."""
+        if self.slots or (np.diff(self._ranks) > 0).all():
+            return np.asarray(scores.argmax(axis=1))
+        order = self._ranks.argsort()
+        return np.asarray(order[scores[:, order].argmax(axis=1)])
+
     def align(self, matrix: Array, labels: Sequence[str]) -> Array:
         """Put columns that follow `labels` in the chunk's order, with zeros for the others."""
-        if tuple(labels) == self.labels:
+        if not self.slots and tuple(labels) == self.labels:
             return matrix
-        places = _places(tuple(labels), self.labels)
-        aligned = matrix[:, places]
-        aligned[:, places < 0] = 0
-        return aligned
+        places = self.places_among(labels)
+        return np.where(places < 0, 0, np.take_along_axis(matrix, places, axis=1))
 
-    def once(self, key: object, compute: Callable[["Chunk"], T]) -> T:
-        """Share one result, such as a model's predictions, among all who need it."""
-        if key not in self._memo:
-            self._memo[key] = compute(self)
-        result: T = self._memo[key]
+    def by_label(self, matrix: Array) -> Any:
+        """A matrix as rows x labels, to be summed or multiplied. It may be a SciPy sparse array."""
+        if not self.slots:
+            return np.broadcast_to(matrix, (len(self), self.width))
+        from scipy import sparse
+
+        cells = matrix[self.available], (self.available.nonzero()[0], self.places[self.available])
+        return sparse.csr_array(cells, shape=(len(self), len(self.labels)))
+
+    def from_labels(self, compute: Callable[[Chunk], Array]) -> Array:
+        """The matrix from code that knows only rows x labels, and so gets a few rows at a time."""
+        if not self.slots:
+            return compute(self)
+        size, pieces = max(1, 2**21 // len(self.labels)), []
+        for start in range(0, len(self), size):
+            whole = compute(Chunk(self.frame.slice(start, size), self.labels, self.own))
+            pieces.append(np.take_along_axis(whole, self.places[start : start + size], axis=1))
+        return np.where(self.available, np.concatenate(pieces), 0.0)
+
+    def once(self, key: object, compute: Callable[[Chunk], T]) -> T:
+        """Share one result, such as a model's predictions, among all who need it.
+
+        Objects in the key count by identity, so they needn't be hashable.
+        """
+        parts = key if isinstance(key, tuple) else (key,)
+        token = tuple(part if isinstance(part, str | int) else id(part) for part in parts)
+        if token not in self._memo:
+            self._memo[token] = compute(self), key  # a key that is kept alive keeps its id
+        result: T = self._memo[token][0]
         return result
+
+    @cached_property
+    def _offer_codes(self) -> Array:
+        return self.codes(self.frame[AVAILABLE].explode())
+
+    @cached_property
+    def _ranks(self) -> Array:
+        return _ranks(self.labels)
+
+
+def chunks(
+    frame: pl.DataFrame, labels: tuple[str, ...], own: int, cells: int, *, by_action: bool = True
+) -> Iterator[Chunk]:
+    """Cut rows into chunks whose matrices have at most this many cells."""
+    slots = 0
+    if AVAILABLE in frame and len(labels) > FEW_LABELS and frame.height:
+        widest = int(frame[AVAILABLE].list.len().to_numpy().max())
+        slots = widest if len(labels) > 2 * widest else 0
+    size = max(1, cells // max((slots or len(labels)) if by_action else 0, 32))
+    return (Chunk(piece, labels, own, slots) for piece in frame.iter_slices(size))
 
 
 @lru_cache(maxsize=64)
 def _places(given: tuple[str, ...], wanted: tuple[str, ...]) -> Array:
+    """Each wanted label's place among those given, or -1. One more -1 lets -1 be looked up."""
     place = {text: i for i, text in enumerate(given)}
-    return np.array([place.get(text, -1) for text in wanted])
+    return np.array([*(place.get(text, -1) for text in wanted), -1])
+
+
+@lru_cache(maxsize=16)
+def _ranks(labels: tuple[str, ...]) -> Array:
+    """Each label's place in an order that is the same in every log: whole numbers, then text."""
+    keys = [(0, int(text), text) if text.isdecimal() else (1, 0, text) for text in labels]
+    return np.argsort(sorted(range(len(keys)), key=keys.__getitem__))

@@ -40,7 +40,7 @@ class Folds(Generic[Model]):
     def predict(self, chunk: Chunk, predict: Callable[[Model, Chunk], Array]) -> Array:
         """Rows x actions, each row from its own model."""
         places = chunk.frame.select(self.which).to_series().to_numpy()
-        result = np.empty((len(chunk), len(chunk.labels)))
+        result = np.empty((len(chunk), chunk.width))
         for place in np.unique(places):
             rows = places == place
             result[rows] = predict(self.models[place], chunk.where(rows))

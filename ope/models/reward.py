@@ -159,7 +159,7 @@ class Fitted(RewardModel):
         """Any other estimator is asked about each distinct context with each action."""
         distinct, places = chunk.distinct([c for c in self.schema.columns if c != ACTION])
         width = len(self.design.names if self.design else self.schema.columns)
-        batches = distinct.iter_slices(max(1, 2**22 // (width * len(chunk.labels))))
+        batches = distinct.frame.iter_slices(max(1, 2**22 // (width * len(chunk.labels))))
         predicted = np.concatenate([self._predict(rows, chunk.labels) for rows in batches])
         return predicted.reshape(-1, len(chunk.labels))[places]
 

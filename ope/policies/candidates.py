@@ -121,7 +121,7 @@ def as_policy(log: Log, candidate: Any, what: str = "The policy") -> Policy:
 def check_available(schema: Schema, chunk: Chunk, probabilities: Array, name: str) -> None:
     """Refuse a policy that takes an action which its row didn't offer."""
     if AVAILABLE in chunk.frame:
-        bad = chunk.expect(probabilities, ~chunk.available) > TOLERANCE
+        bad = chunk.expect(probabilities, chunk.available) < 1 - TOLERANCE
         if bad.any():
             where = schema.row_name(chunk[ROW][bad.argmax()])
             raise InputError(f"Policy {name!r} takes an action that isn't available in {where}.")

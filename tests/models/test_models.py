@@ -206,7 +206,7 @@ def test_a_policy_need_not_be_built_on_scikit_learn():
 def test_every_fold_of_a_long_log_learns_the_scale_of_its_numbers(monkeypatch):
     monkeypatch.setattr("ope.models.design_matrix.SCALE_ROWS", 100)
     rows = frame(3000)
-    folds = CrossFitted.fit(read(rows.assign(x=1e4 * rows["x"])), "constant").models
+    folds = CrossFitted.fit(read(rows.assign(x=1e4 * rows["x"])), "constant").folds.models
     assert [m.design.context.scale[0] for m in folds] == pytest.approx([1e4] * 3, rel=0.25)
 
 
