@@ -99,7 +99,7 @@ def test_windows_encodings(encoding, word, read):
 
 def test_an_unclear_encoding_is_refused_with_both_readings(read):
     content = swap("café", "şapka").encode("cp1254")
-    with pytest.raises(ope.InputError, match=r"could hold .* or .*encoding="):
+    with pytest.raises(ope.InputError, match=r"encoding=.* or encoding="):
         read(content)
     assert "şapka" in read(content, encoding="cp1254").actions
 

@@ -1,111 +1,106 @@
-"""From a path, folder, zip or pattern to batches."""
+"""From a file to batches. Its content shows its format, whatever its name."""
 
-import bz2
 import csv
-import glob
-import gzip
+import io
 import lzma
 import re
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack
 from dataclasses import replace
 from itertools import chain
-from pathlib import Path
 from typing import IO, Any
-from urllib.parse import unquote
 
+import filetype
 import polars as pl
 
-from ope.errors import InputError
-from ope.read.formats.batch import BATCH_ROWS, Batch, Format, Places
+from ope.errors import InputError, Option
+from ope.read.formats.batch import Batch, Format
+from ope.read.formats.columnar import read_arrow, read_parquet
+from ope.read.formats.paths import File
 from ope.read.formats.records import read_json
 from ope.read.formats.tables import read_csv, read_excel
-from ope.read.formats.text import blocks
-from ope.read.formats.vw import looks_like_vw, read_dsjson, read_vw
-
-File = Path | zipfile.Path
+from ope.read.formats.text import FIRST_BLOCK, blocks
+from ope.read.formats.vw import looks_like_dsjson, looks_like_vw, read_dsjson, read_vw
 
 TEXT = {"csv": read_csv, "json": read_json, "vw": read_vw, "cb_adf": read_vw, "dsjson": read_dsjson}
-KINDS = [*TEXT, "parquet", "arrow", "excel"]
-SUFFIXES = {kind: kind for kind in KINDS} | {"tsv": "csv", "pq": "parquet", "feather": "arrow"}
-SUFFIXES |= dict.fromkeys(["xlsx", "xlsm", "xlsb", "xls", "ods"], "excel")
-del SUFFIXES["json"]  # it may be Vowpal Wabbit's, which its first line shows
-UNPACK: dict[str, Any] = {"gz": gzip.open, "bz2": bz2.open, "xz": lzma.open}
-EMPTY_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+BINARY = {"parquet": read_parquet, "arrow": read_arrow, "excel": read_excel}
+KINDS = [*TEXT, *BINARY]
+CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "lz4": "lz4", "xz": "xz"}
+SIGNATURES = {  # those that `filetype` lacks, or knows only in part
+    "parquet": rb"PAR1[\0-\x1f]",
+    "arrow": rb"ARROW1\0|\xff\xff\xff\xff",
+    "excel": rb"PK\x03\x04|\xd0\xcf\x11\xe0",
+    "Avro": rb"Obj\x01",
+    "ORC": rb"ORC.{0,200}\0",
+    "HDF5": rb"\x89HDF",
+    "NumPy": rb"\x93NUMPY",
+    "pickle": rb"\x80[\x02-\x05]",
+    "DuckDB": rb".{8}DUCK.\0",
+    "XML or HTML": rb"(?i)\s*<(\?xml|!doctype|html)",
+}
 BROKEN = (OSError, EOFError, ValueError, LookupError, RuntimeError, csv.Error, zlib.error)
 
 
-def find_files(source: Any) -> list[File]:
-    """The files that a source stands for, in natural order: part-2 comes before part-10."""
-    if isinstance(source, list | tuple):
-        return [file for item in source for file in find_files(item)]
-    if source == "":
-        raise InputError("The file's name is empty.")
-    path = source if isinstance(source, zipfile.Path) else Path(source).expanduser()
-    if isinstance(path, Path) and path.suffix.lower() == ".zip" and zipfile.is_zipfile(path):
-        path = zipfile.Path(path)
-    if path.is_file():
-        return [path]
-    found: list[File]
-    if path.is_dir():
-        found = [item for item in path.iterdir() if not item.name.startswith((".", "_", "~$"))]
-    elif not (found := list(map(Path, glob.glob(str(path), recursive=True)))):  # noqa: PTH207
-        raise InputError(f"There is no file {source}.")
-    elif found == [path]:
-        raise InputError(f"{source} isn't an ordinary file. Save the log to a file first.")
-    found.sort(key=lambda item: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(item)))
-    return list({str(file): file for file in find_files(found)}.values())
-
-
-def read_file(path: File, how: Format) -> Iterator[Batch]:
-    """A file's batches. Folders such as `country=ES`, as Spark writes them, add their column."""
-    keys = {
-        unquote(name): pl.lit(None if value == EMPTY_PARTITION else unquote(value), pl.String)
-        for name, value in re.findall(r"(?:^|[/\\])([\w% -]+)=([^/\\]*)(?=[/\\])", str(path))
-    }
+def read_file(file: File, how: Format) -> Iterator[Batch]:
+    """A file's batches, with a column for each of its partition folders."""
     try:
-        with ExitStack() as stack:
-            for batch in _decode(stack, path, how):
-                more = {name: value for name, value in keys.items() if name not in batch.frame}
-                yield replace(batch, frame=batch.frame.with_columns(**more)) if more else batch
+        with file.open() as raw:
+            for batch in _decode(raw, file.name, how):
+                more = [name for name in file.keys if name not in batch.columns]
+                added = {name: pl.lit(file.keys[name], pl.String) for name in how.kept(more)}
+                frame = batch.frame.with_columns(**added) if added else batch.frame
+                yield replace(batch, frame=frame, names=[*batch.columns, *more])
     except InputError:
         raise
     except UnicodeError as error:
-        raise InputError(f"{path} needs encoding=, or mixes encodings: {error}") from error
+        option = Option("encoding", blank="NAME")
+        raise InputError(f"{file} needs ", option, f", or mixes encodings: {error}") from error
     except (*BROKEN, lzma.LZMAError, zipfile.BadZipFile, pl.exceptions.PolarsError) as error:
-        raise InputError(f"Can't read {path}: {error}") from error
+        raise InputError(f"Can't read {file}: {error}") from error
 
 
-def _decode(stack: ExitStack, path: File, how: Format) -> Iterator[Batch]:
-    file, suffixes = str(path), ["", *path.name.lower().split(".")]
-    raw: IO[bytes] = stack.enter_context(path.open("rb"))
-    if suffixes[-1] in UNPACK:
-        raw = stack.enter_context(UNPACK[suffixes.pop()](raw))
-    kind = how.kind or SUFFIXES.get(suffixes[-1])
-    if kind == "excel":
-        yield from read_excel(raw, file, how)
-    elif kind in ("parquet", "arrow"):
-        row = 1
-        for frame in _parquet(raw) if kind == "parquet" else _arrow(raw):
-            yield Batch(frame, Places(range(row, row + frame.height), file))
-            row += frame.height
+def _decode(source: IO[bytes], file: str, how: Format) -> Iterator[Batch]:
+    raw: Any = io.BufferedReader(source, FIRST_BLOCK)  # type: ignore[type-var]
+    kind = _signature(raw.peek(8192)[:8192])
+    if kind in CODECS:
+        yield from _decode(_unpacked(raw, CODECS[kind]), file, how)
+    elif kind in BINARY or how.kind in BINARY:
+        # These formats are read from their end, which a compressed stream can't skip to.
+        whole = source if isinstance(source, io.BufferedReader) else io.BytesIO(raw.read())
+        whole.seek(0)
+        yield from BINARY[kind if kind in BINARY else str(how.kind)](whole, file, how)
+    elif kind:
+        raise InputError(
+            f"{file} is in a format that isn't read: {kind}. Save it as Parquet or CSV."
+        )
     else:
-        text = blocks(raw, file, how.encoding, quoted=kind in ("csv", None))
-        first = next(text, b"")
-        if line := first.lstrip().partition(b"\n")[0].decode():
-            if not kind and (line[0] in "{[" or suffixes[-1] in ("json", "jsonl", "ndjson")):
-                kind = "dsjson" if '"_label_cost"' in line or '"_multi"' in line else "json"
-            kind = kind or ("vw" if looks_like_vw(line) else "csv")
+        text = blocks(raw, file, how.encoding, quoted=how.kind in ("csv", None))
+        if (first := next(text, b"")).strip():
+            kind = how.kind or _text_kind(first[: 2**18], file)
             yield from TEXT[kind](chain([first], text), file, replace(how, kind=kind))
 
 
-def _parquet(raw: IO[bytes]) -> Iterator[pl.DataFrame]:
-    from pyarrow.parquet import ParquetFile
+def _signature(head: bytes) -> str | None:
+    """The format that a file's first bytes announce. Text may begin like one by chance."""
+    known = (kind for kind, start in SIGNATURES.items() if re.match(start, head, re.DOTALL))
+    kind = next(known, None)
+    guess = None if kind else filetype.guess_extension(head)
+    return kind or (guess if guess in (*CODECS, "pdf") or b"\0" in head else None)
 
-    return map(pl.DataFrame, ParquetFile(raw).iter_batches(BATCH_ROWS // 2))
+
+def _unpacked(raw: IO[bytes], codec: str) -> Any:
+    import pyarrow as pa
+
+    return lzma.LZMAFile(raw) if codec == "xz" else pa.CompressedInputStream(raw, codec)
 
 
-def _arrow(raw: IO[bytes]) -> Iterator[pl.DataFrame]:
-    return pl.read_ipc(raw.read()).iter_slices(BATCH_ROWS)
+def _text_kind(top: bytes, file: str) -> str:
+    text = top.decode(errors="ignore").lstrip()
+    if looks_like_dsjson(text):
+        return "dsjson"
+    if re.match(r'\{\s*"|\[\s*[\[{\]]', text):
+        return "json"
+    if file.endswith(".cb_adf"):  # events of a single line look like the plain format
+        return "cb_adf"
+    return "vw" if looks_like_vw(text) else "csv"

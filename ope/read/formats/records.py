@@ -12,7 +12,15 @@ import polars as pl
 import polars.selectors as cs
 
 from ope.errors import InputError
-from ope.read.formats.batch import Batch, Format, Places, as_series, check_width
+from ope.read.formats.batch import (
+    Batch,
+    Format,
+    Places,
+    as_series,
+    check_width,
+    distinct,
+    flat_columns,
+)
 
 BATCH_CELLS = 2_000_000
 
@@ -22,7 +30,7 @@ def read_json(text: Iterator[bytes], file: str, how: Format) -> Iterator[Batch]:
     if first.lstrip().startswith(b"["):
         items = enumerate(json.loads(b"".join([first, *text])), 1)
         records = ((n, _object(item, f"record {n} of {file}")) for n, item in items)
-        for batch in from_records(records, file):
+        for batch in from_records(records, file, how):
             yield replace(batch, places=replace(batch.places, unit="record"))
         return
     if re.match(rb'{\s*"[^"]*":\s*{\s*"0":', first):
@@ -33,11 +41,13 @@ def read_json(text: Iterator[bytes], file: str, how: Format) -> Iterator[Batch]:
         with suppress(pl.exceptions.PolarsError, pl.exceptions.PanicException):
             frame = pl.read_ndjson(block, infer_schema_length=None)
         if frame.height == len(lines):
-            yield Batch(frame, Places(range(start, start + len(lines)), file, "line"))
+            columns = flat_columns(frame)
+            places = Places(range(start, start + len(lines)), file, "line")
+            yield Batch.of([columns[name] for name in how.kept(columns)], places, columns)
         else:
             # Python's parser also takes blank lines and mixed types, and names a faulty line.
             objects = json_lines(enumerate(map(bytes.decode, lines), start), file)
-            yield from from_records(objects, file)
+            yield from from_records(objects, file, how)
         start += len(lines)
 
 
@@ -67,7 +77,7 @@ def flatten(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
 
 
 def from_records(
-    records: Iterable[tuple[int, dict[str, Any]]], file: str, *, sparse: bool = False
+    records: Iterable[tuple[int, dict[str, Any]]], file: str, how: Format, *, sparse: bool = False
 ) -> Iterator[Batch]:
     """Batches from records and their line numbers."""
     records = iter(records)
@@ -82,7 +92,10 @@ def from_records(
                 break
         if not rows:
             return
-        frame = pl.DataFrame([as_series(name, [row.get(name) for row in rows]) for name in names])
+        keys = dict(zip(distinct(names), names, strict=True))
+        columns = [as_series(n, [row.get(keys[n]) for row in rows]) for n in how.kept(keys)]
+        batch = Batch.of(columns, Places(pl.Series(lines), file, "line"), keys)
+        frame = batch.frame
         if sparse:  # a feature that is given as text is a category, even "7"
             frame = frame.cast({cs.string() & cs.starts_with("c."): pl.Categorical})
-        yield Batch(frame, Places(pl.Series(lines), file, "line"), sparse)
+        yield replace(batch, frame=frame, sparse=sparse)

@@ -1,24 +1,55 @@
-"""Any source as batches: files, frames and dicts."""
+"""Any source as batches: files, frames, dicts and Arrow streams."""
 
 import os
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from ope.data.labels import as_labels
 from ope.errors import InputError
-from ope.read.formats.batch import BATCH_ROWS, Batch, Format, Places, as_series, distinct
-from ope.read.formats.files import find_files, read_file
+from ope.read.formats.batch import (
+    BATCH_ROWS,
+    Batch,
+    Format,
+    Places,
+    as_series,
+    distinct,
+    flat_columns,
+)
+from ope.read.formats.columnar import arrow_columns, from_arrow
+from ope.read.formats.files import read_file
+from ope.read.formats.paths import File, find_files
+
+
+@dataclass(frozen=True)
+class Files:
+    """The files that a path stood for when it was given."""
+
+    name: str
+    files: list[File]
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A frame's columns as they were when it was given. Each is converted when it is asked for."""
+
+    columns: dict[str, Any]
+    convert: Callable[[str, Any], pl.Series]
+    index: Any  # the rows' labels
 
 
 def is_path(source: Any) -> bool:
     """Whether this is a path, or a list of them."""
     paths = source if isinstance(source, list | tuple) else [source]
-    return bool(paths) and all(isinstance(path, str | os.PathLike | zipfile.Path) for path in paths)
+    return bool(paths) and all(
+        isinstance(p, str | os.PathLike | zipfile.Path | Files) for p in paths
+    )
 
 
 def is_dask(source: Any) -> bool:
@@ -28,70 +59,109 @@ def is_dask(source: Any) -> bool:
 
 def own_index(source: Any) -> Any:
     """A pandas frame's row labels, unless they merely count the rows."""
-    if not hasattr(source, "iloc") or is_dask(source):
+    if not (hasattr(source, "iloc") or isinstance(source, Table)) or is_dask(source):
         return None
-    return None if np.array_equal(source.index, np.arange(len(source))) else source.index
+    index = source.index
+    return (
+        None if isinstance(index, range) or np.array_equal(index, np.arange(len(index))) else index
+    )
 
 
 def name_of(source: Any) -> str:
     """What messages call a source."""
     if not is_path(source):
         return "the log"
+    if isinstance(source, Files):
+        return source.name
     return ", ".join(map(str, source)) if isinstance(source, list | tuple) else str(source)
+
+
+def rereadable(source: Any) -> Any:
+    """The source as `Files` or a `Table`, which give the same rows each time that they are read."""
+    if isinstance(source, Files | Table) or is_dask(source):
+        return source
+    return Files(name_of(source), find_files(source)) if is_path(source) else _table(source)
+
+
+def columns_of(source: Any, how: Format) -> list[str]:
+    """The columns that any of the files starts with. Records may bring more of them later."""
+    source = rereadable(source.head(0) if is_dask(source) else source)
+    if isinstance(source, Table):
+        return list(source.columns)
+    how = replace(how, keep=lambda _: False)
+    firsts = (batch for file in source.files for batch in islice(read_file(file, how), 1))
+    return list(dict.fromkeys(name for batch in firsts for name in batch.columns))
 
 
 def batches(source: Any, how: Format) -> Iterator[Batch]:
     """The source's rows. A file's next batch is parsed while the caller works on this one."""
-    if not is_path(source):
-        whole = from_frame(source)
+    source = rereadable(source)
+    if isinstance(source, Table):
+        whole = from_frame(source, how.keep)
         for start in range(0, whole.frame.height, BATCH_ROWS):
-            rows = slice(start, start + BATCH_ROWS)
-            yield Batch(whole.frame[rows], Places(whole.places.rows[rows]))
+            places = Places(whole.places.rows[start : start + BATCH_ROWS])
+            yield replace(whole, frame=whole.frame.slice(start, BATCH_ROWS), places=places)
         return
-    found = (batch for file in find_files(source) for batch in read_file(file, how))
+    found = (batch for file in source.files for batch in read_file(file, how))
     with ThreadPoolExecutor(1) as reader:
         coming = reader.submit(next, found, None)
         while batch := coming.result():
             coming = reader.submit(next, found, None)
             if batch.frame.height:
-                yield replace(batch, frame=_flat(batch.frame))
+                yield batch
 
 
-def from_frame(source: Any) -> Batch:
-    """A pandas or Polars frame, a dict of columns or a list of records."""
+def from_frame(source: Any, keep: Callable[[str], bool] | None = None) -> Batch:
+    """A source in memory as one batch."""
+    table = rereadable(source)
+    names = Format(keep=keep).kept(table.columns)
+    columns = [table.convert(name, table.columns[name]) for name in names]
+    return Batch.of(columns, Places(table.index), table.columns)
+
+
+def _table(source: Any) -> Table:
+    if isinstance(source, Mapping) and _are_arrays(list(source.values())):
+        columns = dict(zip(distinct(source), map(np.array, source.values()), strict=True))
+        return Table(columns, pl.Series, range(len(next(iter(source.values())))))
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
         frame = source.lazy().collect()
-        return Batch(_flat(frame), Places(range(frame.height)))
+        return Table(flat_columns(frame), pl.Series, range(frame.height))
+    if hasattr(source, "__arrow_c_stream__") and not hasattr(source, "iloc"):
+        columns = arrow_columns(source)
+        return Table(columns, from_arrow, range(max(map(len, columns.values()), default=0)))
     import pandas as pd
 
     if not isinstance(source, pd.DataFrame | Mapping | list):
         raise InputError(f"Expected a path, a DataFrame or a dict, not a {type(source).__name__}.")
     try:
-        table = pd.DataFrame(source)
+        table = pd.DataFrame(source).copy(deep=pd.__version__ < "3")  # it now copies on writing
     except ValueError as error:
         raise InputError(f"Can't make a table of this {type(source).__name__}: {error}") from error
-    columns = [_column(name, table.iloc[:, j]) for j, name in enumerate(distinct(table.columns))]
+    columns = dict(zip(distinct(table.columns), (c for _, c in table.items()), strict=True))
     levels = [name for name in table.index.names if name and name not in table]
-    columns += [_column(str(name), table.index.get_level_values(name)) for name in levels]
-    return Batch(_flat(pl.DataFrame(columns)), Places(table.index))
+    columns |= {str(name).strip(): table.index.get_level_values(name) for name in levels}
+    return Table(columns, _from_pandas, table.index)
 
 
-def _column(name: str, values: Any) -> pl.Series:
+def _are_arrays(columns: list[Any]) -> bool:
+    """Whether Polars can take these as they are, which spares loading pandas."""
+    plain = all(type(c) is np.ndarray and c.ndim == 1 and c.dtype.kind in "biufU" for c in columns)
+    return plain and len(set(map(len, columns))) == 1
+
+
+def _from_pandas(name: str, values: Any) -> pl.Series:
     if values.dtype == "category":
-        levels = as_series(name, values.array.categories.tolist()).cast(pl.String)
-        return levels.cast(pl.Categorical).gather(pl.Series(values.array.codes).replace(-1, None))
+        levels = as_series(name, values.array.categories.tolist())
+        if not (levels.dtype.is_float() and (levels % 1).any()):  # fractions are no codes
+            levels = as_labels(levels).cast(pl.Categorical)
+        return levels.gather(pl.Series(values.array.codes).replace(-1, None))
+    if hasattr(values.array, "to_dense"):
+        return _from_pandas(name, type(values)(values.array.to_dense()))
+    if getattr(values.dtype, "tz", None):  # Polars has no zone like +05:30
+        values = type(values)(values.array.tz_convert("UTC"))
     if values.dtype.kind in "biufM" or values.dtype == "string":
         return pl.Series(name, pl.from_pandas(values))
-    cells = (
-        cell.tolist() if isinstance(cell, np.ndarray | np.generic) else cell for cell in values
-    )
+    cells = (cell.item() if isinstance(cell, np.generic) else cell for cell in values)
     return as_series(
         name, [None if gone else c for c, gone in zip(cells, values.isna(), strict=True)]
     )
-
-
-def _flat(frame: pl.DataFrame) -> pl.DataFrame:
-    """Nested records become columns with dotted names."""
-    while nested := [name for name, dtype in frame.schema.items() if dtype == pl.Struct]:
-        frame = frame.unnest(nested, separator=".")
-    return pl.DataFrame(dict(zip(distinct(frame.columns), frame, strict=True)))

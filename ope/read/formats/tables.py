@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,7 +13,7 @@ from typing import IO, Any
 import polars as pl
 
 from ope.data.names import plain_name
-from ope.errors import InputError, check_choice, listing
+from ope.errors import InputError, Option, check_choice, listing
 from ope.read.formats.batch import Batch, Format, Places, as_series, distinct
 from ope.read.values import POINT
 
@@ -37,17 +38,17 @@ def read_csv(text: Iterator[bytes], file: str, how: Format) -> Iterator[Batch]:
     as_text = schema = pl.Schema(dict.fromkeys(distinct(header), pl.String))
     row = skip + 2
     for block in chain([body.read()], text):
+        block = _standard_quotes(block, separator, as_text)
         frame = _regular_rows(block, separator, schema)
         if frame is None and schema != as_text:
             frame = _regular_rows(block, separator, schema := as_text)
         if frame is None:
             frame = _row_by_row(block, separator, as_text, Places(range(row, 2**62), file))
         if row == skip + 2 and how.text is not None:  # decimals are no ids: parse them from now on
-            decimals = [
-                c.name for c in frame if plain_name(c.name) not in how.text and _holds_decimals(c)
-            ]
+            free = (name for name in how.kept(as_text) if plain_name(name) not in how.text)
+            decimals = [name for name in free if _holds_decimals(frame[name])]
             schema = pl.Schema(as_text | dict.fromkeys(decimals, pl.Float64()))
-        yield _without_blanks(Batch(frame, Places(range(row, row + frame.height), file)))
+        yield _without_blanks(frame, Places(range(row, row + frame.height), file), how)
         row += frame.height
 
 
@@ -64,6 +65,16 @@ def _separator(lines: Sequence[str]) -> str:
 def _holds_decimals(column: pl.Series) -> bool:
     sample = column.head(200).drop_nulls()
     return sample.str.contains(POINT).any() and not sample.cast(float, strict=False).has_nulls()
+
+
+def _standard_quotes(block: bytes, separator: str, schema: pl.Schema) -> bytes:
+    """Spark and MySQL put a backslash before a quotation mark, where the standard doubles it."""
+    if b'"' not in block or rb"\"" not in block:
+        return block
+    with suppress(csv.Error):
+        deque(_cells(block, separator, len(schema)), maxlen=0)
+        return block  # it reads as it is, so its backslashes are text
+    return b"\\".join(piece.replace(rb"\"", b'""') for piece in block.split(b"\\\\"))
 
 
 def _regular_rows(block: bytes, separator: str, schema: pl.Schema) -> pl.DataFrame | None:
@@ -83,14 +94,19 @@ def _regular_rows(block: bytes, separator: str, schema: pl.Schema) -> pl.DataFra
     return None
 
 
+def _cells(block: bytes, separator: str, width: int) -> Iterator[list[str]]:
+    lines = io.StringIO(block.decode(), newline=None)
+    for cells in csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True):
+        if any(map(str.strip, cells if len(cells) < width else cells[width:])):
+            raise csv.Error(f"it has {len(cells)} cells, and the header has {width}")
+        yield cells
+
+
 def _row_by_row(block: bytes, separator: str, schema: pl.Schema, places: Places) -> pl.DataFrame:
     """Allow stray quotation marks and separators, and name a row that can't be read."""
     rows: list[list[str]] = []
-    lines = io.StringIO(block.decode(), newline=None)
     try:
-        for cells in csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True):
-            if any(map(str.strip, cells if len(cells) < len(schema) else cells[len(schema) :])):
-                raise csv.Error(f"it has {len(cells)} cells, and the header has {len(schema)}")
+        for cells in _cells(block, separator, len(schema)):
             rows.append(cells[: len(schema)] + [""] * (len(schema) - len(cells)))
     except csv.Error as error:
         raise InputError(
@@ -116,19 +132,20 @@ def read_excel(raw: IO[bytes], file: str, how: Format) -> Iterator[Batch]:
     best = [name for name in found if found[name][0] == max(found.values())[0]]
     if len(best) > 1 and found[best[0]][0]:
         raise InputError(
-            f"Sheets {listing(best)} of {file} could each be meant. Choose with sheet=."
+            f"Sheets {listing(best)} of {file} could each be meant. Choose one, as with ",
+            Option("sheet", best[0]),
+            ".",
         )
     for name in best[:1]:
         skip = found[name][1]
         header, *rows = sheets[name][skip:]
         cells = ([None if row[j] == "" else row[j] for row in rows] for j in range(len(header)))
         frame = pl.DataFrame(list(map(as_series, distinct(header), cells)))
-        yield _without_blanks(Batch(frame, Places(range(skip + 2, skip + 2 + len(rows)), file)))
+        yield _without_blanks(frame, Places(range(skip + 2, skip + 2 + len(rows)), file), how)
 
 
-def _without_blanks(batch: Batch) -> Batch:
+def _without_blanks(frame: pl.DataFrame, places: Places, how: Format) -> Batch:
     """Drop a table's unnamed columns, and its rows with nothing in any cell."""
-    frame, places = batch.frame, batch.places
     blank = pl.Series([True])
     for column in sorted(frame, key=lambda column: column.dtype == pl.String):
         text = column.dtype == pl.String
@@ -138,4 +155,5 @@ def _without_blanks(batch: Batch) -> Batch:
     else:
         frame = frame.filter(~blank)
         places = replace(places, rows=pl.Series(places.rows).filter(~blank))
-    return Batch(pl.DataFrame([c for c in frame if not c.name.startswith(" (column")]), places)
+    names = [name for name in frame.columns if not name.startswith(" (column")]
+    return Batch.of([frame[name] for name in how.kept(names)], places, names)

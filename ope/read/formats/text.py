@@ -8,22 +8,24 @@ from typing import IO, Any
 
 import chardet
 
-from ope.errors import InputError
+from ope.errors import InputError, Option
 
 FIRST_BLOCK, BLOCK = 2**21, 2**23
 LONGEST_LINE = 2**24
 
 UNICODE = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 WINDOWS = ["cp874", "cp932", "gb18030", "cp949", "big5hkscs", *(f"cp125{k}" for k in range(9))]
+WESTERN = "Windows-1252"  # the commonest, which a few words can't speak for: always offered
 CLEARLY = 1.5  # how much likelier one reading must be than the next
 
 
-def blocks(raw: IO[bytes], file: str, encoding: str | None, *, quoted: bool) -> Iterator[bytes]:
+def blocks(
+    raw: io.BufferedReader, file: str, encoding: str | None, *, quoted: bool
+) -> Iterator[bytes]:
     """With `quoted`, a block doesn't end inside quotation marks."""
-    head = raw.read(FIRST_BLOCK)
+    head = raw.peek(FIRST_BLOCK)
     encoding = encoding or _encoding(head, file)
     stream: IO[Any] = raw
-    stream.seek(0)
     if encoding != "utf-8" or b"\r" in head:
         stream = io.TextIOWrapper(raw, encoding)
 
@@ -50,18 +52,30 @@ def _encoding(head: bytes, file: str) -> str:
     )
     name, confidence = guesses[0]["encoding"], guesses[0]["confidence"]
     if name is None:
-        raise InputError(f"{file} isn't a text file. Give format= or encoding=.")
-    for rival in (
-        str(g["encoding"]) for g in guesses[1:] if CLEARLY * g["confidence"] > confidence
-    ):
-        words = (re.findall(r"[^\s,;|]+", head.decode(e, "ignore")) for e in (name, rival))
-        for first, second in zip(*words, strict=False):
-            if first != second:
-                raise InputError(
-                    f"{file} isn't Unicode, and could hold {first!r:.40} or {second!r:.40}. Give "
-                    f'encoding="{name}" for the first, or encoding="{rival}" for the second.'
-                )
+        raise InputError(
+            f"{file} is neither text nor a format that is read. Save it as Parquet or CSV or, if "
+            "it is text, give ",
+            Option("encoding", blank="NAME"),
+            ".",
+        )
+    close = [str(g["encoding"]) for g in guesses if CLEARLY * g["confidence"] > confidence]
+    if close[1:] and len(_readings(head, close)) > 1:
+        readings = _readings(head, [WESTERN, *close])
+        choices = [
+            (" ", Option("encoding", e), f" for {word!r:.40}") for word, e in readings.items()
+        ]
+        parts = [part for choice in choices[:4] for part in (" or", *choice)][1:]
+        raise InputError(
+            f"{file} isn't Unicode, and could be read in several ways. Give", *parts, "."
+        )
     return "utf-8" if name == "ascii" else name
+
+
+def _readings(head: bytes, encodings: list[str]) -> dict[str, str]:
+    """The word on which these encodings differ most: each reading, and the first that gives it."""
+    texts = (re.findall(r"[^\s,;|]+", head.decode(e, "ignore")) for e in encodings)
+    words = max(zip(*texts, strict=False), key=lambda words: len(set(words)), default=())
+    return {word: encodings[words.index(word)] for word in words}
 
 
 def numbered_lines(text: Iterator[bytes]) -> Iterator[tuple[int, str]]:

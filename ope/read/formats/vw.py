@@ -17,7 +17,12 @@ Lines = list[tuple[int, str]]
 LABEL = r"(\d+):([^:\s|]+):([^:\s|]+)"  # action:cost:probability
 
 
-def looks_like_vw(line: str) -> bool:
+def looks_like_dsjson(text: str) -> bool:
+    return bool(re.search(r'(?mi)^\s*\{.*"(_label_cost|_multi|_label_ca)"', text))
+
+
+def looks_like_vw(text: str) -> bool:
+    line = text.partition("\n")[0]
     return bool(re.match(rf"(shared\s+|(\d+ +)*{LABEL}( +[^\s|]*)*|)\|[^|]*(\|\S[^|]*)*$", line))
 
 
@@ -39,7 +44,7 @@ def read_vw(text: Iterator[bytes], file: str, how: Format) -> Iterator[Batch]:
             except ValueError as error:
                 raise InputError(f"Can't read line {event[0][0]} of {file}: {error}.") from error
 
-    return from_records(records(), file, sparse=True)
+    return from_records(records(), file, how, sparse=True)
 
 
 def _words(head: str) -> list[str]:
@@ -102,7 +107,7 @@ def read_dsjson(text: Iterator[bytes], file: str, how: Format) -> Iterator[Batch
                 fault = f"it has no {error}" if isinstance(error, KeyError) else error
                 raise InputError(f"Can't read line {number} of {file}: {fault}.") from error
 
-    return from_records(records(), file, sparse=True)
+    return from_records(records(), file, how, sparse=True)
 
 
 def _decision(event: Record, features: bool) -> Record:
