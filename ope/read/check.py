@@ -9,14 +9,14 @@ from math import inf
 
 import polars as pl
 
+from ope.data import values
 from ope.data.names import find, matches
 from ope.data.roles import ACTION, AVAILABLE, POSITION, PROPENSITY, REWARD, TIME, USER
-from ope.read import values
+from ope.data.times import times
 from ope.read.findings import GAPS, Findings
 from ope.read.formats.batch import Batch, Places, check_width
 from ope.read.join import Lookup
 from ope.read.roles import Roles
-from ope.read.times import times
 
 DECIMAL_COMMA = "decimal comma"
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from ope.data.times import DAY_FIRST, MONTH_FIRST, UNSURE
 from ope.errors import InputError, listing
-from ope.read.times import DAY_FIRST, MONTH_FIRST, UNSURE
 
 MOST_ACTIONS = 1_000_000
 GAPS = "gaps"  # only words such as NA, which are missing among numbers and text among text

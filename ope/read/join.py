@@ -9,10 +9,10 @@ from typing import Any
 import polars as pl
 
 from ope.data.names import need, plain_name
+from ope.data.values import labels
 from ope.errors import InputError, listing
 from ope.read.formats.batch import Format
 from ope.read.formats.sources import batches, is_path, name_of
-from ope.read.values import labels
 
 
 @dataclass(frozen=True)

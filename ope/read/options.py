@@ -8,13 +8,13 @@ import polars as pl
 
 from ope.data.labels import in_order
 from ope.data.roles import ACTION
+from ope.data.values import labels
 from ope.errors import InputError, listing
 from ope.read.check import Rules, check
 from ope.read.findings import Findings
 from ope.read.formats.batch import Batch, Format, Places, as_series
 from ope.read.join import Lookup
 from ope.read.roles import Roles
-from ope.read.values import labels
 
 
 def read_range(given: Any) -> tuple[float, float] | None:

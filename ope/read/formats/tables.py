@@ -13,9 +13,9 @@ from typing import IO, Any
 import polars as pl
 
 from ope.data.names import plain_name
+from ope.data.values import POINT
 from ope.errors import InputError, Option, check_choice, listing
 from ope.read.formats.batch import Batch, Format, Places, as_series, distinct
-from ope.read.values import POINT
 
 TOP = 100  # the header is among this many rows
 

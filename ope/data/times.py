@@ -5,7 +5,7 @@ import re
 import polars as pl
 
 from ope.data.labels import as_labels
-from ope.read.values import numbers
+from ope.data.values import numbers
 
 DAY_FIRST, MONTH_FIRST, UNSURE = "day first", "month first", "unsure"
 ISO = ["%+", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d"]
