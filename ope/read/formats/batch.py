@@ -62,6 +62,7 @@ class Format:
     text: Collection[str] | None = ()  # folded names of columns to leave as written; None for all
     features: bool = True
     keep: Callable[[str], bool] | None = None  # which columns to read; None for all
+    head: int | None = None  # a hint that only this many rows are wanted
 
     def kept(self, names: Iterable[str]) -> list[str]:
         return list(filter(self.keep, names) if self.keep else names)

@@ -14,7 +14,9 @@ def read_parquet(raw: IO[bytes], file: str, how: Format) -> Iterator[Batch]:
     source = ParquetFile(raw)
     stored = _flat(source.schema_arrow.empty_table()).column_names
     names = dict(zip(distinct(stored), stored, strict=True))
-    pieces = source.iter_batches(BATCH_ROWS // 2, columns=[names[n] for n in how.kept(names)])
+    pieces = source.iter_batches(
+        how.head or BATCH_ROWS // 2, columns=[names[n] for n in how.kept(names)]
+    )
     return _batches(pieces, names, file, how)
 
 

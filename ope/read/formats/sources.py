@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from ope.data.labels import as_labels
+from ope.data.names import plain_name
 from ope.errors import InputError
 from ope.read.formats.batch import (
     BATCH_ROWS,
@@ -88,15 +89,21 @@ def columns_of(source: Any, how: Format) -> list[str]:
     source = rereadable(source.head(0) if is_dask(source) else source)
     if isinstance(source, Table):
         return list(source.columns)
-    how = replace(how, keep=lambda _: False)
-    firsts = (batch for file in source.files for batch in islice(read_file(file, how), 1))
-    return list(dict.fromkeys(name for batch in firsts for name in batch.columns))
+    how = replace(how, keep=lambda _: False, head=1)
+    names: list[str] = []
+    for batch in (batch for file in source.files for batch in islice(read_file(file, how), 1)):
+        known = set(map(plain_name, names))  # files of one log may spell a name differently
+        names += [name for name in batch.columns if plain_name(name) not in known]
+    return names
 
 
 def batches(source: Any, how: Format) -> Iterator[Batch]:
     """The source's rows. A file's next batch is parsed while the caller works on this one."""
     source = rereadable(source)
     if isinstance(source, Table):
+        if how.head:
+            top = {name: getattr(c, "iloc", c)[: how.head] for name, c in source.columns.items()}
+            source = replace(source, columns=top, index=source.index[: how.head])
         whole = from_frame(source, how.keep)
         for start in range(0, whole.frame.height, BATCH_ROWS):
             places = Places(whole.places.rows[start : start + BATCH_ROWS])
