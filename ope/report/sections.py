@@ -8,7 +8,6 @@ from importlib.metadata import version
 
 import numpy as np
 import pandas as pd
-from IPython.display import display
 
 import ope
 from ope import obd, show
@@ -17,7 +16,9 @@ from ope.report import plots
 from ope.safety.planning import TRIAL_BUDGET
 from ope.settings import files
 from ope.settings.analysis import FEWEST_SEGMENT_ROWS, Analysis
-from ope.settings.wording import as_command, in_options, notes
+from ope.settings.names import by_name
+from ope.settings.notes import about_estimates as notes
+from ope.settings.spelling import as_command, in_options
 from ope.show import escape, say
 
 MOST_ACTIONS = 10
@@ -39,7 +40,7 @@ def verdict(analysis: Analysis) -> None:
         f"- **{_percent(_down(result.share(budget), '.3f'))}** of the traffic, "
         + ("shown safe" if result.certified else f"if you can lose {_percent(budget)}")
     )
-    for note in analysis.how_learned:
+    for note in analysis.notes:
         say(escape(in_options(note)))
 
 
@@ -172,7 +173,7 @@ def published_rule(analysis: Analysis) -> None:
     """The paper's conservative policy improvement, for a campaign."""
     if not (analysis.campaign and (made := analysis.pipeline)):
         return
-    options = analysis.options(ope.paper.cpi_search)
+    options = analysis.keywords(ope.paper.cpi_search)
     table = ope.paper.cpi_search(made.test, made.policies["epsilon_greedy"], made.model, **options)
     say(f"""
         ## The paper's rule, reproduced
@@ -202,7 +203,7 @@ def provenance(analysis: Analysis) -> None:
     used |= {"rewards": "{:g} to {:g}".format(*result.reward_range)}
     settings = "; ".join(f"{name}: {value}" for name, value in used.items())
     say(
-        f"## To reproduce it\n\n{_code(as_command(analysis.settings))}\n\n"
+        f"## To reproduce it\n\n{_code(as_command(by_name(analysis.settings)))}\n\n"
         f"The SHA-256 of the input:\n\n{_code(*hashes)}\n\n"
         f"**Settings.** {escape(settings)}.\n\n**Bound.** {result.basis}\n\n"
         f"**Versions.** Python {platform.python_version()}, "
@@ -212,10 +213,15 @@ def provenance(analysis: Analysis) -> None:
         say("The Open Bandit Dataset is by Saito, Aihara, Matsutani and Narita of ZOZO, Inc.")
 
 
-def result(analysis: Analysis) -> None:
+def result(analysis: Analysis) -> dict:
     """The certificate as data, for the index and for `--json`."""
-    found = {"certificate": analysis.certificate.to_dict(), "headline": _headline(analysis)}
-    display({"application/json": files.plain(found) | {"title": _title(analysis)}}, raw=True)
+    result = analysis.certificate
+    summary = {
+        "headline": _headline(analysis),
+        "title": _title(analysis),
+        "certified": result.certified,
+    }
+    return {"certificate": result.to_dict(), "summary": summary}
 
 
 def _headline(analysis: Analysis) -> list[str]:

@@ -1,12 +1,15 @@
 # %%
 from ope.report import sections
 from ope.settings.analysis import Analysis
+from ope.settings.names import in_folder
 
 # %% tags=["parameters"]
 settings = {"campaign": "women"}  # the options of `ope report`
+folder = None  # where the files that they name are, if they are given by name alone
 
 # %%
-analysis = Analysis(**settings)  # see its .log, .candidates, .certificate and .estimates
+# See its .log, .candidates, .certificate and .estimates
+analysis = Analysis(**in_folder(settings, folder))
 
 # %% tags=["verdict"]
 sections.verdict(analysis)
@@ -31,6 +34,3 @@ sections.published_rule(analysis)
 
 # %%
 sections.provenance(analysis)
-
-# %%
-sections.result(analysis)

@@ -1,15 +1,14 @@
 """What a run reads, and how it writes: whole files or none, and never over an input."""
 
 import glob
-import json
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ope.errors import InputError
+from ope.errors import InputError, Option
 
-PATHS = ("log", "join", "items", "data_dir", "parameters")  # the settings that name files
+PATHS = ("log", "join", "events", "items", "data_dir", "parameters")  # settings that name files
 MARK = "made by ope report"
 
 
@@ -39,15 +38,16 @@ def check_output(
     path: Path, suffix: str, settings: Mapping[str, Any], *, named: bool = True
 ) -> None:
     """Refuse a place that would lose something. A file that the user hasn't named must be ours."""
+    another = (" Choose another ", Option("out"), ".")
     if path.exists() and any(map(path.samefile, inputs(settings))):
-        raise InputError(f"{path} is an input. Choose another out=.")
+        raise InputError(f"{path} is an input.", *another)
     for log in map(Path.resolve, paths(settings, "log")):
         if log in path.resolve().parents or path.resolve().match(str(log)):
-            raise InputError(f"{path} would become part of the log. Choose another out=.")
+            raise InputError(f"{path} would become part of the log.", *another)
     if path.suffix.lower() != suffix or path.is_dir():
-        raise InputError(f"out= must name a {suffix} file, not {str(path)!r}.")
+        raise InputError(Option("out"), f" must name a {suffix} file, not {str(path)!r}.")
     if not named and path.exists() and MARK.encode() not in path.read_bytes():
-        raise InputError(f"{path} exists and isn't a report. Move it, or choose another out=.")
+        raise InputError(f"{path} exists and isn't a report.", *another)
 
 
 def write(texts: Mapping[Path, str]) -> None:
@@ -62,9 +62,3 @@ def write(texts: Mapping[Path, str]) -> None:
                 Path(scratch, path.name).replace(path)
     except OSError as error:
         raise InputError(f"Can't write to {folder}: {error.strerror}.") from error
-
-
-def plain(value: Any) -> Any:
-    """Data that JSON can hold: NumPy's numbers become Python's, NaN and infinity become None."""
-    text = json.dumps(value, default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x))
-    return json.loads(text, parse_constant=lambda _: None)

@@ -4,8 +4,10 @@ from typing import Any
 
 import click
 
+Groups = dict[str, list[click.Option]]
 
-def group(title: str, *options: click.Option) -> dict[str, list[click.Option]]:
+
+def group(title: str, *options: click.Option) -> Groups:
     return {title: list(options)}
 
 
@@ -40,10 +42,11 @@ CANDIDATES = group(
     option("--on", "The key that the two files share. Repeatable.", multiple=True),
     option("--reward-model", "linear, logistic, boosted or constant.", "NAME"),
 )
+REWARD = option("--reward", "Its reward: the goal. [reward]")
 READING = group(
     "The log",
     option("--action", "The action taken. [action]"),
-    option("--reward", "Its reward. [reward]"),
+    REWARD,
     option("--propensity", "The logger's probability of it, or estimate. [propensity]"),
     option(
         "--context",
@@ -114,6 +117,13 @@ CERTIFYING = group(
     "The certificate",
     number("--delta", "The most that the chance of a false certificate may be. [0.05]"),
     option("--baseline", "The policy to beat. [the logger]", "POLICY"),
+    option(
+        "--guardrail",
+        "A column that must not get much worse, as click:fall=1% or refund:rise=5%:range=0,200. "
+        "Repeatable.",
+        "LIMIT",
+        multiple=True,
+    ),
     number("--budget", "The share of today's reward that a rollout may lose, such as 0.02."),
     number("--looks", "How often you may ask as the log grows; 0 for no limit. [4]", int),
     number("--tried", "How many candidates were tried on these rows, if more than given.", int),
@@ -136,7 +146,13 @@ JSON = flag("--json", "Print JSON, and nothing else.")
 SEGMENT = option("--segment", "Also give the lift for each value of this column.")
 SHARED = CANDIDATES | READING | CAMPAIGN | LEARNING
 REPORTING = SHARED | CERTIFYING | ESTIMATING | group("Segments", SEGMENT)
-BY_NAME = {str(option.name): option for options in REPORTING.values() for option in options}
+TABLE = option("--out", "Also save the table.", "FILE.csv")
+PAGE = option("--out", "The page; with --parameters, a folder. [report.html; reports]", "PATH")
+PARAMETERS = option("--parameters", "A YAML file of many reports to run and compare.", "FILE")
+
+BY_NAME = {str(each.name): each for options in REPORTING.values() for each in options}  # a report's
+EVERY = BY_NAME | {str(each.name): each for each in [*ACROSS["Domains"], PAGE, PARAMETERS, JSON]}
+PLURALS = {"estimators": "estimator", "guardrails": "guardrail"}  # Python takes these as lists
 
 
 def given(values: dict[str, Any]) -> dict[str, Any]:

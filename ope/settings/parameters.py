@@ -7,10 +7,11 @@ import click
 import yaml
 
 from ope.errors import InputError, check_choice
+from ope.settings import guardrails
 from ope.settings.files import PATHS
-from ope.settings.options import BY_NAME, given
+from ope.settings.options import BY_NAME, PLURALS, given
 
-OPTIONS = BY_NAME | {"log": click.Option(["--log"])}
+OPTIONS = BY_NAME | {"log": click.Option(["--log"], multiple=True)}
 
 
 class _Loader(yaml.BaseLoader):
@@ -58,8 +59,11 @@ def _settings(entry: Any, what: str, folder: Path) -> dict[str, Any]:
     """Values checked as the command would check them. Paths start from the file's folder."""
     settings, context = {}, click.Context(click.Command("report"))
     for name, value in _section(entry, what).items():
+        name = PLURALS.get(name, name)
         check_choice("parameter", name, sorted(OPTIONS))
         option, values = OPTIONS[name], value if isinstance(value, list) else [value]
+        if name == "guardrail":
+            values = [guardrails.as_text(each) for each in values]
         many = option.multiple or option.nargs > 1
         if not all(isinstance(text, str) for text in values) or not (many or len(values) == 1):
             raise InputError(f"{name} takes {'a list of values' if many else 'one value'}.")
@@ -68,5 +72,6 @@ def _settings(entry: Any, what: str, folder: Path) -> dict[str, Any]:
         except click.BadParameter as error:
             raise InputError(f"{name}: {error.message}") from error
         if name in PATHS:
-            settings[name] = str(folder / Path(settings[name]).expanduser())
+            found = tuple(str(folder / Path(text).expanduser()) for text in values)
+            settings[name] = found if many else found[0]
     return given(settings)

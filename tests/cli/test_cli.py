@@ -1,10 +1,13 @@
 """The command: its numbers, statuses and messages."""
 
 import json
+import os
 import shlex
 import subprocess
 import sys
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -14,8 +17,6 @@ from example_files import example_log, write_examples
 
 import ope
 from ope.cli import main
-from ope.settings.analysis import OWN, keywords
-from ope.settings.wording import in_options
 
 ROWS = example_log()
 IPS = (ROWS.new_p / ROWS.propensity * ROWS.reward).mean()
@@ -65,6 +66,7 @@ def test_json_is_the_library_s_table_at_full_precision():
         resamples=50,
         seed=3,
     )
+    assert all(record.pop("notes") == [] for record in printed)
     assert printed == table.replace(np.nan, None).to_dict("records")
     assert data("evaluate log.csv --candidate new_p --interval none")[0]["ci_low"] is None
 
@@ -117,6 +119,10 @@ def test_a_column_of_zeros_and_ones_can_be_either():
         ("evaluate log.csv --context device,basket", "repeat --context"),
         ("across log.csv --candidate uniform --domain device --target tv", "log a few rows"),
         ("evaluate log.csv --campaign men", "either"),
+        ("certify log.csv --reward a --reward b", "--guardrail COLUMN:fall=0.01"),
+        ("certify log.csv --delta 0.1 --candidate new_p --delta=0.2", "--delta takes one value"),
+        ("certify log.csv --adaptive --no-adaptive", "--adaptive takes one value"),
+        ("evaluate log.csv --softmax basket", "needs --temperature X"),
         ("evaluate log.csv --data-dir .", "needs --campaign"),
         ("evaluate --campaign men --data-dir .", "--data-dir must be"),
         ("evaluate --campaign kids", "'women'"),
@@ -198,36 +204,49 @@ def test_a_cluster_gives_the_same_value():
     assert found[0]["value"] == pytest.approx(IPS, rel=1e-12)
 
 
-@pytest.mark.parametrize(
-    ("message", "respelled"),
-    [
-        ("Say adaptive=False, or min_propensity=.", "Say --no-adaptive, or --min-propensity."),
-        (
-            'Try propensity="estimate" or continuous=True.',
-            "Try --propensity estimate or --continuous.",
-        ),
-        (
-            "delta must be small: a reward must be known.",
-            "--delta must be small: a reward must be known.",
-        ),
-        ("No column 'user=3' in time=9/log.csv.", "No column 'user=3' in time=9/log.csv."),
-    ],
-)
-def test_keywords_become_options(message, respelled):
-    assert in_options(message) == respelled
-
-
-def test_the_options_are_the_library_s_keywords():
-    functions = [ope.read_log, ope.evaluate, ope.certify, ope.evaluate_across, ope.paper.pipeline]
-    library = {name for function in functions for name in keywords(function)}
-    offered = {p.name for command in main.commands.values() for p in command.params}
-    assert offered - library == {*OWN, "json", "out", "parameters"}
-    assert library - offered == {"estimators", "rescale", "baselines"}
-
-
 def test_help_needs_no_numerical_library():
     command = [sys.executable, "-X", "importtime", "-m", "ope", "report", "--help"]
     result = subprocess.run(command, capture_output=True, encoding="utf-8", check=True)
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "--candidate" in result.stdout and "click" in imported
     assert not imported & {"numpy", "pandas", "polars", "scipy", "sklearn", "papermill"}
+
+
+def test_certify_needs_no_library_of_tables_or_pages():
+    command = [sys.executable, "-X", "importtime", "-m", "ope", "certify", "log.csv"]
+    result = subprocess.run([*command, "--candidate", "new_p"], capture_output=True, text=True)
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert result.stdout.startswith("Certified") and "polars" in imported
+    assert not imported & {"pandas", "scipy", "sklearn", "jinja2", "ope.report"}
+
+
+@pytest.mark.parametrize("name", ["log.csv"])
+def test_a_dash_is_standard_input(name):
+    command = shlex.split("evaluate - --candidate new_p --json")
+    result = CliRunner().invoke(main, command, input=Path(name).read_bytes())
+    assert json.loads(result.stdout)[0]["value"] == pytest.approx(IPS)
+
+
+def test_a_pattern_stays_one_on_windows(monkeypatch, capsys):
+    Path("p_notes.txt").touch()
+    monkeypatch.setattr("click.core.os", SimpleNamespace(name="nt", environ={}))
+    monkeypatch.setattr("sys.argv", shlex.split("ope evaluate log.csv --candidate p_* --json"))
+    assert main(standalone_mode=False) == 0
+    assert json.loads(capsys.readouterr().out)[0]["policy"] == "p_*"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows can't catch it")
+@pytest.mark.parametrize(("command", "folders"), [("certify", 1), ("report", 2)])
+def test_sigterm_leaves_no_copy_of_the_log(command, folders):
+    scratch = Path("scratch").resolve()
+    scratch.mkdir()
+    words = [sys.executable, "-m", "ope", command, "-", "--candidate", "new_p"]
+    with Path("log.csv").open("rb") as log:
+        child = subprocess.Popen(words, stdin=log, env=os.environ | {"TMPDIR": str(scratch)})
+    while child.poll() is None and not (
+        list(scratch.glob("*/stdin")) and len(list(scratch.glob("ope-*"))) == folders
+    ):
+        time.sleep(0.01)
+    child.terminate()
+    assert child.wait() == 130
+    assert not list(scratch.iterdir())

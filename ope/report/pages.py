@@ -1,0 +1,27 @@
+"""HTML from the templates in `html/`. Whatever they are given is escaped."""
+
+from functools import cache
+from typing import Any
+
+from ope.settings.files import MARK
+
+
+def render(template: str, **values: Any) -> str:
+    """One template, filled in."""
+    return str(_templates().get_template(template).render(**values))
+
+
+@cache
+def _templates() -> Any:
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+    from markdown_it import MarkdownIt
+
+    templates = Environment(
+        loader=PackageLoader("ope.report", "html"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals.update(mark=MARK, markdown=MarkdownIt().render)
+    return templates
