@@ -131,9 +131,10 @@ def _many_reports(settings: dict[str, Any]) -> int:
         if isinstance(result, Exception):
             status = max(status, complain(result, f"{name}: "))
             data.append({"name": name, "error": result})
+            lines.append(f"{name}: Failed.")
         else:
             data.append({"name": name, "page": result.page} | result.certificate)
-        lines.append(Message(f"{name}: ", data[-1].get("verdict", "Failed.")))
+            lines.append(Message(f"{name}: ", result.certificate["verdict"]))
     output.answer(settings, data, [*lines, f"Wrote {folder / 'index.html'}."])
     return status
 

@@ -38,8 +38,12 @@ CANDIDATES = group(
     ),
     option("--chooses", "A candidate column that holds actions.", multiple=True),
     option("--probability", "A candidate column that holds probabilities.", multiple=True),
+    option("--greedy", "A candidate that takes the item with the highest score.", multiple=True),
+    option("--softmax", "One that draws by score. It needs --temperature.", multiple=True),
+    number("--epsilon", "How often a greedy policy explores. [0; if learned, 0.1]"),
+    number("--temperature", "How widely a softmax policy spreads. [if learned, 0.05]"),
     option("--join", "A second file whose columns are added to the log.", "FILE"),
-    option("--on", "The key that the two files share. Repeatable.", multiple=True),
+    option("--on", "The key that the log shares with it, or --events. Repeatable.", multiple=True),
     option("--reward-model", "linear, logistic, boosted or constant.", "NAME"),
 )
 REWARD = option("--reward", "Its reward: the goal. [reward]")
@@ -47,7 +51,10 @@ READING = group(
     "The log",
     option("--action", "The action taken. [action]"),
     REWARD,
-    option("--propensity", "The logger's probability of it, or estimate. [propensity]"),
+    option(
+        "--propensity",
+        "The probability with which it was chosen: a column, a number such as 0.5 for an A/B test, or estimate. [propensity]",
+    ),
     option(
         "--context",
         "What models may see: a column, 'x_*', or '' for none. Repeatable.",
@@ -55,6 +62,11 @@ READING = group(
     ),
     option("--reward-range", "The rewards that are possible.", "LOW HIGH", type=(float, float)),
     flag("--lower-is-better", "The reward is a cost, such as churn."),
+    option("--request", "The id of each decision."),
+    option("--chosen", "With a row for each request and item on offer: marks the one taken."),
+    option("--events", "A table of what happened afterwards, which holds the rewards.", "FILE"),
+    option("--window", "How long after a decision an event counts, such as 7d.", "TIME"),
+    option("--weight", "How many rows each stands for, if the log was sampled."),
     option("--time", "Orders the rows for a split. [timestamp or time]"),
     option("--user", "Marks rows that belong together; '' for none. [user_id and the like]"),
     option("--position", "The slot or step. [position]"),
@@ -82,8 +94,6 @@ CAMPAIGN = group(
 LEARNING = group(
     "With no candidate, policies are learned from the earlier rows",
     number("--train-share", "The share of rows to learn from. [0.7]"),
-    number("--epsilon", "Exploration of epsilon-greedy. [0.1]"),
-    number("--temperature", "Temperature of softmax. [0.05]"),
     flag("--interactions", "Let the linear model prefer different actions in different contexts."),
     flag("--ipw-learner/--no-ipw-learner", "Add the IPW learner. [with --campaign]"),
 )
@@ -116,7 +126,7 @@ ESTIMATING = group(
 CERTIFYING = group(
     "The certificate",
     number("--delta", "The most that the chance of a false certificate may be. [0.05]"),
-    option("--baseline", "The policy to beat. [the logger]", "POLICY"),
+    option("--baseline", "The policy to beat. [today's]", "POLICY"),
     option(
         "--guardrail",
         "A column that must not get much worse, as click:fall=1% or refund:rise=5%:range=0,200. "
@@ -124,8 +134,9 @@ CERTIFYING = group(
         "LIMIT",
         multiple=True,
     ),
+    number("--margin", "Ship if no worse by more than this share, such as 0.01. [0: better]"),
     number("--budget", "The share of today's reward that a rollout may lose, such as 0.02."),
-    number("--looks", "How often you may ask as the log grows; 0 for no limit. [4]", int),
+    number("--looks", "How often you may ask as the log grows; 0 for no limit. [0]", int),
     number("--tried", "How many candidates were tried on these rows, if more than given.", int),
     flag("--adaptive/--no-adaptive", "Whether the logger learned as it ran. [unless shown not]"),
     number("--min-propensity", "A floor that the logger kept under every action's probability."),
