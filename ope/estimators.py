@@ -1,17 +1,18 @@
-"""Estimators. Each is a few per-row scores, and a way to combine their means."""
+"""The estimators by name. Their formulas are in `ope/core/scores.py`."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from enum import Enum, StrEnum, auto
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ope.core import Array
+from ope.core import Array, scores
 from ope.data.chunk import Chunk
-from ope.data.roles import PROPENSITY
 from ope.errors import InputError, check_between, check_choice
 from ope.policies.builtin import Policy
 
@@ -37,111 +38,167 @@ class Terms:
         return np.asarray(self.reward - self.predicted)
 
 
+class Base(StrEnum):
+    """The four estimators that have a finite-sample interval. Each other one borrows from them."""
+
+    IPS = "ips"
+    SNIPS = "snips"
+    DR = "dr"
+    SNDR = "sndr"
+
+    @property
+    def model_based(self) -> bool:
+        return self in (Base.DR, Base.SNDR)
+
+    @property
+    def self_normalised(self) -> bool:
+        return self in (Base.SNIPS, Base.SNDR)
+
+
+class Weighting(Enum):
+    """How an estimator's terms are made."""
+
+    ROW = auto()  # the candidate's probability over the row's propensity
+    BALANCED = auto()  # over the average of several loggers
+    EMBEDDED = auto()  # by the action's category
+    REFITTED = auto()  # by row, with a model that is fitted for each policy
+    KERNEL = auto()  # by a blurred continuous action
+    WHOLE = auto()  # every step of an episode by the product of all its ratios
+    PREFIX = auto()  # each step by the product so far
+    SLOT = auto()  # each slot by its marginal ratio
+    SLOT_SUM = auto()  # a slate's total by the sum of those
+
+
+class Family(NamedTuple):
+    """Estimators that differ by one number."""
+
+    make: Callable[[float], Estimator]
+    power: int  # a weight to this power is the setting at which that weight starts to be tamed
+
+
+@dataclass(frozen=True)
+class BySlope:
+    """Choose one of a family by the SLOPE rule."""
+
+    family: Family
+    settings: tuple[float, ...]  # those to choose among, if the user named some
+
+
+@dataclass(frozen=True)
+class ByPrecision:
+    """Count each logger's rows by how little their scores vary."""
+
+
+@dataclass(frozen=True)
+class ByEvidence:
+    """Keep as much of each correction as the log supports."""
+
+
 @dataclass(frozen=True)
 class Estimator:
-    """An estimate is `combine` of the means of `scores`.
-
-    `base` is the one of ips, snips, dr and sndr that it refines, and that gives its default
-    interval. `biased` says that it may centre on something other than the policy's value.
-    """
+    """An estimate is `combine` of the means of `scores`."""
 
     scores: Callable[[Terms], tuple[Array, ...]]
     combine: Callable[..., Any] = lambda mean: mean
-    base: str = "ips"
-    biased: bool = False
-    weighting: str = ""  # how its weights are made, if not in the usual way
-    tuning: str = ""  # what the data must settle before it can be used
-    settings: tuple[float, ...] = ()  # the values to tune among, if the user named some
+    base: Base = Base.IPS  # whose default interval it is shown with; its name will do
+    biased: bool = False  # it may centre on something other than the policy's value
+    weighting: Weighting = Weighting.ROW
+    tuning: BySlope | ByPrecision | ByEvidence | None = None  # what the data must settle first
     note: str = ""
+
+    def __post_init__(self) -> None:
+        check_choice("base", self.base, map(str, Base))
+        object.__setattr__(self, "base", Base(self.base))
 
     @property
     def uses_model(self) -> bool:
-        """Whether it needs the job's reward model."""
-        return self.base in ("dr", "sndr") and self.weighting not in ("mrdr", "pseudo_inverse")
+        """Whether it needs the job's reward model. Two weightings bring their own predictions."""
+        own = self.weighting in (Weighting.REFITTED, Weighting.SLOT_SUM)
+        return self.base.model_based and not own
 
 
-def tamed(weight: Callable[[Terms], Array], *, model: bool) -> Estimator:
-    """IPS or DR with other weights."""
-    if model:
-        return Estimator(lambda t: (t.direct + weight(t) * t.residual,), base="dr", biased=True)
-    return Estimator(lambda t: (weight(t) * t.reward,), biased=True)
+IPS = Estimator(lambda t: (scores.ips(t.weight, t.reward),))
+SNIPS = Estimator(lambda t: (scores.ips(t.weight, t.reward), t.weight), scores.snips, Base.SNIPS)
+DR = Estimator(lambda t: (scores.dr(t.weight, t.reward, t.predicted, t.direct),), base=Base.DR)
+SNDR = Estimator(
+    lambda t: (t.direct, scores.ips(t.weight, t.residual), t.weight), scores.sndr, Base.SNDR
+)
+# A model's error doesn't show in the model's own noise, so DM is shown with DR's interval.
+DM = Estimator(lambda t: (t.direct,), base=Base.DR, biased=True)
+BETA_IPS = Estimator(
+    lambda t: (t.weight * t.reward, t.weight, t.weight**2 * t.reward, t.weight**2), scores.beta_ips
+)
+# Its weight can be negative, which the bounds don't allow. They see the same score regrouped, with
+# the mean ratio as the weight and (1 - L) r as a control variate in the place of a model.
+PSEUDO_INVERSE = Estimator(
+    lambda t: (scores.pseudo_inverse(t.weight * t.chunk["steps"], t.chunk["steps"], t.reward),),
+    base=Base.DR,
+    weighting=Weighting.SLOT_SUM,
+)
+
+PLAIN = {
+    "auto": replace(DR, tuning=ByEvidence()),
+    "ips": IPS,
+    "snips": SNIPS,
+    "dm": DM,
+    "dr": DR,
+    "sndr": SNDR,
+    # Replay keeps each row with a chance in proportion to its weight, and averages the rewards
+    # that it kept. With those chances in the place of the coin tosses, that is SNIPS.
+    "replay": SNIPS,
+    "beta_ips": BETA_IPS,
+    "mrdr": replace(DR, weighting=Weighting.REFITTED),
+    # Several loggers
+    "balanced_ips": replace(IPS, weighting=Weighting.BALANCED),
+    "balanced_dr": replace(DR, weighting=Weighting.BALANCED),
+    "weighted_ips": replace(IPS, tuning=ByPrecision()),
+    "weighted_dr": replace(DR, tuning=ByPrecision()),
+    # Many actions
+    "mips": replace(IPS, weighting=Weighting.EMBEDDED),
+    "snmips": replace(SNIPS, weighting=Weighting.EMBEDDED),
+    # Slates and episodes
+    "sips": replace(IPS, weighting=Weighting.WHOLE),
+    "snsips": replace(SNIPS, weighting=Weighting.WHOLE),
+    "rips": replace(IPS, weighting=Weighting.PREFIX),
+    "cascade_dr": replace(DR, weighting=Weighting.PREFIX),
+    "iips": replace(IPS, weighting=Weighting.SLOT),
+    "pseudo_inverse": PSEUDO_INVERSE,
+    # Continuous actions
+    "kernel_ips": replace(IPS, weighting=Weighting.KERNEL),
+    "kernel_snips": replace(SNIPS, weighting=Weighting.KERNEL),
+    "kernel_dr": replace(DR, weighting=Weighting.KERNEL),
+}
 
 
-def _best_baseline(paid: Any, weight: Any, paid_by_weight: Any, square: Any) -> Any:
-    """IPS about the baseline that leaves the least variance, Cov(wr, w) / Var(w)."""
-    return paid + (1 - weight) * (paid_by_weight - paid * weight) / (square - weight**2 + 1e-12)
-
-
-def _harmonic(share: float, *, model: bool) -> Estimator:
-    """The harmonic mean of each weight and 1, which is never above 1 / share."""
-    check_between("A sub-Gaussian estimator's setting", share, 0, 1)
-    return tamed(lambda t: t.weight / (1 - share + share * t.weight + 1e-300), model=model)
-
-
-def _smoothed(rate: float) -> Estimator:
-    """A logarithm, which leaves small scores as they are and flattens large ones."""
-    return Estimator(
-        lambda t: (np.sign(t.reward) * np.log1p(rate * t.weight * abs(t.reward)) / rate,),
+def _tamed(
+    estimator: Estimator, tame: Callable[[Array, float], Array], setting: float
+) -> Estimator:
+    """The same estimator with tamer weights."""
+    return replace(
+        estimator,
+        scores=lambda t: estimator.scores(replace(t, weight=tame(t.weight, setting))),
         biased=True,
     )
 
 
-IPS = Estimator(lambda t: (t.weight * t.reward,))
-SNIPS = Estimator(lambda t: (t.weight * t.reward, t.weight), np.divide, "snips")
-DR = Estimator(lambda t: (t.direct + t.weight * t.residual,), base="dr")
+def _subgaussian(estimator: Estimator, share: float) -> Estimator:
+    check_between("A sub-Gaussian estimator's setting", share, 0, 1)
+    return _tamed(estimator, scores.subgaussian, share)
 
-PLAIN = {
-    "ips": IPS,
-    "snips": SNIPS,
-    "dm": Estimator(lambda t: (t.direct,), base="dr", biased=True),
-    "dr": DR,
-    "sndr": Estimator(
-        lambda t: (t.direct, t.weight * t.residual, t.weight),
-        lambda direct, correction, weight: direct + np.divide(correction, weight),
-        "sndr",
-    ),
-    "replay": replace(
-        SNIPS,
-        scores=lambda t: tuple(score * t.chunk[PROPENSITY] for score in SNIPS.scores(t)),
-        biased=True,  # unless the logger is uniform
-    ),
-    "beta_ips": Estimator(
-        lambda t: (t.weight * t.reward, t.weight, t.weight**2 * t.reward, t.weight**2),
-        _best_baseline,
-    ),
-    "auto": replace(DR, tuning="auto"),
-    "mrdr": replace(DR, weighting="mrdr"),
-    # Several loggers
-    "balanced_ips": replace(IPS, weighting="balanced"),
-    "balanced_dr": replace(DR, weighting="balanced"),
-    "weighted_ips": replace(IPS, tuning="loggers"),
-    "weighted_dr": replace(DR, tuning="loggers"),
-    # Many actions
-    "mips": replace(IPS, weighting="embedded"),
-    "snmips": replace(SNIPS, weighting="embedded"),
-    # Slates and episodes
-    "sips": replace(IPS, weighting="whole"),
-    "snsips": replace(SNIPS, weighting="whole"),
-    "rips": replace(IPS, weighting="prefix"),
-    "cascade_dr": replace(DR, weighting="prefix"),
-    "iips": replace(IPS, weighting="slot"),
-    "pseudo_inverse": replace(DR, weighting="pseudo_inverse"),
-    # Continuous actions
-    "kernel_ips": replace(IPS, weighting="kernel"),
-    "kernel_snips": replace(SNIPS, weighting="kernel"),
-    "kernel_dr": replace(DR, weighting="kernel"),
-}
 
-# Each takes a number, as in "clipped_dr:5". Its power turns a weight into the setting at which
-# that weight starts to be tamed.
-TUNABLE: dict[str, tuple[Callable[[float], Estimator], int]] = {
-    "clipped_ips": (lambda cap: tamed(lambda t: np.minimum(t.weight, cap), model=False), 1),
-    "clipped_dr": (lambda cap: tamed(lambda t: np.minimum(t.weight, cap), model=True), 1),
-    "switch_dr": (lambda cap: tamed(lambda t: t.weight * (t.weight <= cap), model=True), 1),
-    "dros": (lambda size: tamed(lambda t: t.weight / (1 + t.weight**2 / size), model=True), 2),
-    "subgaussian_ips": (lambda share: _harmonic(share, model=False), -1),
-    "subgaussian_dr": (lambda share: _harmonic(share, model=True), -1),
-    "log_smoothing": (_smoothed, -1),
+def _log_smoothing(rate: float) -> Estimator:
+    return Estimator(lambda t: (scores.log_smoothing(t.weight, t.reward, rate),), biased=True)
+
+
+# Each takes a number, as in "clipped_dr:5".
+TUNABLE = {
+    "clipped_ips": Family(partial(_tamed, IPS, scores.clipped), power=1),
+    "clipped_dr": Family(partial(_tamed, DR, scores.clipped), power=1),
+    "switch_dr": Family(partial(_tamed, DR, scores.switched), power=1),
+    "dros": Family(partial(_tamed, DR, scores.shrunk), power=2),
+    "subgaussian_ips": Family(partial(_subgaussian, IPS), power=-1),
+    "subgaussian_dr": Family(partial(_subgaussian, DR), power=-1),
+    "log_smoothing": Family(_log_smoothing, power=-1),
 }
 
 NAMES = (*PLAIN, *TUNABLE)
@@ -149,17 +206,20 @@ NAMES = (*PLAIN, *TUNABLE)
 
 def find(name: str) -> Estimator:
     """The estimator with this name: "dr", "dros:50", or "dros" and "dros:10/50/200" to be tuned."""
-    family, _, given = str(name).strip().lower().partition(":")
-    check_choice("estimator", family, NAMES)
-    if family in PLAIN:
+    key, _, given = str(name).strip().lower().partition(":")
+    check_choice("estimator", key, NAMES)
+    if key in PLAIN:
         if given:
-            raise InputError(f"Estimator {family!r} takes no setting.")
-        return PLAIN[family]
+            raise InputError(f"Estimator {key!r} takes no setting.")
+        return PLAIN[key]
     try:
         settings = tuple(map(float, re.split("[/,]", given))) if given else ()
     except ValueError:
-        raise InputError(f"Estimator {family!r} takes a number, as in '{family}:0.5'.") from None
+        raise InputError(f"Estimator {key!r} takes a number, as in '{key}:0.5'.") from None
     for setting in settings:
-        check_between(f"The setting of {family!r}", setting, 0, np.inf, ends=False)
-    first, *others = map(TUNABLE[family][0], settings or [1.0])
-    return first if settings and not others else replace(first, tuning=family, settings=settings)
+        check_between(f"The setting of {key!r}", setting, 0, np.inf, ends=False)
+    family = Family(*TUNABLE[key])
+    members = [family.make(setting) for setting in settings or [1.0]]
+    if len(settings) == 1:
+        return members[0]
+    return replace(members[0], tuning=BySlope(family, settings))

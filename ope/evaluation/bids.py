@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ope.core import Array
+from ope.core import Array, scores
 from ope.data.chunk import Chunk
 from ope.data.log import Log
 from ope.data.roles import ACTION, ROW
-from ope.errors import InputError, check_between
-from ope.estimators import find
+from ope.errors import InputError, Option, check_between
+from ope.estimators import ByEvidence, Estimator, Weighting
 from ope.evaluation.job import Job
 from ope.evaluation.tuning import slope_of
 from ope.models.reward import needs_fitting
+from ope.models.training import training_log
 from ope.policies.builtin import Policy
 from ope.policies.candidates import Chooses
 
@@ -38,30 +39,38 @@ class Blurred(Policy):
     whole = False  # the bins are for the model, and say nothing of the logger's reach
 
     def probabilities(self, chunk: Chunk) -> Array:
-        u = ((self.edges - self._bids(chunk)[:, None]) / self.bandwidth).clip(-1, 1)
-        return np.diff(0.75 * u - 0.25 * u**3, axis=1)
+        gaps = self.edges - self._bids(chunk)[:, None]
+        return np.diff(scores.kernel_mass(gaps, self.bandwidth), axis=1)
 
     def logged(self, chunk: Chunk) -> Array:
-        u = (chunk[BID] - self._bids(chunk)) / self.bandwidth
-        return np.asarray(0.75 * (1 - u**2).clip(0) / self.bandwidth)
+        return scores.kernel_density(chunk[BID] - self._bids(chunk), self.bandwidth)
 
     def _bids(self, chunk: Chunk) -> Array:
         return np.broadcast_to(chunk.frame.select(self.bid).to_series().to_numpy(), len(chunk))
 
 
-def are_meant(log: Log, candidates: Mapping[str, Any], names: list[str], bandwidth: Any) -> bool:
-    """Whether the candidates are bids. A column of a continuous log could also hold densities."""
-    found = [find(name) for name in names]
-    kernel = bandwidth is not None or any(e.weighting == "kernel" for e in found)
-    if log.labels and kernel:
-        raise InputError("A kernel needs a log of continuous actions: continuous=True.")
-    if log.labels or kernel or any(isinstance(c, Chooses | Real) for c in candidates.values()):
-        return not log.labels
-    if all(e.tuning == "auto" for e in found) and str in map(type, candidates.values()):
+def candidates_are_bids(
+    log: Log, candidates: Mapping[str, Any], named: Collection[Estimator], bandwidth: float | None
+) -> bool:
+    """Whether candidates give continuous actions. A column could also hold their densities."""
+    kernel = bandwidth is not None or any(e.weighting is Weighting.KERNEL for e in named)
+    if log.labels:
+        if kernel:
+            raise InputError(
+                "A kernel needs a log of continuous actions: ", Option("continuous", True), "."
+            )
+        return False
+    if kernel or any(isinstance(c, Chooses | Real) for c in candidates.values()):
+        return True
+    columns = [c for c in candidates.values() if isinstance(c, str)]
+    if columns and all(e.tuning == ByEvidence() for e in named):
         raise InputError(
             "The actions are continuous, so the candidate's column could hold its actions or its "
-            "density at the logged action. Say which: ope.Chooses(column) or "
-            "ope.Probability(column) in Python, --chooses or --probability in the command."
+            "density at the logged action. Say which: ",
+            Option("chooses", columns[0], python=f"ope.Chooses({columns[0]!r})"),
+            " or ",
+            Option("probability", columns[0], python=f"ope.Probability({columns[0]!r})"),
+            ".",
         )
     return False
 
@@ -72,7 +81,7 @@ def smoothed(
     """The log with its bids in bins, and each candidate as a `Blurred` policy."""
     if not (model is None or needs_fitting(model)):
         raise InputError("For continuous actions, give a reward model that isn't fitted yet.")
-    logged = log.query(lambda rows: rows.select(ACTION))[ACTION].to_numpy()
+    logged = training_log(log).query(lambda rows: rows.select(ACTION))[ACTION].to_numpy()
     cuts = np.unique(np.quantile(logged, np.arange(1, BINS) / BINS))
     place = pl.lit(pl.Series(cuts)).search_sorted(pl.col(ACTION)).cast(pl.String)
     binned = replace(

@@ -19,18 +19,17 @@ from ope.data.labels import places_in
 from ope.data.log import Log
 from ope.data.roles import ACTION, COUNT, EPISODE, POSITION, PROPENSITY, REWARD, ROW, TIME, USER
 from ope.errors import InputError
-from ope.estimators import Terms
+from ope.estimators import Terms, Weighting
 from ope.evaluation.job import Job
 from ope.evaluation.scorer import Reweighted, Scorer
-from ope.evaluation.weights import Extras
 from ope.policies.builtin import Policy
 from ope.policies.candidates import Probability, as_policy
 
 AIMS = {
-    "whole": "policy value",
-    "prefix": "policy value, if no step changes an earlier step's reward",
-    "slot": "policy value, if no slot changes another slot's reward",
-    "pseudo_inverse": "policy value, if a slate's reward is a sum of one term for each slot",
+    Weighting.WHOLE: "policy value",
+    Weighting.PREFIX: "policy value, if no step changes an earlier step's reward",
+    Weighting.SLOT: "policy value, if no slot changes another slot's reward",
+    Weighting.SLOT_SUM: "policy value, if a slate's reward is a sum of one term for each slot",
 }
 
 
@@ -143,7 +142,7 @@ class _Remaining(Policy):
         return np.divide(left, total, out=given.copy(), where=total > 0)
 
 
-def by_episode(job: Job, weighting: str, extras: Extras) -> Job:
+def by_episode(job: Job, weighting: Weighting, marginals: Any, logger_marginals: str | None) -> Job:
     """The same job on a log with one row for each episode."""
     steps, (name,), scorer = Steps.of(job.log), job.policies, job.scorer
     policy = steps.ranked(job.policy)
@@ -159,30 +158,36 @@ def by_episode(job: Job, weighting: str, extras: Extras) -> Job:
     prefix = ratio.cumprod(axis=1)
     limits = np.exp(np.log(heavy.max(axis=0).clip(1)).cumsum().clip(max=60))  # on the prefixes
     before = np.hstack([np.ones((len(ratio), 1)), prefix[:, :-1]])
-    if weighting in ("whole", "prefix"):
-        each = prefix if weighting == "prefix" else prefix[:, -1:]
-        heaviest, lost = limits.mean() if weighting == "prefix" else limits[-1], before * lost
+    if weighting in (Weighting.WHOLE, Weighting.PREFIX):
+        each = prefix if weighting == Weighting.PREFIX else prefix[:, -1:]
+        heaviest, lost = (
+            limits.mean() if weighting == Weighting.PREFIX else limits[-1],
+            before * lost,
+        )
     else:
-        each = _marginal_ratios(steps, name, weighting, extras)
+        each = _marginal_ratios(steps, name, weighting, marginals, logger_marginals)
         heaviest, lost = each.max(), lost.mean(axis=1, keepdims=True)
     weight = each.mean(axis=1)
     shares = np.divide(each, weight[:, None], out=np.ones(each.shape), where=weight[:, None] > 0)
     reward, predicted, direct = (
         x.sum(axis=1) for x in (shares * reward, shares * predicted, before * direct)
     )
-    if weighting == "pseudo_inverse":  # (the sum of the weights - slots + 1) * the slate's reward
+    if weighting == Weighting.SLOT_SUM:  # (the sum of the weights - slots + 1) * the slate's reward
         reward = steps.table(found[2], 0).sum(axis=1)
         predicted = direct = (1 - each.shape[1]) * reward
-    elif weighting != "prefix":
+    elif weighting != Weighting.PREFIX:
         predicted = direct = np.zeros(len(weight))
     columns = {"weight": weight, "predicted": predicted, "direct": direct, "lost": lost.sum(axis=1)}
+    columns["steps"] = np.full(len(weight), each.shape[1])
     log = steps.as_log(
         job.log.reward_range or job.log.observed_range, **{REWARD: reward}, **columns
     )
 
+    original = job.policy
+
     def make(c: Chunk) -> Terms:
         return Terms(
-            c[REWARD], c["weight"], c["predicted"], c["direct"], c, policy, (c["lost"], heaviest)
+            c[REWARD], c["weight"], c["predicted"], c["direct"], c, original, (c["lost"], heaviest)
         )
 
     notes = [f"Values are totals over a slate or episode, of which there are {len(log):,}."]
@@ -192,21 +197,23 @@ def by_episode(job: Job, weighting: str, extras: Extras) -> Job:
     return replace(job, log=log, scorer=scorer, aim=AIMS[weighting], notes=tuple(notes))
 
 
-def _marginal_ratios(steps: Steps, name: str, weighting: str, extras: Extras) -> Array:
+def _marginal_ratios(
+    steps: Steps, name: str, weighting: Weighting, marginals: Any, logger_marginals: str | None
+) -> Array:
     """The candidate's chance of each logged item in its slot, over the logger's."""
-    own = extras.marginals.get(name) if isinstance(extras.marginals, Mapping) else extras.marginals
-    if own is None or extras.logger_marginals is None:
+    own = marginals.get(name) if isinstance(marginals, Mapping) else marginals
+    if own is None or logger_marginals is None:
         raise InputError(
             f"Weighing by slot needs the chance of each logged item in its slot, for {name!r} "
             "and for the logger: marginals=COLUMN and logger_marginals=COLUMN."
         )
     wanted, offered, propensity = (
         steps.logged(as_policy(steps.log, Probability(c) if isinstance(c, str) else c))
-        for c in (own, extras.logger_marginals, PROPENSITY)
+        for c in (own, logger_marginals, PROPENSITY)
     )
     if not offered.all():
         raise InputError("logger_marginals is 0 for an item that the logger showed.")
-    if weighting == "pseudo_inverse" and not np.allclose(offered, propensity, rtol=1e-3):
+    if weighting == Weighting.SLOT_SUM and not np.allclose(offered, propensity, rtol=1e-3):
         raise InputError(
             "The pseudo-inverse here needs a logger that fills each slot independently, but "
             "logger_marginals differs from the propensities. Use 'rips' or 'iips'."
@@ -214,15 +221,21 @@ def _marginal_ratios(steps: Steps, name: str, weighting: str, extras: Extras) ->
     return np.asarray(wanted / offered)
 
 
-def whole_episodes(log: Log, policies: Mapping[str, Policy]) -> tuple[Log, dict[str, Any]]:
-    """One row for each episode, with its total reward and each policy's chance of all of it."""
+def whole_episodes(
+    log: Log, policies: Mapping[str, Policy], columns: Sequence[str] = ()
+) -> tuple[Log, dict[str, Any]]:
+    """One row for each episode, with its total reward and each policy's chance of all of it.
+
+    `columns`, by their stored names, are summed over each episode too.
+    """
     steps = Steps.of(log)
-    reward = steps.table(log.query(lambda rows: rows.select(REWARD))[REWARD].to_numpy(), 0)
+    summed = log.query(lambda rows: rows.select(pl.col(*{REWARD, *columns}).cast(pl.Float64)))
+    totals = {c.name: steps.table(c.to_numpy(), 0).sum(axis=1) for c in summed}
     logging = steps.logged(as_policy(log, Probability(PROPENSITY)))
     # Each is over the logger's, which is left at 1: a long product would underflow.
     ratios = {
         f"policy {place}": (steps.logged(steps.ranked(policy)) / logging).prod(axis=1)
         for place, policy in enumerate(policies.values())
     }
-    episodes = steps.as_log(log.reward_range, **{REWARD: reward.sum(axis=1)}, **ratios)
+    episodes = steps.as_log(log.reward_range, **totals, **ratios)
     return episodes, dict(zip(policies, map(Probability, ratios), strict=True))

@@ -3,17 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ope.data.log import Log
 from ope.data.tally import checked_resamples
-from ope.errors import InputError, check_between, check_choice, listing
-from ope.estimators import PLAIN, find
-from ope.evaluation import bids, sequences, weights
-from ope.evaluation.job import Job
-from ope.evaluation.tuning import tuned
-from ope.policies.candidates import as_policies, named
+from ope.errors import check_between, check_choice
+from ope.evaluation.plan import Structure, plan
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,8 +36,9 @@ def evaluate(
         log: The logged decisions. If it names episodes, a value is an episode's total reward.
         candidates: A policy in any form, or a dict of them. For continuous actions, the column
             of the actions that it would take.
-        estimators: Names from `ope.estimators.NAMES`. The default suits the log: IPS and SNIPS,
-            and also DM and DR when there is a `reward_model`. "auto" aims at the least error.
+        estimators: Names from `ope.estimators.NAMES`. By default "auto" comes first: it aims at
+            the least error, and is the one to quote. IPS and SNIPS follow, or their forms for this
+            kind of log, and DM and DR when there is a `reward_model`.
             "dros:50" fixes a setting, while "dros" and "dros:10/50/200" tune it.
         reward_model: A model or its predictions. An unfitted one is cross-fitted.
         loggers: For balanced estimators, the policy behind each value of the log's domain column.
@@ -69,14 +65,16 @@ def evaluate(
     check_choice("interval", interval, ["safe", "bootstrap", "normal", None])
     check_between("confidence", confidence, 0.5, 1, ends=False)
     resamples = checked_resamples(resamples, seed) if interval == "bootstrap" else 0
-    extras = weights.Extras(loggers, embedding, marginals, logger_marginals, bandwidth)
-    pairs, jobs = _plan(log, candidates, estimators, reward_model, extras)
+    structure = Structure(loggers, embedding, marginals, logger_marginals, bandwidth)
+    planned = plan(log, candidates, estimators, reward_model, structure)
     found = {
         (record["policy"], record["estimator"]): record
-        for job in jobs
+        for job in planned.jobs
         for record in job.records(interval, (1 - confidence) / 2, resamples, seed)
     }
-    return pd.DataFrame([found[pair] for pair in pairs])
+    for pair, note in planned.notes.items():
+        found[pair]["note"] = f"{found[pair]['note']} {note}".strip()
+    return pd.DataFrame([found[pair] for pair in planned.rows])
 
 
 def bootstrap(
@@ -87,7 +85,7 @@ def bootstrap(
     reward_model: Any = None,
     resamples: int = 200,
     seed: int = 0,
-    **extras: Any,
+    **structure: Any,
 ) -> pd.DataFrame:
     """Every estimate in each resample of the rows. Columns are (policy, estimator).
 
@@ -96,84 +94,15 @@ def bootstrap(
 
     >>> import ope
     >>> ope.bootstrap(ope.Simulator().log(500), {"uniform": ope.Uniform()}, resamples=50).shape
-    (50, 2)
+    (50, 3)
     """
     import pandas as pd
 
     resamples = checked_resamples(resamples, seed)
     found: dict[tuple[str, str], Any] = {}
-    pairs, jobs = _plan(log, candidates, estimators, reward_model, weights.Extras(**extras))
-    for job in jobs:
+    planned = plan(log, candidates, estimators, reward_model, Structure(**structure))
+    for job in planned.jobs:
         sums = job.tally(resamples=resamples, seed=seed)
         found |= {(p, e): job.replicates(sums, p, e) for p in job.policies for e in job.estimators}
-    table = pd.DataFrame({pair: found[pair] for pair in pairs})
+    table = pd.DataFrame({pair: found[pair] for pair in planned.rows})
     return table.rename_axis(index="resample", columns=["policy", "estimator"])
-
-
-def _plan(
-    log: Log, candidates: Any, asked: str | Sequence[str] | None, model: Any, extras: weights.Extras
-) -> tuple[list[tuple[str, str]], list[Job]]:
-    """The table's rows and the jobs that fill them. All that needs nothing special shares one."""
-    as_policies(log, {})  # refuses anything but a log
-    candidates, names = named(candidates), [asked] if isinstance(asked, str) else list(asked or ())
-    bidding = bids.are_meant(log, candidates, names, extras.bandwidth)
-    usual = "whole" if sequences.has_steps(log) else "kernel" if bidding else ""
-    names = list(dict.fromkeys(names or _defaults(usual, model is not None, extras)))
-    _check_fit(names, usual)
-    if bidding:
-        log, candidates = bids.smoothed(log, candidates, model, extras.bandwidth)
-    _, policies = as_policies(log, candidates)
-    # Auto fits a model where one can help, and otherwise does without.
-    helps = bidding or (
-        usual == "" and bool(log.labels) and all(p.whole for p in policies.values())
-    )
-    needed = [name for name in names if helps or find(name).tuning != "auto"]
-    job = Job.prepare(log, policies, needed, model)
-
-    groups: dict[tuple[str, bool], dict[str, Any]] = {}
-    for name in names:
-        estimator = find(name)
-        auto = "balanced" if extras.loggers and estimator.tuning == "auto" else ""
-        key = estimator.weighting or usual or auto, bool(estimator.tuning)
-        groups.setdefault(key, {})[name] = estimator
-    jobs = [replace(job, estimators=groups.pop(("", False)))] if ("", False) in groups else []
-    for (weighting, _), estimators in groups.items():
-        for name, policy in policies.items():
-            single = replace(job, policies={name: policy}, estimators=estimators)
-            jobs.append(tuned(bids.described(_reweighted(single, weighting, model, extras))))
-    return [(policy, name) for policy in policies for name in names], jobs
-
-
-def _reweighted(job: Job, weighting: str, model: Any, extras: weights.Extras) -> Job:
-    if weighting in sequences.AIMS:
-        return sequences.by_episode(job, weighting, extras)
-    if weighting == "balanced":
-        return weights.balanced(job, extras.loggers)
-    if weighting == "embedded":
-        return weights.embedded(job, extras)
-    return weights.more_robust(job, model) if weighting == "mrdr" else job
-
-
-def _defaults(usual: str, model: bool, extras: weights.Extras) -> list[str]:
-    if usual == "whole":
-        return ["sips", "rips", *["cascade_dr"] * model, *["iips"] * (extras.marginals is not None)]
-    if usual == "kernel":
-        return ["kernel_ips", "kernel_snips", *["kernel_dr"] * model]
-    more = {"balanced_ips": extras.loggers, "mips": extras.embedding}
-    return ["ips", "snips", *["dm", "dr"] * model, *(name for name in more if more[name])]
-
-
-def _check_fit(names: list[str], usual: str) -> None:
-    """Refuse estimators that would misread this kind of log."""
-    for name in names:
-        estimator = find(name)
-        if usual == "whole" and not (
-            estimator.weighting in sequences.AIMS or estimator.tuning == "auto"
-        ):
-            fit = [known for known, e in PLAIN.items() if e.weighting in sequences.AIMS]
-            raise InputError(
-                f"Estimator {name!r} takes each row as a decision of its own, but this log's rows "
-                f"are steps of slates or episodes. Choose from {listing([*fit, 'auto'])}."
-            )
-        if usual == "kernel" and estimator.weighting not in ("", "kernel"):
-            raise InputError(f"Estimator {name!r} needs discrete actions. Use 'kernel_dr'.")

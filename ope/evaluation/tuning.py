@@ -1,4 +1,4 @@
-"""Settings chosen from the data."""
+"""Settings chosen from the data, for each policy apart."""
 
 from __future__ import annotations
 
@@ -8,23 +8,51 @@ import numpy as np
 
 from ope.core import Array
 from ope.core.sums import Extent
-from ope.data.roles import COUNT, PROPENSITY
-from ope.estimators import TUNABLE, Estimator, Terms, tamed
+from ope.data.chunk import Chunk
+from ope.estimators import ByEvidence, ByPrecision, BySlope, Estimator, Terms
+from ope.evaluation.auto import Regression, auto
 from ope.evaluation.job import Job
-from ope.evaluation.weights import by_logger, made_by
+from ope.evaluation.weights import logger_shares, made_by
 
-ERRORS = np.geomspace(0.02, 0.3, 8)  # how far off a model may be, in standard deviations of noise
+Notes = dict[tuple[str, str], str]  # by policy and estimator
 
 
-def tuned(job: Job) -> Job:
-    """A job for one policy, with every open setting settled."""
-    rules = {"auto": _auto, "loggers": _by_precision}
-    settled = {
-        name: rules.get(estimator.tuning, _by_slope)(job, estimator)
-        for name, estimator in job.estimators.items()
-        if estimator.tuning
-    }
-    return replace(job, estimators={**job.estimators, **settled})
+def tuned(job: Job) -> tuple[Job, Notes]:
+    """The job with every open setting settled, and what was chosen."""
+    estimators, notes = dict(job.estimators), {}
+    alone = {name: replace(job, policies={name: policy}) for name, policy in job.policies.items()}
+    for name, estimator in job.estimators.items():
+        match estimator.tuning:
+            case None:
+                continue
+            case ByEvidence():
+                chosen = _by_evidence(job)
+            case BySlope() as rule:
+                chosen = {policy: _by_slope(alone[policy], rule) for policy in alone}
+            case ByPrecision():
+                chosen = {policy: _by_precision(alone[policy], estimator) for policy in alone}
+        estimators[name] = _as_one(job, chosen)
+        notes |= {(policy, name): chosen[policy].note for policy in chosen}
+    return replace(job, estimators=estimators), notes
+
+
+def _as_one(job: Job, chosen: dict[str, Estimator]) -> Estimator:
+    """One estimator that scores each policy by its own setting, so that all share a pass."""
+    own = {job.policies[name]: estimator for name, estimator in chosen.items()}
+    first = next(iter(chosen.values()))
+    return replace(first, scores=lambda t: own[t.policy].scores(t), tuning=None, note="")
+
+
+def _by_evidence(job: Job) -> dict[str, Estimator]:
+    """`auto` for every policy, from one pass."""
+    policies, scorer = job.policies, job.scorer
+    modelled = scorer.model is not None
+
+    def summarise(chunk: Chunk) -> dict[str, Regression]:
+        return {name: Regression.of(scorer.terms(chunk, p)) for name, p in policies.items()}
+
+    sums = job.log.reduce(summarise, by_action=modelled or any(p.whole for p in policies.values()))
+    return {name: auto(sums[name], modelled=modelled) for name in policies}
 
 
 def slope(values: Array, widths: Array) -> int:
@@ -53,29 +81,31 @@ def slope_of(job: Job) -> tuple[str, str]:
     return pairs[usable[slope(values[usable], widths[usable])] if len(usable) else 0]
 
 
-def _by_slope(job: Job, estimator: Estimator) -> Estimator:
-    make, power = TUNABLE[estimator.tuning]
-    settings = estimator.settings or _ladder(job, 4)[::-1] ** power
+def _by_slope(job: Job, rule: BySlope) -> Estimator:
+    make, power = rule.family
+    settings = rule.settings or _ladder(job)[::-1] ** power
     tried = {f"{setting:.12g}": make(setting) for setting in settings}
     _, best = slope_of(replace(job, estimators=tried))
     return replace(tried[best], note=f"SLOPE chose {float(best):.3g} from {len(tried)} settings.")
 
 
-def _ladder(job: Job, beyond: int) -> Array:
-    """Powers of two, from 1 to the largest weight and some way `beyond`."""
+def _ladder(job: Job) -> Array:
+    """Powers of two, from 1 to 16 times the largest weight."""
     heaviest = job.gather(lambda t: Extent.of(t.weight)).high
-    return 2.0 ** np.arange(np.ceil(np.log2(max(heaviest, 1))) + 1 + beyond)
+    return 2.0 ** np.arange(np.ceil(np.log2(16 * max(heaviest, 1))) + 1)
 
 
 def _by_precision(job: Job, estimator: Estimator) -> Estimator:
     """Count each logger's rows in inverse proportion to the variance of their scores."""
-    loggers = list(by_logger(job.log))
+    loggers = list(logger_shares(job.log))
 
     def rows_of(terms: Terms) -> Array:
         return np.stack([made_by(terms.chunk, name) for name in loggers], axis=1)
 
     def moments(terms: Terms) -> Array:
-        return np.asarray(estimator.scores(terms)[0] ** np.arange(3)[:, None] @ rows_of(terms))
+        (score,), count = estimator.scores(terms), terms.chunk.count
+        powers = np.stack([np.ones(len(score)), score, score**2])
+        return np.asarray((powers if count is None else powers * count) @ rows_of(terms))
 
     rows, total, squares = job.gather(moments)
     variance = squares / rows - (total / rows) ** 2
@@ -89,50 +119,3 @@ def _by_precision(job: Job, estimator: Estimator) -> Estimator:
         biased=True,  # a logger that happens to earn less also seems to vary less
         note=f"The loggers count for {', '.join(f'{share:.0%} ({n})' for n, share in shares)}.",
     )
-
-
-def _features(terms: Terms) -> Array:
-    """What a model's errors may follow, where that would bias its estimate of this policy."""
-    weight, propensity = terms.weight, terms.chunk[PROPENSITY]
-    return np.stack([np.ones(len(weight)), weight * propensity, np.log(propensity), weight], axis=1)
-
-
-def _auto(job: Job, estimator: Estimator) -> Estimator:
-    """DM, plus the policy's average of a Bayesian ridge regression of the model's errors.
-
-    With no penalty this is SNDR, and with an endless one DM. Between them, each size of error in
-    `ERRORS` counts by how well it explains the residuals. The result is DR with smoother weights.
-    """
-
-    def moments(terms: Terms) -> Array:
-        columns = np.column_stack([_features(terms), terms.residual, terms.direct])
-        size = terms.chunk[COUNT] if COUNT in terms.chunk.frame else np.ones(len(columns))
-        return np.stack([columns.T * by @ columns for by in (size, size * terms.weight)])
-
-    logged, wanted = job.gather(moments)  # products under the logger, and under the policy
-    rows, modelled = logged[0, 0], job.scorer.model is not None
-    wanted = wanted / wanted[0, 0] if wanted[0, 0] else logged / rows
-    direct, square, correction = logged[0, 5] / rows, logged[4, 4] / rows, wanted[0, 4]
-    noise = max(square - (logged[0, 4] / rows) ** 2, 1e-9 * square, 1e-100)
-    centre = np.eye(4, 6)
-    centre[1:, 0] = -logged[0, 1:4] / rows
-    gram, fit, target = centre @ logged @ centre.T, centre @ logged[:, 4], centre @ wanted[0]
-    # Each feature's prior lets it move the estimate about as far as any other's does.
-    reach = np.diag(centre @ wanted @ centre.T) + 1e-9 * np.diag(logged + 1)[:4] / rows
-    prior = np.array([square / noise if modelled else 1e9, 1, 1, 0.3]) / reach
-    priors = ERRORS[:, None, None] ** 2 * np.diag(prior)
-    spread = np.eye(4) + priors @ gram
-    inverses = np.linalg.solve(spread, priors)
-    evidence = (inverses @ fit @ fit / noise - np.linalg.slogdet(spread)[1]) / 2
-    mix = rows * np.average(inverses @ target, axis=0, weights=np.exp(evidence - evidence.max()))
-
-    start = direct if modelled else logged[0, 4] / rows
-    before, after = noise * wanted[0, 3] / rows, noise * mix @ gram @ mix / rows**2
-    note = (
-        f"Auto picked {'DM' if modelled else 'the mean reward'} ({start:.3g}) plus a smoothed "
-        f"correction ({direct + mix @ fit / rows - start:+.2g}). The raw correction "
-        f"({direct + correction - start:+.2g}) has a standard error of about {before**0.5:.2g}; "
-        f"smoothing leaves {after**0.5:.2g}."
-    )
-    smooth = tamed(lambda t: _features(t) @ (mix @ centre[:, :4]), model=True)
-    return replace(smooth, base="dr" if modelled else "snips", note=note)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,8 @@ from ope.core import Array
 from ope.data.chunk import Chunk
 from ope.data.labels import as_labels, label
 from ope.data.log import Log
-from ope.data.roles import ACTION, DOMAIN, PROPENSITY, ROW
-from ope.errors import InputError, listing
+from ope.data.roles import ACTION, COUNT, DOMAIN, PROPENSITY, ROW
+from ope.errors import InputError, Option, listing
 from ope.estimators import Terms
 from ope.evaluation.job import Job
 from ope.evaluation.scorer import Reweighted
@@ -23,33 +23,36 @@ from ope.policies.builtin import Policy
 from ope.policies.candidates import as_policy
 from ope.policies.loggers import disagrees
 
-
-@dataclass(frozen=True)
-class Extras:
-    """The options of `evaluate` that only some estimators read."""
-
-    loggers: Mapping[Any, Any] | None = None
-    embedding: str | None = None
-    marginals: Any = None
-    logger_marginals: str | None = None
-    bandwidth: float | None = None
+_LOGGER = pl.col(DOMAIN).cast(pl.String).fill_null("(empty)")
 
 
-def by_logger(log: Log) -> dict[str, Log]:
-    """Each logger's rows."""
+def _decisions(log: Log) -> pl.Expr:
+    """How many decisions a group of rows stands for."""
+    return (pl.col(COUNT).sum() if COUNT in log.columns else pl.len()).alias("decisions")
+
+
+def logger_shares(log: Log) -> dict[str, float]:
+    """Each logger's share of the decisions."""
     if DOMAIN not in log.columns:
-        raise InputError("Name the column that says which logger made each row: domain=COLUMN.")
-    return log.groups(DOMAIN)
+        raise InputError(
+            "Name the column that says which logger made each row: ",
+            Option("domain", blank="COLUMN"),
+            ".",
+        )
+    decisions = _decisions(log)
+    found = log.query(lambda rows: rows.group_by(_LOGGER).agg(decisions))
+    sizes = dict(found.group_by(DOMAIN).sum().sort(DOMAIN).iter_rows())
+    return {name: size / sum(sizes.values()) for name, size in sizes.items()}
 
 
 class Pooled(Policy):
     """Several loggers as one, each with its share of the rows."""
 
     def __init__(self, log: Log, loggers: Mapping[Any, Any] | None) -> None:
-        self.shares = {name: len(rows) / len(log) for name, rows in by_logger(log).items()}
+        self.shares = logger_shares(log)
         given = {label(k): v for k, v in loggers.items()} if isinstance(loggers, Mapping) else {}
         if missing := [name for name in self.shares if name not in given]:
-            raise InputError(f"loggers= must give the policy of {listing(missing)}.")
+            raise InputError(Option("loggers"), f" must give the policy of {listing(missing)}.")
         self.members = {n: as_policy(log, given[n], f"Logger {n!r}") for n in self.shares}
         self.whole, self.schema = all(p.whole for p in self.members.values()), log.schema
         self.labels = tuple(text for logger in self.members.values() for text in logger.labels)
@@ -76,7 +79,7 @@ class Pooled(Policy):
 
 def made_by(chunk: Chunk, logger: str) -> Array:
     """Which rows a logger made."""
-    return (chunk.frame[DOMAIN].cast(pl.String) == logger).to_numpy()
+    return chunk.frame.select(_LOGGER.eq(logger)).to_series().to_numpy()
 
 
 def balanced(job: Job, loggers: Mapping[Any, Any] | None) -> Job:
@@ -93,16 +96,24 @@ def balanced(job: Job, loggers: Mapping[Any, Any] | None) -> Job:
     return replace(job, log=job.log.widen(pooled.labels), scorer=Reweighted.like(scorer, make))
 
 
-def embedded(job: Job, extras: Extras) -> Job:
+def embedded(job: Job, embedding: str | None, loggers: Mapping[Any, Any] | None) -> Job:
     """Weigh each row by the chance of its action's category, not of the action itself."""
     scorer, policy = job.scorer, job.policy
-    pooled = Pooled(job.log, extras.loggers) if extras.loggers else None
-    if not isinstance(extras.embedding, str):
-        raise InputError("MIPS needs the column of each action's category: embedding=COLUMN.")
+    pooled = Pooled(job.log, loggers) if loggers else None
+    if not isinstance(embedding, str):
+        raise InputError(
+            "MIPS needs the column of each action's category: ",
+            Option("embedding", blank="COLUMN"),
+            ".",
+        )
     if not (pooled.whole if pooled else scorer.logger):
-        raise InputError("MIPS needs the logger's probability of every action: logger=POLICY.")
+        raise InputError(
+            "MIPS needs the logger's probability of every action: ",
+            Option("logger", blank="POLICY"),
+            ".",
+        )
     log = job.log.widen(pooled.labels) if pooled else job.log
-    column, categories, table = _categories(log, extras.embedding)
+    column, categories, table = _categories(log, embedding)
 
     def make(chunk: Chunk) -> Terms:
         logging = pooled.own(chunk) if pooled else scorer.logging(chunk)
@@ -124,10 +135,10 @@ def embedded(job: Job, extras: Extras) -> Job:
 def _categories(log: Log, name: str) -> tuple[str | None, pl.Enum, Array]:
     """The log's column of categories (None if the items have it), and P(category | action)."""
     if log.items is not None and name in log.items.columns:
-        column, pairs = None, log.items.select(ACTION, category=name, rows=1)
+        column, pairs = None, log.items.select(ACTION, category=name, decisions=1)
     else:
-        column = log.column(name)
-        pairs = log.query(lambda rows: rows.group_by(ACTION, category=column).len("rows"))
+        column, decisions = log.column(name), _decisions(log)
+        pairs = log.query(lambda rows: rows.group_by(ACTION, category=column).agg(decisions))
     labels = pl.Enum(log.labels + log.schema.extra_labels)
     known = pairs.drop_nulls().filter(
         pl.col(ACTION).cast(pl.String).is_in(labels.categories.implode())
@@ -138,8 +149,10 @@ def _categories(log: Log, name: str) -> tuple[str | None, pl.Enum, Array]:
     categories = pl.Enum(found.unique().sort())
     table = np.zeros((len(labels.categories), len(categories.categories)))
     places = known[ACTION].cast(pl.String).cast(labels), found.cast(categories)
-    np.add.at(table, tuple(p.to_physical().to_numpy() for p in places), known["rows"].to_numpy())
-    return column, categories, table / table.sum(axis=1, keepdims=True).clip(1)
+    np.add.at(
+        table, tuple(p.to_physical().to_numpy() for p in places), known["decisions"].to_numpy()
+    )
+    return column, categories, table / table.sum(axis=1, keepdims=True).clip(1e-300)
 
 
 def mrdr_weights(policy: Policy, chunk: Chunk) -> Array:

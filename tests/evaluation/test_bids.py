@@ -36,9 +36,10 @@ GRID = auctions(np.repeat([0.5, 1.5], 2000), np.tile(np.arange(2000) + 0.5, 2) /
 @pytest.mark.parametrize("bandwidth", [0.1, 0.5])
 def test_unbiased_for_the_blurred_policy(bandwidth):
     table = ope.evaluate(read(GRID), "new", bandwidth=bandwidth, reward_model="linear")
-    assert table.estimator.tolist() == ["kernel_ips", "kernel_snips", "kernel_dr"]
-    assert table.value[:2].tolist() == pytest.approx([blurred_value(bandwidth)] * 2, abs=1e-4)
-    assert table.value[2] == pytest.approx(blurred_value(bandwidth), abs=2e-3)  # cross-fitting
+    assert table.estimator.tolist() == ["auto", "kernel_ips", "kernel_snips", "kernel_dr"]
+    assert table.value[0] == pytest.approx(blurred_value(bandwidth), abs=0.01)
+    assert table.value[1:3].tolist() == pytest.approx([blurred_value(bandwidth)] * 2, abs=1e-4)
+    assert table.value[3] == pytest.approx(blurred_value(bandwidth), abs=2e-3)  # cross-fitting
     assert table.covers.str.endswith(f"blurred by up to {bandwidth}").all()
 
 
@@ -80,13 +81,20 @@ def test_episodes_of_bids_own_up_to_the_blur():
     log = ope.read_log(frame.assign(day=frame.index // 2), continuous=True, episode="day")
     table = ope.evaluate(log, "new", bandwidth=0.5)
     assert table.covers.str.contains("blurred by up to 0.5").all()
-    assert table.value.tolist() == pytest.approx([2 * blurred_value(0.5)] * 2, abs=2e-3)
+    assert table.value[1:].tolist() == pytest.approx([2 * blurred_value(0.5)] * 2, abs=2e-3)
+
+
+@pytest.mark.parametrize("bids", [{"low": 0.4, "high": 0.6}, {"low": 0.5, "high": 1.2}, {"one": 1}])
+def test_a_dict_of_constant_bids_names_candidates(bids):
+    table = ope.evaluate(read(GRID), bids, estimators="kernel_ips", bandwidth=0.1)
+    truth = {name: 0.75 - (bid - 1) ** 2 - 0.1**2 / 5 for name, bid in bids.items()}
+    assert dict(zip(table.policy, table.value, strict=True)) == pytest.approx(truth, abs=1e-4)
 
 
 def test_a_density_needs_no_kernel():
     frame = GRID.assign(density=abs(GRID.action - GRID.new).lt(0.5).astype(float))
     table = ope.evaluate(read(frame), ope.Probability("density"))
-    assert table.value.tolist() == pytest.approx([1 - 0.25**2 - 1 / 12] * 2, abs=1e-4)
+    assert table.value[1:].tolist() == pytest.approx([1 - 0.25**2 - 1 / 12] * 2, abs=1e-4)
 
 
 @pytest.mark.parametrize(

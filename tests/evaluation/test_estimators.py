@@ -81,9 +81,14 @@ def test_the_others_against_their_formulas():
     chance, reward = CANDIDATE[range(6), ACTION], SIX.reward.to_numpy()
     w = chance / SIX.propensity.to_numpy()
     baseline = np.polyfit(w, w * reward, 1)[0]
-    assert on_six("replay") == pytest.approx(chance @ reward / chance.sum())
     assert on_six("beta_ips") == pytest.approx(baseline + np.mean(w * (reward - baseline)))
     assert on_six("log_smoothing:0.5") == pytest.approx(np.mean(2 * np.log(1 + w * reward / 2)))
+
+
+def test_replay_is_the_limit_of_rejection_sampling():
+    w = CANDIDATE[range(6), ACTION] / SIX.propensity.to_numpy()
+    kept = np.random.default_rng(0).random((100_000, 6)) < w / w.max()
+    assert on_six("replay") == pytest.approx(kept.sum(0) @ SIX.reward / kept.sum(), abs=0.003)
 
 
 def population(loggers, rates):
@@ -114,12 +119,14 @@ def test_unbiased_with_a_wrong_model(name):
     assert expectation(name, LOGGERS, LOGGERS[::-1]) == pytest.approx(TRUTH, abs=1e-12)
 
 
-@pytest.mark.parametrize("name", ["snips", "sndr", "beta_ips", "weighted_ips", "weighted_dr"])
+@pytest.mark.parametrize(
+    "name", ["snips", "replay", "sndr", "beta_ips", "weighted_ips", "weighted_dr"]
+)
 def test_right_in_the_limit(name):
     assert expectation(name, LOGGERS, LOGGERS[::-1]) == pytest.approx(TRUTH, abs=1e-9)
 
 
-@pytest.mark.parametrize("name", ["dm", "replay", "clipped_dr:2", "dros:2", "log_smoothing:1"])
+@pytest.mark.parametrize("name", ["dm", "clipped_dr:2", "dros:2", "log_smoothing:1"])
 def test_those_that_admit_to_bias_have_it(name):
     assert ope.estimators.find(name).biased
     assert abs(expectation(name, LOGGERS) - TRUTH) > 0.005
@@ -174,6 +181,7 @@ def test_a_logger_without_clicks_doesnt_take_over():
         ("balanced_ips", {"loggers": {1: "first", 0: "second"}}, "differs from its propensity"),
         ("mips", {"embedding": None}, "embedding="),
         ("mips", {"loggers": None}, "probability of every action"),
+        ("ips", {"reward_model": "bosted"}, "Unknown reward model"),
         ("mrdr", {}, "isn't fitted yet"),
         ("sips", {}, "episode="),
         ("kernel_ips", {}, "continuous="),

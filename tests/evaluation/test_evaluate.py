@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import ope
-from ope.estimators import NAMES, find
+from ope.estimators import NAMES, Weighting, find
 
 WORLD = ope.Simulator(4, rate=0.3, seed=0)
 LOGGER, POLICY = np.array([0.6, 0.25, 0.1, 0.05]), np.array([0.1, 0.1, 0.3, 0.5])
@@ -43,6 +43,21 @@ def test_rows_come_by_policy_then_estimator():
     ]
 
 
+def test_the_default_leads_with_auto():
+    policies = {"z": POLICY[None], "a": ope.Uniform()}
+    table = ope.evaluate(LOG, policies)
+    assert table.estimator.tolist() == ["auto", "ips", "snips"] * 2
+    alone = [ope.evaluate(LOG, {name: policies[name]}, estimators="auto") for name in policies]
+    pd.testing.assert_frame_equal(table[::3], pd.concat(alone).set_axis([0, 3]))
+    with_model = ope.evaluate(LOG, POLICY[None], reward_model=MODEL[None])
+    assert with_model.estimator.tolist() == ["auto", "ips", "snips", "dm", "dr"]
+
+
+@pytest.mark.parametrize("rows", [1, 2, 5])
+def test_the_default_needs_no_more_rows_than_ips(rows):
+    assert np.isfinite(ope.evaluate(LOG.head(rows), ope.Uniform()).value).all()
+
+
 def test_normal_intervals_match_the_jackknife():
     action, reward, rows = FRAME.action.to_numpy(), FRAME.reward.to_numpy(), len(FRAME)
     left_out = np.array([plain(action, reward, np.arange(rows) != i) for i in range(rows)])
@@ -68,7 +83,8 @@ def test_the_bootstrap_matches_a_plain_loop_and_resamples_users(copies):
     np.testing.assert_allclose(ours.corr(), np.corrcoef(draws.T), atol=0.06)
 
 
-SINGLE = [name for name in NAMES if find(name).weighting in ("", "balanced", "embedded")]
+BY_ROW = Weighting.ROW, Weighting.BALANCED, Weighting.EMBEDDED
+SINGLE = [name for name in NAMES if find(name).weighting in BY_ROW]
 
 
 def with_two_loggers(seed):

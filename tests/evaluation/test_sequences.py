@@ -48,7 +48,7 @@ def test_reference_values_however_the_rows_are_stored(order, size):
         log, parts=list(pl.concat([p.lazy() for p in log.parts]).collect().iter_slices(size))
     )
     table = ope.evaluate(log, RANKER, reward_model=MODEL[frame.position - 1], **MARGINALS)
-    assert dict(zip(table.estimator, table.value, strict=True)) == pytest.approx(
+    assert dict(zip(table.estimator[1:], table.value[1:], strict=True)) == pytest.approx(
         {
             "sips": 1.2714285714285714,
             "iips": 1.325,
@@ -73,6 +73,7 @@ def test_each_is_unbiased_just_when_its_assumption_holds(user):
     frame = rankings(slates, [rates(*slate) for slate in slates])
     truth = sum(APPEAL[a] * APPEAL[b] / (1 - APPEAL[a]) * sum(rates(a, b)) for a, b in slates)
     table = evaluate(frame, RANKER, None, reward_model=MODEL[frame.position - 1], **MARGINALS)
+    table = table.drop("auto")
     assert set(table.index[abs(table.value - truth) < 1e-12]) == unbiased
     assert table.covers["sips"] == "policy value"
     assert table.covers.drop("sips").str.contains(", if ").all()
@@ -98,7 +99,7 @@ def test_a_greedy_ranker_goes_on_to_its_next_best(epsilon):
     ranker = ope.Greedy(ope.fit_reward_model(ope.read_log(past)), epsilon=epsilon)
     log = ope.read_log(frame, episode="slate", logger=ope.Uniform())
     chance = (1 - epsilon + epsilon / 3) * (1 - epsilon + epsilon / 2)
-    assert ope.evaluate(log, ranker).value.tolist() == pytest.approx([chance] * 2)
+    assert ope.evaluate(log, ranker).value[1:].tolist() == pytest.approx([chance] * 2)
 
 
 def stopping(paths):
@@ -152,7 +153,7 @@ def test_whole_episodes_are_a_log_of_their_own():
     log = ope.read_log(stopping(PATHS), episode="slate", reward_range=(0, 1))
     episodes, policies = whole_episodes(log, {"patient": PATIENT})
     assert (len(episodes), episodes.reward_range) == (8, (0, 3))
-    assert ope.evaluate(episodes, policies).value[0] == pytest.approx(PATIENT_VALUE)
+    assert ope.evaluate(episodes, policies).value[1] == pytest.approx(PATIENT_VALUE)
 
 
 def test_a_split_keeps_episodes_whole():

@@ -1,0 +1,99 @@
+"""Every estimator's score for one row. An estimate is the mean score, or a few means combined.
+
+weight     w = pi(a | x) / p         the candidate's chance of the logged action, over the logger's
+reward     r
+predicted  q = q(x, a)               a model's reward for the logged action
+direct     d = sum of pi(b | x) q(x, b) over actions b; its mean is the direct method (DM)
+"""
+
+import numpy as np
+
+from ope.core import Array
+
+
+def ips(weight: Array, reward: Array) -> Array:
+    """Inverse propensity scoring: w r"""
+    return np.asarray(weight * reward)
+
+
+def dr(weight: Array, reward: Array, predicted: Array, direct: Array) -> Array:
+    """Doubly robust: d + w (r - q), the model's value plus IPS of the model's error."""
+    return np.asarray(direct + weight * (reward - predicted))
+
+
+def log_smoothing(weight: Array, reward: Array, rate: float) -> Array:
+    """log(1 + rate w r) / rate, mirrored below 0: small scores stay and large ones flatten."""
+    return np.asarray(np.sign(reward) * np.log1p(rate * weight * abs(reward)) / rate)
+
+
+# Ways to combine means. Each uses arithmetic alone, so that it can be differentiated.
+
+
+def snips(mean_wr: Array, mean_w: Array) -> Array:
+    """Self-normalised IPS: mean(w r) / mean(w)"""
+    return np.asarray(np.divide(mean_wr, mean_w))
+
+
+def sndr(mean_d: Array, mean_w_error: Array, mean_w: Array) -> Array:
+    """Self-normalised DR: mean(d) + mean(w (r - q)) / mean(w)"""
+    return np.asarray(mean_d + snips(mean_w_error, mean_w))
+
+
+def beta_ips(mean_wr: Array, mean_w: Array, mean_wwr: Array, mean_ww: Array) -> Array:
+    """beta + mean(w (r - beta)), where beta = Cov(w r, w) / Var(w) leaves the least variance."""
+    beta = (mean_wwr - mean_wr * mean_w) / (mean_ww - mean_w**2 + 1e-12)
+    return np.asarray(mean_wr + beta * (1 - mean_w))
+
+
+# Tamer weights, to use in `ips` or `dr`. Each gives up some bias for less noise.
+
+
+def clipped(weight: Array, cap: float) -> Array:
+    """min(w, cap)"""
+    return np.asarray(np.minimum(weight, cap))
+
+
+def switched(weight: Array, cap: float) -> Array:
+    """w up to the cap, and 0 beyond it, which leaves that row to the model."""
+    return np.asarray(weight * (weight <= cap))
+
+
+def shrunk(weight: Array, size: float) -> Array:
+    """Optimistic shrinkage: size w / (w^2 + size)"""
+    return np.asarray(weight / (1 + weight**2 / size))
+
+
+def subgaussian(weight: Array, share: float) -> Array:
+    """w / (1 - share + share w), a harmonic mean of w and 1 that is never above 1 / share."""
+    return np.asarray(weight / (1 - share + share * weight + 1e-300))
+
+
+# Continuous actions: the candidate's action is blurred, so that near misses count.
+
+
+def kernel_density(gap: Array, bandwidth: float) -> Array:
+    """Epanechnikov's 3/4 (1 - u^2) / bandwidth, for u = gap / bandwidth between -1 and 1."""
+    return np.asarray(0.75 * (1 - (gap / bandwidth) ** 2).clip(0) / bandwidth)
+
+
+def kernel_mass(gap: Array, bandwidth: float) -> Array:
+    """That density's integral from 0 to the gap: 3/4 u - 1/4 u^3"""
+    u = (gap / bandwidth).clip(-1, 1)
+    return np.asarray(0.75 * u - 0.25 * u**3)
+
+
+# Slates and episodes. Step l has the ratio w_l, given the steps before it, and the prefix weight
+# W_l = w_1 ... w_l. A slate's score is a sum over its steps: of `ips` with the last W for SIPS,
+# with W_l for RIPS, and with the ratio of the slot's marginal chances for IIPS.
+
+
+def cascade_dr(
+    before: Array, ratio: Array, reward: Array, predicted: Array, direct: Array
+) -> Array:
+    """W_(l-1) (d_l + w_l (r_l - q_l)): one step's DR, weighed by the steps before it."""
+    return np.asarray(before * dr(ratio, reward, predicted, direct))
+
+
+def pseudo_inverse(total_ratio: Array, slots: Array, reward: Array) -> Array:
+    """(w_1 + ... + w_L - L + 1) r, for the reward r of a whole slate with L slots."""
+    return np.asarray((total_ratio - slots + 1) * reward)
