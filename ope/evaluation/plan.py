@@ -67,7 +67,8 @@ def plan(
     else:
         job = Job.prepare(log, policies, fixed, model)
 
-    jobs, notes = [], {}
+    jobs = []
+    notes: Notes = {}
     for weighting in dict.fromkeys(weightings.values()):
         group = {name: estimators[name] for name in estimators if weightings[name] is weighting}
         for reweighted in _reweighted(replace(job, estimators=group), weighting, model, structure):

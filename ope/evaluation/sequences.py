@@ -133,9 +133,11 @@ class _Remaining(Policy):
         at = np.searchsorted(self.steps.rows, chunk[ROW])
         shown, step = self.steps.shown[self.steps.episode[at]], self.steps.step[at]
         row, earlier = np.nonzero(np.arange(shown.shape[1]) < step[:, None])
-        unused = np.ones((len(chunk), len(chunk.labels)), dtype=bool)
-        unused[row, shown[row, earlier]] = False
-        given = self.policy.on(_Narrowed(chunk.frame, chunk.labels, chunk.own, unused=unused))
+        unused = np.ones((len(chunk), chunk.width), dtype=bool)
+        places = np.broadcast_to(chunk.places, unused.shape)
+        np.logical_and.at(unused, row, places[row] != shown[row, earlier, None])
+        narrowed = _Narrowed(chunk.frame, chunk.labels, chunk.own, chunk.slots, unused=unused)
+        given = self.policy.on(narrowed)
         given, left = np.broadcast_to(given, unused.shape), given * unused
         total = left.sum(axis=1, keepdims=True)
         # A policy with nothing left repeats itself, and shows up as one that the log doesn't cover.

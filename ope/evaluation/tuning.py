@@ -19,7 +19,8 @@ Notes = dict[tuple[str, str], str]  # by policy and estimator
 
 def tuned(job: Job) -> tuple[Job, Notes]:
     """The job with every open setting settled, and what was chosen."""
-    estimators, notes = dict(job.estimators), {}
+    estimators = dict(job.estimators)
+    notes: Notes = {}
     alone = {name: replace(job, policies={name: policy}) for name, policy in job.policies.items()}
     for name, estimator in job.estimators.items():
         match estimator.tuning:
@@ -38,9 +39,13 @@ def tuned(job: Job) -> tuple[Job, Notes]:
 
 def _as_one(job: Job, chosen: dict[str, Estimator]) -> Estimator:
     """One estimator that scores each policy by its own setting, so that all share a pass."""
-    own = {job.policies[name]: estimator for name, estimator in chosen.items()}
-    first = next(iter(chosen.values()))
-    return replace(first, scores=lambda t: own[t.policy].scores(t), tuning=None, note="")
+    policies = job.policies
+
+    def scores(terms: Terms) -> tuple[Array, ...]:
+        name = next(name for name, policy in policies.items() if policy is terms.policy)
+        return chosen[name].scores(terms)
+
+    return replace(next(iter(chosen.values())), scores=scores, tuning=None, note="")
 
 
 def _by_evidence(job: Job) -> dict[str, Estimator]:

@@ -89,8 +89,8 @@ def balanced(job: Job, loggers: Mapping[Any, Any] | None) -> Job:
 
     def make(chunk: Chunk) -> Terms:
         pooled.check(chunk)
-        frame = chunk.frame.with_columns(pl.Series(PROPENSITY, pooled.logged(chunk)))
-        terms = scorer.terms(Chunk(frame, chunk.labels, chunk.own), policy)
+        averaged = chunk.with_columns(pl.Series(PROPENSITY, pooled.logged(chunk)))
+        terms = scorer.terms(averaged, policy)
         return replace(terms, coverage=scorer.coverage(name, terms))
 
     return replace(job, log=job.log.widen(pooled.labels), scorer=Reweighted.like(scorer, make))
@@ -117,7 +117,11 @@ def embedded(job: Job, embedding: str | None, loggers: Mapping[Any, Any] | None)
 
     def make(chunk: Chunk) -> Terms:
         logging = pooled.own(chunk) if pooled else scorer.logging(chunk)
-        wanted, offered = policy.on(chunk) @ table, logging @ table
+        assert logging is not None
+        wanted, offered = (
+            (matrix if len(matrix) == 1 and not chunk.slots else chunk.by_label(matrix)) @ table
+            for matrix in (policy.on(chunk), logging)
+        )
         ratio = wanted / np.where(offered > 0, offered, np.inf)
         if column is None:
             seen = table.argmax(axis=1)[chunk.action]
