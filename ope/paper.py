@@ -13,14 +13,15 @@ from ope.core import Array
 from ope.data.chunk import Chunk
 from ope.data.labels import as_labels
 from ope.data.log import Log
-from ope.data.roles import ACTION, PROPENSITY, REWARD
+from ope.data.roles import ACTION, COUNT, PROPENSITY, REWARD
 from ope.data.tally import checked_resamples
 from ope.errors import InputError, check_between
 from ope.evaluation.job import Job
+from ope.models.base import Source, roles_of
 from ope.models.encoding import Encoder
 from ope.models.leaks import Fingerprint
 from ope.models.reward import RewardModel, fit_reward_model
-from ope.models.training import training_rows
+from ope.models.training import listed_context, training_rows
 from ope.policies.builtin import Greedy, Mixture, Policy, Softmax, Uniform
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ LEARNER_ROWS = 50_000
 class IPWLearner(Policy):
     """A classifier of the logged action, with rows weighted by reward / propensity + 0.1.
 
+    Where the reward is a cost, the cost saved on the highest one takes its place.
     Beyond 50,000 rows it learns from a sample that keeps the heavy ones.
     """
 
@@ -41,7 +43,10 @@ class IPWLearner(Policy):
         from sklearn.linear_model import SGDClassifier
 
         rows = training_rows(log)
-        weights = (rows[REWARD] / rows[PROPENSITY] + 0.1).to_numpy()
+        gain = rows[REWARD].max() - rows[REWARD] if log.schema.lower_is_better else rows[REWARD]
+        weights = ((gain / rows[PROPENSITY] + 0.1) * rows.get_column(COUNT, default=1)).to_numpy()
+        if listed_context(log):
+            raise InputError("The IPW learner can't use features of the items on offer.")
         if not log.context or weights.min() < 0 or rows[ACTION].n_unique() < 2:
             raise InputError("The IPW learner needs context, two actions and no negative reward.")
         if len(rows) > LEARNER_ROWS:  # sample by weight, which leaves the expected loss as it is
@@ -59,13 +64,17 @@ class IPWLearner(Policy):
                 sample_weight=weights,
             )
         self.labels, self.seen = tuple(self.classifier.classes_), (Fingerprint.of(log),)
+        self.roles = roles_of(log.schema)
+
+    def bind(self, source: Source) -> Policy:
+        for column in self.encoder.columns:
+            source.column(column)
+        return self
 
     def probabilities(self, chunk: Chunk) -> Array:
         inputs = self.encoder.transform(chunk.frame)
-        open_to_it = chunk.offered(self.labels)
-        scores = (
-            chunk.align(self.classifier.predict_proba(inputs), self.labels) + 1e-300
-        ) * open_to_it
+        scores = chunk.align(self.classifier.predict_proba(inputs), self.labels) + 1e-300
+        scores *= chunk.offered(self.labels)
         return np.asarray(scores / scores.sum(axis=1, keepdims=True))
 
 

@@ -70,13 +70,11 @@ class Chunk:
     @cached_property
     def offers(self) -> Array:
         """A matrix of each cell's place in the exploded list columns, or -1 if not on offer."""
-        lengths = self.frame[AVAILABLE].list.len().to_numpy().astype(np.intp)
-        rows, codes = np.repeat(np.arange(len(self)), lengths), self._offer_codes
+        rows, codes = self.offer_rows, self._offer_codes
         # Offers go in the order of their labels, however a list had them, and count only once.
         _, kept = np.unique(rows * len(self.labels) + self._ranks[codes], return_index=True)
-        columns = np.arange(len(rows)) - (lengths.cumsum() - lengths)[rows]
-        if len(kept) < len(rows):
-            columns = np.arange(len(kept)) - np.searchsorted(rows[kept], rows[kept])
+        counts = np.bincount(rows[kept])
+        columns = np.arange(len(kept)) - np.repeat(counts.cumsum() - counts, counts)
         offers = np.full((len(self), self.width), -1)
         offers[rows[kept], columns if self.slots else codes[kept]] = kept
         return offers
@@ -121,9 +119,20 @@ class Chunk:
         _, kept, places = np.unique(firsts, return_index=True, return_inverse=True)
         return Chunk(self.frame.select(ROW, *columns)[kept], self.labels, self.own), places
 
+    def exploded(self, column: str) -> pl.Series:
+        """A column's value for each offer. A row with one value has it for all of its offers."""
+        cells = self.frame[column]
+        return cells.explode() if cells.dtype.is_nested() else cells.gather(self.offer_rows)
+
+    def uneven(self, column: str) -> Array:
+        """The rows whose list isn't as long as their list of offers."""
+        if not self.frame[column].dtype.is_nested():
+            return np.zeros(len(self), dtype=bool)
+        return np.asarray(self.frame[column].list.len().to_numpy() != self._lengths)
+
     def per_offer(self, column: str) -> Array:
-        """A column of lists of numbers, one for each offer, as a matrix. A gap is NaN."""
-        values = self.frame[column].explode().cast(pl.Float64, strict=False).to_numpy()
+        """A column of numbers, one for each offer, as a matrix. A gap is NaN."""
+        values = self.exploded(column).cast(pl.Float64, strict=False).to_numpy()
         return np.where(self.available, values[self.offers], 0.0)
 
     def logged(self, matrix: Array) -> Array:
@@ -178,6 +187,15 @@ class Chunk:
             self._memo[token] = compute(self), key  # a key that is kept alive keeps its id
         result: T = self._memo[token][0]
         return result
+
+    @cached_property
+    def _lengths(self) -> Array:
+        return self.frame[AVAILABLE].list.len().to_numpy().astype(np.intp)
+
+    @cached_property
+    def offer_rows(self) -> Array:
+        """The row of each offer in the exploded list columns."""
+        return np.repeat(np.arange(len(self)), self._lengths)
 
     @cached_property
     def _offer_codes(self) -> Array:

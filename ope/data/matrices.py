@@ -1,10 +1,9 @@
-"""Whole rows x actions tables: lining up one that a user gives, and making one for a user."""
+"""Whole rows x actions tables that a user gives, lined up with a log."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -13,13 +12,8 @@ from ope.core import Array
 from ope.data.chunk import Chunk
 from ope.data.labels import label
 from ope.data.log import Log
-from ope.data.names import find
-from ope.data.roles import ACTION, POSITION, REWARD, ROW
-from ope.data.schema import Schema
-from ope.errors import InputError, listing
-
-if TYPE_CHECKING:
-    import pandas as pd
+from ope.data.roles import POSITION, ROW
+from ope.errors import InputError, Option, listing
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +46,8 @@ class Matrix:
         rows = log.row_numbers()
         if len(values) == log.source_rows > len(rows):
             values = values[rows]
+        if values.ndim == 3 and len(values) == len(rows):
+            values = _at_positions(log, values, what)
         if values.ndim != 2 or len(values) not in (1, len(rows)) or values.shape[1] != len(labels):
             raise InputError(
                 f"{what} has shape {values.shape}, but the log has {len(rows):,} rows and "
@@ -85,6 +81,24 @@ class Matrix:
         )
 
 
+def _at_positions(log: Log, values: Array, what: str) -> Array:
+    """From Open Bandit Pipeline's rounds x actions x positions, each row's own position."""
+    slots = values.shape[2]
+    if slots == 1:
+        return values[:, :, 0]
+    if POSITION in log.columns:
+        position = log.query(lambda rows: rows.select(POSITION))[POSITION].to_numpy()
+        # A log may count its positions from 0, as that library does, or from 1, as OBD does.
+        firsts = [k for k in (0, 1) if position.min() >= k and position.max() < slots + k]
+        if firsts:
+            return values[np.arange(len(values)), :, position - firsts[0]]
+    raise InputError(
+        f"{what} has {slots} positions, so the log needs a column of them, from 0 to {slots - 1}: ",
+        Option("position", blank="COLUMN"),
+        ".",
+    )
+
+
 def by_index(log: Log, table: Any, what: str) -> Any:
     """A pandas object in the order of the log's rows."""
     import pandas as pd
@@ -108,28 +122,3 @@ def by_index(log: Log, table: Any, what: str) -> Any:
         f"{what} doesn't line up with the log: its index of {len(given):,} rows doesn't name each "
         f"of the log's {len(wanted):,} rows once."
     )
-
-
-def as_table(rows: Any, labels: Sequence[str], matrix: Callable[[Chunk], Array]) -> pd.DataFrame:
-    """Gather a matrix from every chunk of a log, or of a frame of contexts, into one DataFrame."""
-    import pandas as pd
-
-    log = rows.widen(labels) if isinstance(rows, Log) else _without_outcomes(rows, labels)
-    pieces = log.reduce(lambda c: [np.broadcast_to(matrix(c), (len(c), len(c.labels)))])
-    columns = [*log.actions, *log.schema.extra_labels]
-    return pd.DataFrame(np.concatenate(pieces), index=log.row_labels(), columns=columns)
-
-
-def _without_outcomes(contexts: Any, labels: Sequence[str]) -> Log:
-    """Contexts that no one has acted on yet, read as a log's would be."""
-    import pandas as pd
-
-    if not (labels and hasattr(contexts, "columns")):
-        raise InputError("Expected a log, or for a fitted model or policy a DataFrame of contexts.")
-    given = contexts.to_pandas() if isinstance(contexts, pl.DataFrame) else pd.DataFrame(contexts)
-    frame = pl.from_pandas(given).rename({find("position", given) or "": POSITION}, strict=False)
-    frame = frame.with_row_index(ROW).with_columns(
-        **{ACTION: pl.lit(labels[0]), REWARD: pl.lit(0.0)}
-    )
-    known = tuple(dict.fromkeys(labels))
-    return Log([frame], Schema(tuple(frame.columns), labels=known, index=given.index))

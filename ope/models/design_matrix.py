@@ -1,9 +1,9 @@
-"""What an estimator sees of a context paired with an action."""
+"""The design matrix: what an estimator sees of a context paired with an action."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -15,139 +15,220 @@ from ope.core import Array
 from ope.data.chunk import Chunk
 from ope.data.labels import as_labels
 from ope.data.log import Log
-from ope.data.roles import ACTION, REWARD, ROW
-from ope.models.encoding import Encoder, dense, is_number
+from ope.data.roles import ACTION, AVAILABLE, REWARD, ROW
+from ope.models.encoding import (
+    Encoder,
+    dense,
+    exploded,
+    is_number,
+    numbers_in,
+    row_dots,
+    row_products,
+)
 from ope.models.training import sample
 
 SCALE_ROWS = 50_000
-LINEAR = {"LogisticRegression", "LinearRegression", "Ridge", "RidgeCV", "Lasso", "ElasticNet"}
-TREES = ("Boost", "Forest", "Tree", "LGBM", "XGB")
+MOST_PAIRED = 256  # of a catalogue on offer, only the commonest items get terms with the context
+FEWEST_ROWS = 3  # and beyond those, an item needs this many rows for an effect of its own
 
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """Context features, then the action's, then those of the pair.
+    """Features of the context, the action and the offer, then affinities, then products.
 
-    A pair's features are its affinities, such as `affinity_7` for action 7 where the context has
-    such a column for every action. A linear model also gets each context-by-action product.
+    An offer's features come from the context's list columns. An affinity is a context column for
+    each action, such as `affinity_7` for action 7. The products are those of the context's
+    features with the action's and the offer's.
     """
 
     context: Encoder
     action: Encoder
-    items: pl.DataFrame
+    offer: Encoder
+    labels: tuple[str, ...]
+    actions: Any  # each label's features, and last those of an action that isn't known
     affinities: list[str]  # the columns' common prefixes
-    linear: bool
-    products: bool
-    _described: dict[tuple[str, ...], Any] = field(default_factory=dict)
+    paired: Array  # which features of the action and the offer enter the products
+    sparse: bool
 
     @classmethod
-    def fit(cls, log: Log, kind: str, *, rich: bool, rescale: bool) -> Design:
-        """Learn the encodings for an estimator of class `kind`. Only `rich` ones pair anything."""
+    def fit(
+        cls,
+        log: Log,
+        *,
+        rich: bool,
+        rescale: bool,
+        trees: bool,
+        products: bool,
+        may_be_sparse: bool,
+    ) -> Design:
+        """Learn the encodings. Only a `rich` design has item features and affinities."""
         # Every category must be seen, but a sample will do for the scale of a number.
         numbers = sample(log, SCALE_ROWS).query(lambda rows: rows.select(ROW, *log.context))
-        numeric = {c for c in log.context if is_number(numbers[c])}
-        others = [ACTION, REWARD, *(c for c in log.context if c not in numeric)]
+        listed = [c for c in log.context if numbers[c].dtype.is_nested()]
+        plain = [c for c in log.context if c not in listed]
+        numeric = {c for c in plain if is_number(numbers[c])}
+        others = [ACTION, REWARD, *(c for c in plain if c not in numeric)]
         rows = log.query(lambda rows: rows.select(others))
-        context = Encoder.fit(rows, log.context, rescale=rescale, numbers=numbers)
+        context = Encoder.fit(rows, plain, rescale=rescale, numbers=numbers)
+        shown = _offers_taken(log, listed) if listed else rows
+        offer = Encoder.fit(shown, listed, rescale=rescale)
 
         items = log.items if rich and log.items is not None else pl.DataFrame({ACTION: log.labels})
-        taken = pl.DataFrame({ACTION: as_labels(rows[ACTION].unique()).sort()})
-        action = Encoder.fit(taken.join(items, on=ACTION, how="left"), items.columns)
-        if any(word in kind for word in TREES):
+        counts = rows[ACTION].value_counts()
+        counts = counts.with_columns(as_labels(counts[ACTION]))
+        counts = counts.sort("count", ACTION, descending=True)
+        taken = counts.select(ACTION).sort(ACTION).join(items, on=ACTION, how="left")
+        action, rare = Encoder.fit(taken, items.columns), counts.clear()
+        if AVAILABLE in log.columns:
+            rare = counts[MOST_PAIRED:]
+            action = action.without(ACTION, rare.filter(pl.col("count") < FEWEST_ROWS)[ACTION])
+        if trees:
             named = rows.select(as_labels(rows[ACTION]), REWARD).join(items, on=ACTION, how="left")
             context, action = context.ranked(rows, REWARD), action.ranked(named, REWARD)
+            offer = offer.ranked(shown, REWARD)
 
         first = log.labels[0]
-        prefixes = [c.removesuffix(first) for c in log.context if rich and c.endswith(first)]
+        prefixes = [c.removesuffix(first) for c in plain if rich and c.endswith(first)]
         affinities = [p for p in prefixes if all(p + text in numeric for text in log.labels)]
-        return cls(context, action, items, affinities, kind in LINEAR, rich and kind in LINEAR)
+        unpaired = {f"action={text}" for text in rare[ACTION]}
+        paired = np.flatnonzero(
+            [products and n not in unpaired for n in action.names + offer.names]
+        )
+        everyone = pl.DataFrame({ACTION: [*log.labels, None]})
+        actions = action.transform(
+            everyone.join(items, on=ACTION, how="left", maintain_order="left")
+        )
+        wide = products or context.width + action.width > 32
+        return cls(
+            context, action, offer, log.labels, actions, affinities, paired, may_be_sparse and wide
+        )
 
     @property
     def names(self) -> list[str]:
         """One name for each feature."""
-        context, action = self.context.names, self.action.names
-        products = [f"{c} * {a}" for c in context for a in action] if self.products else []
-        return [*context, *action, *(f"{prefix}[action]" for prefix in self.affinities), *products]
+        context, item = self.context.names, self.action.names + self.offer.names
+        products = [f"{c} * {item[j]}" for c in context for j in self.paired]
+        return [*context, *item, *(f"{prefix}[action]" for prefix in self.affinities), *products]
+
+    @property
+    def width(self) -> int:
+        """The number of features."""
+        own = self.action.width + self.offer.width + len(self.affinities)
+        return own + self.context.width * (1 + len(self.paired))
+
+    @property
+    def batch(self) -> int:
+        """How many pairs to hold at once."""
+        return 2**16 if self.sparse else max(1, 2**22 // self.width)
+
+    @property
+    def categories(self) -> dict[int, int]:
+        """For trees: the place of each feature that is a category, and its number of levels."""
+        found: dict[int, int] = {}
+        start = 0
+        for encoder in (self.context, self.action, self.offer):
+            sizes = map(len, encoder.levels.values())
+            found |= dict(enumerate(sizes, start + len(encoder.numeric)))
+            start += encoder.width
+        return found
 
     def logged(self, log: Log) -> Any:
         """The features of each row with the action that it took."""
-        parts = log.summaries(lambda chunk: [self._taken(chunk)], by_action=bool(self.affinities))
+        parts = log.summaries(
+            lambda chunk: [self.features(chunk, None, chunk.action_column)],
+            by_action=bool(self.affinities or self.offer.width),
+        )
         # Buffers grow in place, whereas stacking the pieces would hold the matrix twice.
         values, columns, lengths = bytearray(), bytearray(), [np.zeros(1, np.int32)]
         for piece in chain.from_iterable(parts):
-            values += (piece.data if self._sparse else piece).astype(float).tobytes()
-            if self._sparse:
-                columns += piece.indices.astype(np.int32).tobytes()
+            values += (piece.data if self.sparse else piece).astype(float, copy=False).tobytes()
+            if self.sparse:
+                columns += piece.indices.astype(np.int32, copy=False).tobytes()
                 lengths.append(np.diff(piece.indptr))
-        if not self._sparse:
+        if not self.sparse:
             return np.frombuffer(values).reshape(len(log), -1)
         starts = np.concatenate(lengths).cumsum(dtype=np.int32)
         entries = np.frombuffer(values), np.frombuffer(columns, np.int32), starts
-        return sparse.csr_array(entries, shape=(len(log), piece.shape[1]))
+        return sparse.csr_array(entries, shape=(len(log), self.width))
 
-    @property
-    def _sparse(self) -> bool:
-        return self.linear and (self.products or self.context.width + self.action.width > 32)
+    def features(self, chunk: Chunk, rows: Array | None, columns: Array) -> Any:
+        """The features of some cells of a chunk's matrix. No `rows` means one cell in each."""
+        form = sparse.csr_array if self.sparse else dense
+        context = form(chunk.once(self.context, lambda _: self.context.transform(chunk.frame)))
+        context, rows = (context, np.arange(len(chunk))) if rows is None else (context[rows], rows)
+        item = [form(block) for block in self._item(chunk, rows, columns)]
+        own = [form(table[rows, columns, None]) for table in self._affinities(chunk)]
+        blocks = [context, *item, *own]
+        if len(self.paired):
+            right = sparse.hstack([sparse.csr_array(block) for block in item], format="csr")
+            blocks.append(form(row_products(sparse.csr_array(context), right[:, self.paired])))
+        return sparse.hstack(blocks, format="csr") if self.sparse else np.hstack(blocks)
 
-    def _taken(self, chunk: Chunk) -> Any:
-        rows, labels, taken = chunk.frame, chunk.labels, chunk.action
-        context, action = self.context.transform(rows), self._actions(labels)[taken]
-        own = [chunk.logged(table)[:, None] for table in self._own(rows, labels)]
-        blocks = [context, action, *own]
-        if self.products:
-            blocks.append(_row_products(sparse.csr_array(context), sparse.csr_array(action)))
-        if not self._sparse:
-            return np.hstack([dense(block) for block in blocks])
-        return sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")
-
-    def pairs(self, rows: pl.DataFrame, labels: tuple[str, ...]) -> Array:
-        """The features of each row with every action in turn."""
-        context, action = dense(self.context.transform(rows)), dense(self._actions(labels))
-        blocks = [context[:, None], action[None], *(t[..., None] for t in self._own(rows, labels))]
-        spread = [np.broadcast_to(b, (rows.height, len(labels), b.shape[2])) for b in blocks]
-        return np.concatenate(spread, axis=2).reshape(rows.height * len(labels), -1)
-
-    def linear_scores(
-        self, rows: pl.DataFrame, labels: tuple[str, ...], weights: Array
-    ) -> list[Array]:
-        """`pairs` times `weights`, as terms that add up to rows x actions, without the pairs."""
-        context, action = self.context.transform(rows), self._actions(labels)
-        cuts = np.cumsum([self.context.width, self.action.width, len(self.affinities)])
-        by_context, by_action, by_own, by_product = np.split(weights, cuts)
-        terms = [(context @ by_context)[:, None], (action @ by_action)[None]]
-        terms += [w * table for w, table in zip(by_own, self._own(rows, labels), strict=True)]
-        if by_product.size:
-            terms.append(context @ (action @ by_product.reshape(self.context.width, -1).T).T)
+    def linear_scores(self, chunk: Chunk, weights: Array) -> list[Array]:
+        """Every cell's features times `weights`, as terms that add up to a chunk's matrix."""
+        context, split = self.context.transform(chunk.frame), self.action.width
+        cuts = np.cumsum([self.context.width, split + self.offer.width, len(self.affinities)])
+        by_context, by_item, by_own, by_product = np.split(weights, cuts)
+        places = chunk.places_among(self.labels)
+        terms = [(context @ by_context)[:, None], (self.actions @ by_item[:split])[places]]
+        terms += [w * table for w, table in zip(by_own, self._affinities(chunk), strict=True)]
+        # A context's taste for each paired feature, to be multiplied by each cell's value of it.
+        shape = self.context.width, len(self.paired)
+        tastes = context @ by_product.reshape(shape)
+        own = np.searchsorted(self.paired, split)
+        if own and chunk.slots:
+            rows = np.arange(places.size) // chunk.slots
+            dots = row_dots(self._paired_actions[places.ravel()], tastes, rows)
+            terms.append(dots.reshape(places.shape))
+        elif own:
+            terms.append((self._paired_actions @ tastes[:, :own].T).T[:, places[0]])
+        if self.offer.width:
+            slopes = by_item[split:] + (tastes[:, own:] if len(self.paired) else 0)
+            slopes = np.broadcast_to(slopes, (len(chunk), self.offer.width))
+            terms.append(row_dots(self._offers(chunk), slopes, chunk.offer_rows)[chunk.offers])
         return terms
 
-    def _actions(self, labels: tuple[str, ...]) -> Any:
-        if labels not in self._described:
-            frame = pl.DataFrame({ACTION: labels}).join(
-                self.items, on=ACTION, how="left", maintain_order="left"
-            )
-            matrix = self.action.transform(frame)
-            self._described[labels] = sparse.csr_array(matrix) if self.linear else matrix
-        return self._described[labels]
+    def _item(self, chunk: Chunk, rows: Array, columns: Array) -> list[Any]:
+        places = np.broadcast_to(chunk.places_among(self.labels), (len(chunk), chunk.width))
+        blocks = [self.actions[places[rows, columns]]]
+        return (
+            [*blocks, self._offers(chunk)[chunk.offers[rows, columns]]]
+            if self.offer.width
+            else blocks
+        )
 
-    def _own(self, rows: pl.DataFrame, labels: Sequence[str]) -> list[Array]:
-        """For each kind of affinity, its rows x actions table, on one common scale."""
-        scales = dict(zip(self.context.numeric, self.context.scale, strict=True))
-        rows, tables = self.context.named(rows), []
-        for prefix in self.affinities:
-            columns = {
-                text: pl.col(prefix + text) if prefix + text in scales else 0 for text in labels
-            }
-            table = rows.select(**columns).fill_null(0).to_numpy()
-            tables.append(table / max(s for c, s in scales.items() if c.startswith(prefix)))
-        return tables
+    def _offers(self, chunk: Chunk) -> Any:
+        def encode(chunk: Chunk) -> Any:
+            named = Chunk(self.offer.named(chunk.frame), chunk.labels, chunk.own)
+            return self.offer.transform(exploded(named, self.offer.columns))
+
+        return chunk.once(self.offer, encode)
+
+    @cached_property
+    def _paired_actions(self) -> Any:
+        return sparse.csr_array(self.actions)[:, self.paired[self.paired < self.action.width]]
+
+    def _affinities(self, chunk: Chunk) -> list[Array]:
+        """For each kind of affinity, its matrix, on one common scale."""
+
+        def tables(chunk: Chunk) -> list[Array]:
+            frame, found = self.context.named(chunk.frame), []
+            for prefix in self.affinities:
+                scales = dict(zip(self.context.numeric, self.context.scale, strict=True))
+                names = [name for name in scales if name.startswith(prefix)]
+                table = np.nan_to_num(np.column_stack([numbers_in(frame[n]) for n in names]))
+                labels = [name.removeprefix(prefix) for name in names]
+                found.append(chunk.align(table / max(scales[n] for n in names), labels))
+            return found
+
+        return chunk.once((self, "affinities"), tables) if self.affinities else []
 
 
-def _row_products(left: Any, right: Any) -> Any:
-    """Each row's products of every left column with every right column."""
-    counts = np.diff(left.indptr)
-    repeated = right[np.repeat(np.arange(left.shape[0]), counts)]  # once for each left entry
-    lengths = np.diff(repeated.indptr)
-    data = repeated.data * np.repeat(left.data, lengths)
-    columns = repeated.indices + np.repeat(left.indices * right.shape[1], lengths)
-    shape = (left.shape[0], left.shape[1] * right.shape[1])
-    return sparse.csr_array((data, columns, repeated.indptr[left.indptr]), shape=shape)
+def _offers_taken(log: Log, columns: list[str]) -> pl.DataFrame:
+    """List columns' values for each row's logged action, with its reward."""
+
+    def taken(chunk: Chunk) -> list[pl.DataFrame]:
+        shown = exploded(chunk, columns)[chunk.logged(chunk.offers)]
+        return [shown.with_columns(chunk.frame[REWARD])]
+
+    return pl.concat(log.reduce(taken), how="vertical_relaxed")

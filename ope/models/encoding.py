@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,9 +10,11 @@ import numpy as np
 import polars as pl
 
 from ope.core import Array
+from ope.data import values as cells
+from ope.data.chunk import Chunk
 from ope.data.labels import as_labels, places_in
 from ope.data.names import plain_name
-from ope.data.roles import ACTION, POSITION
+from ope.data.roles import ACTION, AVAILABLE, POSITION
 from ope.errors import InputError, listing
 
 MOST_LEVELS = 100_000  # in one column of categories
@@ -73,8 +75,20 @@ class Encoder:
         for column in self.levels:
             means = frame.drop_nulls(column).group_by(column).agg(pl.col(by).mean().round(12))
             means = means.with_columns(as_labels(means[column])).sort(by, column)
-            levels[column] = means[column].to_list()
+            known = set(self.levels[column])
+            levels[column] = [level for level in means[column] if level in known]
         return replace(self, levels=levels, one_hot=False)
+
+    def without(self, column: str, levels: Iterable[str]) -> Encoder:
+        """The same, as if it had never seen these categories."""
+        gone = set(levels)
+        kept = [level for level in self.levels[column] if level not in gone]
+        return replace(self, levels=self.levels | {column: kept})
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that it reads."""
+        return [*self.numeric, *self.levels]
 
     @property
     def names(self) -> list[str]:
@@ -93,7 +107,7 @@ class Encoder:
         from scipy import sparse
 
         frame = self.named(frame)
-        rows, numbers = frame.height, self._numbers(frame)
+        rows, numbers = frame.height, [numbers_in(frame[name]) for name in self.numeric]
         filled = rows * len(self.levels) + sum(
             rows if shift else np.count_nonzero(v)
             for v, shift in zip(numbers, self.shift, strict=True)
@@ -126,12 +140,6 @@ class Encoder:
             else frame
         )
 
-    def _numbers(self, frame: pl.DataFrame) -> list[Array]:
-        columns = [frame[name] for name in self.numeric]
-        if text := [column.name for column in columns if not column.dtype.is_numeric()]:
-            raise InputError(f"The model was fitted on numbers, but {listing(text)} hold text.")
-        return [column.to_numpy() for column in columns]
-
     def _entries(self, frame: pl.DataFrame, numbers: list[Array], full: bool) -> Iterator[Any]:
         """Rows, matrix columns and values, for one context column after another."""
         for j, raw in enumerate(numbers):
@@ -141,12 +149,12 @@ class Encoder:
             yield at, j, values
         start = len(numbers)
         for column, levels in self.levels.items():
-            codes = places_in(frame[column], levels)
+            codes = _codes(frame[column], levels)
             if self.one_hot:
                 at = np.flatnonzero(codes >= 0)
                 yield at, start + codes[at], 1.0
             else:
-                yield slice(None), start, np.where(codes < 0, len(levels) / 2, codes)
+                yield slice(None), start, np.where(codes < 0, len(levels) // 2, codes)
             start += len(levels) if self.one_hot else 1
 
 
@@ -155,6 +163,59 @@ def is_number(column: pl.Series) -> bool:
     return column.dtype.is_numeric() and column.name != POSITION
 
 
+def numbers_in(column: pl.Series) -> Array:
+    """A column that was numbers in training, with NaN for a gap."""
+    if column.dtype.is_numeric():
+        return column.to_numpy()
+    found = cells.numbers(column)
+    if (
+        column.dtype.is_nested()
+        or (found.is_null() & ~column.cast(pl.String).str.contains(cells.MISSING)).any()
+    ):
+        raise InputError(
+            f"The model was fitted on numbers, but {column.name!r} holds text or lists."
+        )
+    return found.to_numpy()
+
+
+def _codes(column: pl.Series, levels: list[str]) -> Array:
+    """Each value's place among the levels, or -1. True is also a text file's TRUE or true."""
+    if column.dtype.is_nested():
+        raise InputError(f"The model was fitted on one {column.name!r} in each row, not on lists.")
+    if column.dtype == pl.Boolean:
+        levels = list(dict.fromkeys(level.capitalize() for level in levels))
+    return places_in(column, levels)
+
+
+def exploded(chunk: Chunk, columns: list[str]) -> pl.DataFrame:
+    """Some list columns, with a row for each offer."""
+    for column in columns:
+        if AVAILABLE not in chunk.frame or chunk.uneven(column).any():
+            raise InputError(f"Column {column!r} must list one value for each item on offer.")
+    return pl.DataFrame([chunk.exploded(column) for column in columns])
+
+
 def dense(matrix: Any) -> Array:
     """A matrix from `Encoder.transform` as a NumPy array."""
     return matrix if isinstance(matrix, np.ndarray) else np.asarray(matrix.toarray())
+
+
+def row_dots(left: Any, right: Array, rows: Array) -> Array:
+    """Each row of `left` times the row of `right` that `rows` names for it."""
+    if isinstance(left, np.ndarray):
+        return np.asarray(np.vecdot(left, right[rows]))
+    found = left.tocoo()
+    return np.bincount(found.row, found.data * right[rows[found.row], found.col], len(rows))
+
+
+def row_products(left: Any, right: Any) -> Any:
+    """Each row's products of every left column with every right column."""
+    from scipy import sparse
+
+    counts = np.diff(left.indptr)
+    repeated = right[np.repeat(np.arange(left.shape[0]), counts)]  # once for each left entry
+    lengths = np.diff(repeated.indptr)
+    data = repeated.data * np.repeat(left.data, lengths)
+    columns = repeated.indices + np.repeat(left.indices * right.shape[1], lengths)
+    shape = (left.shape[0], left.shape[1] * right.shape[1])
+    return sparse.csr_array((data, columns, repeated.indptr[left.indptr]), shape=shape)

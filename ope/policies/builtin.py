@@ -1,57 +1,22 @@
-"""Policies: the probability of every action in each row's context."""
+"""The policies that come with the package."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from copy import copy
+from typing import Any
 
 import numpy as np
 
 from ope.core import Array
-from ope.core.policies import softmax
+from ope.core.policies import epsilon_greedy, mix, softmax, uniform
 from ope.data.chunk import Chunk
 from ope.data.labels import label
-from ope.data.matrices import as_table
-from ope.errors import InputError, check_between
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from ope.data.log import Log
-    from ope.models.leaks import Fingerprint
-    from ope.models.reward import RewardModel
-
-TOLERANCE = 1e-3  # how far rounded probabilities may sum from 1
-
-
-class Policy:
-    """A rule for choosing actions. A subclass need only write `probabilities`."""
-
-    labels: tuple[str, ...] = ()  # actions that it may take, besides the log's
-    seen: tuple[Fingerprint, ...] = ()  # the rows that it was fitted on
-    whole = True  # False if only its probability of the logged action is known
-
-    def probabilities(self, chunk: Chunk) -> Array:
-        """Rows x actions in the chunk's order of labels, or one row that stands for all."""
-        raise NotImplementedError
-
-    def on(self, chunk: Chunk) -> Array:
-        """`probabilities`, computed once for each chunk."""
-        return chunk.once(self, self.probabilities)
-
-    def logged(self, chunk: Chunk) -> Array:
-        """The probability of each row's logged action."""
-        return chunk.logged(self.on(chunk))
-
-    def expect(self, chunk: Chunk, model: RewardModel) -> Array:
-        """The model's value of this policy in each row's context."""
-        return chunk.once(
-            (self, model), lambda _: chunk.expect(self.on(chunk), model.rewards(chunk))
-        )
-
-    def predict(self, rows: Log | pd.DataFrame) -> pd.DataFrame:
-        """The probability of every action in each row of a log, or of a frame of new contexts."""
-        return as_table(rows, self.labels, self.on)
+from ope.data.roles import AVAILABLE
+from ope.errors import InputError, Option, check_between
+from ope.models.base import RewardModel, Source
+from ope.policies.base import TOLERANCE, Bound, Policy
+from ope.policies.patterns import Scores
 
 
 class Uniform(Policy):
@@ -63,10 +28,19 @@ class Uniform(Policy):
     """
 
     def probabilities(self, chunk: Chunk) -> Array:
-        return np.asarray(chunk.available / chunk.available.sum(axis=1, keepdims=True))
+        return uniform(chunk.available)
+
+    def bind(self, source: Source) -> Policy:
+        if not (source.labels or AVAILABLE in source.columns):
+            raise InputError(
+                "The uniform policy needs to know the actions. Name the column that lists them: ",
+                Option("available", blank="COLUMN"),
+                ".",
+            )
+        return self
 
 
-class Fixed(Policy):
+class Fixed(Bound):
     """The same probabilities in every context.
 
     >>> Fixed({"red": 0.9, "blue": 0.1}).labels
@@ -83,46 +57,73 @@ class Fixed(Policy):
         return chunk.align(self.row, self.labels)
 
 
-class _FromModel(Policy):
-    """A policy that chooses by predicted reward, among the actions that the model knows."""
+class _FromScores(Policy):
+    """A policy that chooses by a model's predicted rewards, or by a column of scores."""
 
-    def __init__(self, model: RewardModel) -> None:
-        if not hasattr(model, "rewards"):
-            raise InputError("This policy needs a reward model from `ope.fit_reward_model`.")
-        self.model, self.labels, self.seen = model, model.labels, model.seen
+    def __init__(self, model: RewardModel | str, lower_is_better: bool | None) -> None:
+        model = Scores(model) if isinstance(model, str) else model
+        if not isinstance(model, RewardModel):
+            raise InputError(
+                "This policy needs a reward model from `ope.fit_reward_model`, or the name of a "
+                "column of scores."
+            )
+        self.model, self.labels = model, model.labels
+        self.seen, self.roles = model.seen, model.roles
+        self.lower_is_better = model.lower_is_better if lower_is_better is None else lower_is_better
+
+    def bind(self, source: Source) -> Policy:
+        model = self.model.bind(source)
+        if model is self.model:  # staying the same object lets mixtures share its work
+            return self
+        bound = copy(self)
+        bound.model, bound.labels = model, model.labels
+        return bound
 
     def choices(self, chunk: Chunk) -> tuple[Array, Array]:
-        """Which actions are open, and their predicted rewards (minus infinity for the rest)."""
-        allowed = chunk.offered(self.labels)
-        rewards = self.model.rewards(chunk)
-        return allowed, rewards if allowed.all() else np.where(allowed, rewards, -np.inf)
+        """Which actions are open, and scores that are higher for better (-∞ for the rest)."""
+        any_offer = self.model.knows_new_items and AVAILABLE in chunk.frame
+        allowed, scores = chunk.offered(() if any_offer else self.labels), self.model.rewards(chunk)
+        if self.lower_is_better:
+            scores = -scores
+        return allowed, scores if allowed.all() else np.where(allowed, scores, -np.inf)
 
 
-class Greedy(_FromModel):
-    """Take the action with the highest predicted reward, or a random one with chance `epsilon`.
+class Greedy(_FromScores):
+    """Take the action with the best score, or a random one with chance `epsilon`.
+
+    Args:
+        model: A reward model, or the name of a column of scores: a list in the order of the items
+            on offer, or a pattern such as "score_*" with a column for each action.
+        epsilon: The share of traffic that is spread evenly over the actions on offer.
+        lower_is_better: Prefer low scores. A model that was fitted on costs does so unasked.
+
+    Of actions with equal scores, it takes the one whose label sorts first.
 
     >>> import ope
     >>> log = ope.Simulator(actions=2).log(500)
     >>> sorted(ope.Greedy(ope.fit_reward_model(log), epsilon=0.5).predict(log).iloc[0])
     [0.25, 0.75]
+    >>> request = {"items": ["hat", "coat"], "score": [0.2, 1.3]}
+    >>> ope.Greedy("score", epsilon=0.5).predict(request, available="items")
+       coat   hat
+    0  0.75  0.25
     """
 
-    def __init__(self, model: RewardModel, *, epsilon: float = 0.0) -> None:
+    def __init__(
+        self, model: RewardModel | str, *, epsilon: float = 0.0, lower_is_better: bool | None = None
+    ) -> None:
         check_between("epsilon", epsilon, 0, 1)
-        super().__init__(model)
+        super().__init__(model, lower_is_better)
         self.epsilon = epsilon
 
     def probabilities(self, chunk: Chunk) -> Array:
-        allowed, rewards = self.choices(chunk)
-        result = np.empty(rewards.shape)
-        result[:] = allowed * (self.epsilon / allowed.sum(axis=1, keepdims=True))
-        best = chunk.once((self.model, "best"), lambda _: rewards.argmax(axis=1))
-        result[np.arange(len(result)), best] += 1 - self.epsilon
-        return result
+        allowed, scores = self.choices(chunk)
+        best = chunk.once((self.model, self.lower_is_better, "best"), lambda c: c.best(scores))
+        return epsilon_greedy(best, allowed, self.epsilon)
 
 
-class Softmax(_FromModel):
-    """Choose in proportion to exp(predicted reward / temperature).
+class Softmax(_FromScores):
+    """Choose in proportion to exp(score / temperature). The other arguments are `Greedy`'s.
 
     >>> import ope
     >>> log = ope.Simulator().log(500)
@@ -131,13 +132,15 @@ class Softmax(_FromModel):
     True
     """
 
-    def __init__(self, model: RewardModel, *, temperature: float) -> None:
+    def __init__(
+        self, model: RewardModel | str, *, temperature: float, lower_is_better: bool | None = None
+    ) -> None:
         check_between("temperature", temperature, 0, np.inf, ends=False)
-        super().__init__(model)
+        super().__init__(model, lower_is_better)
         self.temperature = temperature
 
     def probabilities(self, chunk: Chunk) -> Array:
-        return softmax(self.choices(chunk)[1] / self.temperature)
+        return softmax(self.choices(chunk)[1], self.temperature)
 
 
 class Mixture(Policy):
@@ -154,23 +157,26 @@ class Mixture(Policy):
         if not (isinstance(baseline, Policy) and isinstance(candidate, Policy)):
             raise InputError("A mixture is made of two policy objects, such as `ope.Uniform()`.")
         self.baseline, self.candidate, self.alpha = baseline, candidate, alpha
-        self.labels = baseline.labels + candidate.labels
+        same = baseline.labels == candidate.labels or not baseline.labels
+        self.labels = (
+            candidate.labels if same else tuple(dict.fromkeys(baseline.labels + candidate.labels))
+        )
         self.seen = baseline.seen + candidate.seen
+        self.roles = {**baseline.roles, **candidate.roles}
         self.whole = baseline.whole and candidate.whole
 
+    def bind(self, source: Source) -> Policy:
+        baseline, candidate = self.baseline.bind(source), self.candidate.bind(source)
+        if baseline is self.baseline and candidate is self.candidate:
+            return self
+        return Mixture(baseline, candidate, alpha=self.alpha)
+
     def probabilities(self, chunk: Chunk) -> Array:
-        return self._mix(lambda policy: policy.on(chunk))
+        return mix(self.baseline.on(chunk), self.candidate.on(chunk), self.alpha)
 
     def logged(self, chunk: Chunk) -> Array:
-        return self._mix(lambda policy: policy.logged(chunk))
+        return mix(self.baseline.logged(chunk), self.candidate.logged(chunk), self.alpha)
 
     def expect(self, chunk: Chunk, model: RewardModel) -> Array:
-        return self._mix(lambda policy: policy.expect(chunk, model))
-
-    def _mix(self, of: Callable[[Policy], Array]) -> Array:
-        return (1 - self.alpha) * of(self.baseline) + self.alpha * of(self.candidate)
-
-
-def improper(table: Array) -> Array:
-    """Which rows aren't probabilities that sum to 1. A missing value makes a row so."""
-    return np.asarray(~((table.min(axis=1) >= 0) & (abs(table.sum(axis=1) - 1) <= TOLERANCE)))
+        values = self.baseline.expect(chunk, model), self.candidate.expect(chunk, model)
+        return mix(*values, self.alpha)

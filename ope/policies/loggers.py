@@ -5,9 +5,11 @@ import numpy as np
 from ope.core import Array
 from ope.data.chunk import Chunk
 from ope.data.log import Log
-from ope.data.roles import PROPENSITY
-from ope.policies.builtin import Fixed, Policy
+from ope.data.roles import LOGGING, PROPENSITY
+from ope.policies.base import Policy
+from ope.policies.builtin import Fixed
 from ope.policies.candidates import as_policy
+from ope.policies.columns import Distribution
 
 
 def known_logger(log: Log) -> Policy | None:
@@ -15,7 +17,7 @@ def known_logger(log: Log) -> Policy | None:
     if log.fixed_logger is not None:
         return Fixed(dict(zip(log.labels, log.fixed_logger, strict=True)))
     if log.logger is None:
-        return None
+        return Distribution(log, LOGGING) if LOGGING in log.columns else None
     logger = as_policy(log, log.logger, "The logger")
     return logger if logger.whole else None
 

@@ -1,7 +1,9 @@
-"""Policies that text names without being one column: "uniform", and patterns such as "p_*"."""
+"""Columns that hold a number for each action: a list in the order of the offers, or a pattern."""
 
 import re
+from collections.abc import Sequence
 
+import numpy as np
 import polars as pl
 
 from ope.core import Array
@@ -9,54 +11,90 @@ from ope.data.chunk import Chunk
 from ope.data.labels import label
 from ope.data.log import Log
 from ope.data.names import plain_name
-from ope.data.roles import ROW
-from ope.errors import InputError, listing
-from ope.policies.builtin import Policy, Uniform, improper
+from ope.data.roles import AVAILABLE, ROW
+from ope.errors import InputError, Option, listing
+from ope.models.base import RewardModel, Source
 
 
-def from_text(log: Log, text: str) -> Policy | None:
-    """The policy that this text spells, or None if it should be read as a column's name."""
-    if text == "uniform" and not matching(log, text):
-        return Uniform()
-    return _PerAction(log, text) if "*" in text and text not in log.columns else None
-
-
-def matching(log: Log, pattern: str) -> dict[str, str]:
+def matching(source: Source, pattern: str) -> dict[str, str]:
     """The columns that a name or pattern means, by the action that its * stands for."""
-    own = [column for column in log.columns if not column.startswith("ope:")]
+    own = [column for column in source.columns if not column.startswith("ope:")]
     if "*" not in pattern:
         return {column: column for column in own if plain_name(column) == plain_name(pattern)}
-    found, actions = {}, {plain_name(text): text for text in log.labels}
+    found, actions = {}, {plain_name(text): text for text in source.labels}
+    known = set(source.labels)
     for column in own:
         for spell in (str, plain_name):  # as written, or else in another case or spacing
             parts = map(re.escape, spell(pattern).split("*", 1))
             if match := re.fullmatch("(.+)".join(parts), spell(column)):
                 text = label(match[1])
-                found[text if text in log.labels else actions.get(plain_name(text), text)] = column
+                found[text if text in known else actions.get(plain_name(text), text)] = column
                 break
     return found
 
 
-class _PerAction(Policy):
-    """A policy given as one column of probabilities for each action."""
+def is_pattern(source: Source, name: str) -> bool:
+    """Whether a name stands for several columns."""
+    return "*" in name and name not in source.columns
 
-    def __init__(self, log: Log, pattern: str) -> None:
-        found, self.what = matching(log, pattern), f"Columns {pattern!r} of {log.schema.source}"
-        self.labels, self.columns, self.schema = tuple(found), [*found.values()], log.schema
-        if not set(found) & set(log.labels):
+
+class PerAction:
+    """Some columns of one source, read as rows x actions."""
+
+    def __init__(self, source: Source, name: str) -> None:
+        self.what, self.labels = f"Column {name!r}", tuple[str, ...]()
+        self.row_name = source.schema.row_name if isinstance(source, Log) else "row {}".format
+        names: Sequence[str] = [name]
+        if is_pattern(source, name):
+            found = matching(source, name)
+            self.what, self.labels, names = f"Columns {name!r}", tuple(found), [*found.values()]
+            if not found or (source.labels and set(found).isdisjoint(source.labels)):
+                raise InputError(
+                    f"{self.what} name no action. The * must stand for "
+                    f"{listing(source.labels, 8) or 'one'}, but it matches "
+                    f"{listing(found, 8) or 'nothing'}."
+                )
+        self.columns = [source.column(name) for name in names]
+        if not (self.labels or AVAILABLE in source.columns):
             raise InputError(
-                f"{self.what} name no action. The * must stand for {listing(log.labels, 8)}, "
-                f"but it matches {listing(found, 8) or 'nothing'}."
+                f"{self.what} must give a number for each action. Give a pattern such as "
+                f"'{name}_*', or a list in each row and the items that it follows: ",
+                Option("available", blank="COLUMN"),
+                ".",
             )
-        if shared := [column for column in self.columns if column in log.context]:
-            raise InputError(f"{listing(shared, 8)} can't be both context and a policy.")
+        if isinstance(source, Log):
+            source.schema.check_known_beforehand(self.columns, "The policy")
 
-    def probabilities(self, chunk: Chunk) -> Array:
-        table = chunk.frame.select(self.columns).cast(pl.Float64, strict=False).to_numpy()
-        bad = improper(table)
+    def table(self, chunk: Chunk) -> Array:
+        """The numbers, with NaN for a gap."""
+        if self.labels:
+            cells = (chunk.frame[name].cast(pl.Float64, strict=False) for name in self.columns)
+            return chunk.align(np.column_stack([c.to_numpy() for c in cells]), self.labels)
+        (column,) = self.columns
+        if (uneven := chunk.uneven(column)).any():
+            self.refuse(chunk, uneven, "must list one number for each item on offer")
+        return chunk.per_offer(column)
+
+    def refuse(self, chunk: Chunk, bad: Array, rule: str) -> None:
+        """Raise if any row is marked bad, and name the first."""
         if bad.any():
-            raise InputError(
-                f"{self.what} ({listing(self.columns, 8)}) must be numbers from 0 to 1 that sum "
-                f"to 1, and aren't in {self.schema.row_name(chunk[ROW][bad.argmax()])}."
-            )
-        return chunk.align(table, self.labels)
+            raise InputError(f"{self.what} {rule}: see {self.row_name(chunk[ROW][bad.argmax()])}.")
+
+
+class Scores(RewardModel):
+    """A ranker's scores, which stand in for predicted rewards when a policy chooses."""
+
+    def __init__(self, name: str, source: Source | None = None) -> None:
+        self.name, self.columns = name, None if source is None else PerAction(source, name)
+        self.labels = self.columns.labels if self.columns else ()
+
+    def bind(self, source: Source) -> RewardModel:
+        return Scores(self.name, source)
+
+    def rewards(self, chunk: Chunk) -> Array:
+        assert self.columns, "a policy is bound before it is asked"
+        scores = self.columns.table(chunk)
+        # Minus infinity rules an item out, but something must be left.
+        best = np.where(chunk.offered(self.labels), scores, -np.inf).max(axis=1)
+        self.columns.refuse(chunk, ~np.isfinite(best), "must hold a score for each action on offer")
+        return scores

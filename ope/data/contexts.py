@@ -1,0 +1,113 @@
+"""Contexts that no one has acted on yet, as a chunk whose cells read as a log's would."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from ope.data import values
+from ope.data.chunk import Chunk, chunks
+from ope.data.labels import label
+from ope.data.names import find, need
+from ope.data.roles import ACTION, AVAILABLE, POSITION, ROW, TIME
+from ope.data.times import times
+from ope.errors import InputError, Option
+
+CELLS = 2**19  # the most rows x actions that exist at once
+
+
+class Contexts:
+    """A pandas or Polars frame with a row for each request, or one request as a dict.
+
+    Like a log, it reads a column only when `column` asks for it.
+    """
+
+    def __init__(self, table: Any, roles: Mapping[str, str], labels: tuple[str, ...]) -> None:
+        if isinstance(table, Mapping):
+            table, self.height, names = {name: [cell] for name, cell in table.items()}, 1, [*table]
+        elif hasattr(table, "columns") and len(table):
+            self.height, names = len(table), list(table.columns)
+        else:
+            raise InputError(
+                "Expected a log, a DataFrame with a row for each request, or one request as a dict."
+            )
+        self.table, self.keys = table, {str(name): name for name in names}
+        self.index = getattr(table, "index", None)
+        self.roles, self.labels = {POSITION: "position", **roles}, labels
+        self.cells: dict[str, pl.Series] = {}
+        if AVAILABLE in roles:
+            self.cells[AVAILABLE] = self._offers(roles[AVAILABLE])
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns, read or not."""
+        return tuple(dict.fromkeys([*self.keys, *self.cells]))
+
+    def column(self, name: str) -> str:
+        """Read a column, which is named as a log would store it."""
+        if name not in self.cells:
+            given = self.roles.get(name, name)
+            found = given if given in self.keys else need(given, [*self.keys], "the contexts")
+            cells = self._read(found)
+            self.cells[name] = times(cells, None, set()) if name == TIME else cells
+        return name
+
+    def read_all(self) -> None:
+        """Read every column, for code that doesn't say which it needs."""
+        for name in [*self.keys, *(r for r, given in self.roles.items() if find(given, self.keys))]:
+            self.column(name)
+
+    def chunks(self, labels: Sequence[str]) -> list[Chunk]:
+        """What has been read, with room for these actions and any others on offer."""
+        labels, offered = tuple(labels), self.cells.get(AVAILABLE)
+        if offered is not None:
+            items = {item for row in offered.to_list() for item in row}
+            labels += tuple(sorted(items.difference(labels)))
+        frame = pl.DataFrame({ROW: np.arange(self.height), **self.cells})
+        return list(chunks(frame, labels, len(labels), CELLS))
+
+    def row_name(self, row: int) -> str:
+        """A row as a message names it."""
+        return f"row {row if self.index is None else self.index[row]}"
+
+    def _read(self, name: str) -> pl.Series:
+        column = self.table[self.keys[name]]
+        dtype = getattr(column, "dtype", None)
+        if isinstance(dtype, np.dtype) and dtype.kind in "biufM":
+            return values.no_nan(pl.Series(name, column.to_numpy()))
+        if isinstance(dtype, pl.DataType) and (dtype.is_numeric() or dtype.is_temporal()):
+            return values.no_nan(column)
+        return pl.Series(name, [_plain(cell) for cell in column], strict=False)
+
+    def _offers(self, name: str) -> pl.Series:
+        found = find(name, self.keys)
+        offered = None if found is None else self._read(found)
+        # In a long log the items were one a row. Here that would make each a request of its own.
+        if offered is None or (name == self.roles.get(ACTION) and not offered.dtype.is_nested()):
+            raise InputError(
+                "The policy chooses among what is on offer, so each request needs a list of items "
+                f"in column {name!r}, or in the one named by ",
+                Option("available", blank="COLUMN"),
+                ".",
+            )
+        rows = (offered if offered.dtype.is_nested() else values.lists(offered)).to_list()
+        for place, row in enumerate(rows):
+            if not row or None in row:
+                raise InputError(f"Column {name!r} lacks an item in {self.row_name(place)}.")
+        return pl.Series([[label(item) for item in row] for row in rows])
+
+
+def _plain(cell: Any) -> Any:
+    """A cell in Python's own types, with text in one spelling and None for a gap."""
+    if isinstance(cell, str):
+        return label(cell) or None
+    if isinstance(cell, list | tuple | np.ndarray | pl.Series):
+        return [_plain(item) for item in cell]
+    if isinstance(cell, np.generic):
+        cell = cell.item()
+    import pandas as pd
+
+    return None if pd.isna(cell) else cell

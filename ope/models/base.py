@@ -1,0 +1,171 @@
+"""What policies and reward models share: a number for each row and action."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from ope.core import Array
+from ope.data.chunk import Chunk
+from ope.data.contexts import Contexts
+from ope.data.log import Log
+from ope.data.roles import ACTION, AVAILABLE, REWARD
+from ope.data.schema import Schema
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from ope.models.leaks import Fingerprint
+
+
+class Source(Protocol):
+    """A log, or new contexts. Either reads a column only once it is asked for."""
+
+    @property
+    def labels(self) -> tuple[str, ...]: ...
+    @property
+    def columns(self) -> tuple[str, ...]: ...
+    def column(self, name: str) -> str: ...
+    def read_all(self) -> None: ...
+
+
+class Predictor:
+    """A policy or a reward model."""
+
+    labels: tuple[str, ...] = ()  # the actions that it knows, whether or not a log does
+    seen: tuple[Fingerprint, ...] = ()  # the rows that it was fitted on
+    roles: Mapping[str, str] = MappingProxyType({})  # what their log called each role's column
+
+    def bind(self, source: Source) -> Any:
+        """Ask the source for the columns that this reads, and return what will answer there.
+
+        A subclass that overrides this also promises to follow a chunk whose columns are offers.
+        """
+        raise NotImplementedError
+
+    def _over(self, rows: Any, available: str | None) -> tuple[Any, Log | Contexts]:
+        """This, bound to a log or to new contexts."""
+        if isinstance(rows, Log):
+            bound = self.bind(rows)
+            return bound, rows.widen(bound.labels)
+        roles = {**self.roles, AVAILABLE: available} if available else self.roles
+        contexts = Contexts(rows, roles, self.labels if self.seen else ())
+        return self.bind(contexts), contexts
+
+
+class RewardModel(Predictor):
+    """Predicted rewards. `fit_reward_model` makes one; a subclass need only write `rewards`."""
+
+    lower_is_better = False  # what it predicts is a cost
+    knows_new_items = False  # it can tell actions apart that it wasn't fitted on
+
+    def rewards(self, chunk: Chunk) -> Array:
+        """Rows x actions, in the chunk's order of labels."""
+        raise NotImplementedError
+
+    def bind(self, source: Source) -> RewardModel:
+        source.read_all()
+        return _ByLabel(self) if AVAILABLE in source.columns else self
+
+    def predict(self, rows: Any, *, available: str | None = None) -> pd.DataFrame:
+        """The prediction for every action in each row of a log, or of new contexts.
+
+        It takes what `Policy.predict` does. What isn't on offer has no prediction.
+        """
+        model, source = self._over(rows, available)
+
+        def table(chunk: Chunk) -> Array:
+            rewards = spread(chunk, model.rewards(chunk))
+            if AVAILABLE not in chunk.frame:
+                return rewards
+            return np.where(spread(chunk, chunk.available), rewards, np.nan)
+
+        return as_table(source, model.labels, table)
+
+    def score(self, log: Log) -> dict[str, float]:
+        """The error on a log's rows, beside that of guessing their mean reward for every row.
+
+        `skill` is the share of the constant's squared error that the model removes.
+        """
+        from sklearn import metrics
+
+        model = self.bind(log)
+
+        def outcomes(chunk: Chunk) -> list[tuple[Array, ...]]:
+            count = np.ones(len(chunk)) if chunk.count is None else chunk.count
+            return [(chunk[REWARD], chunk.logged(model.rewards(chunk)), count)]
+
+        pieces = log.widen(model.labels).reduce(outcomes)
+        reward, predicted, count = map(np.concatenate, zip(*pieces, strict=True))
+        constant = np.full(len(reward), np.average(reward, weights=count))
+
+        def measure(metric: Callable[..., float], guess: Array) -> float:
+            return float(metric(reward, guess, sample_weight=count))
+
+        error = measure(metrics.mean_squared_error, predicted)
+        variance = measure(metrics.mean_squared_error, constant) if np.ptp(reward) else 0.0
+        skill = 1 - error / variance if variance else np.nan
+        found = {"mse": error, "constant_mse": variance, "skill": skill}
+        if log.binary and variance:
+            found["log_loss"] = measure(metrics.log_loss, predicted.clip(0, 1))
+            found["constant_log_loss"] = measure(metrics.log_loss, constant)
+            found["roc_auc"] = measure(metrics.roc_auc_score, predicted)
+        return found
+
+
+@dataclass(eq=False)
+class _ByLabel(RewardModel):
+    """A model that knows only rows x labels, on a log whose chunks may be rows x offers."""
+
+    model: RewardModel
+
+    def __post_init__(self) -> None:
+        self.labels, self.seen = self.model.labels, self.model.seen
+        self.lower_is_better = self.model.lower_is_better
+
+    def rewards(self, chunk: Chunk) -> Array:
+        return chunk.once((self.model, "by label"), lambda c: c.from_labels(self.model.rewards))
+
+    def bind(self, source: Source) -> RewardModel:
+        source.read_all()
+        return self
+
+
+def roles_of(schema: Schema) -> dict[str, str]:
+    """The user's names for the columns with a role that choosing an action depends on."""
+    wanted = [ACTION, *({AVAILABLE} & {*schema.columns}), *schema.context]
+    return {column: schema.name(column) for column in wanted if column.startswith("ope:")}
+
+
+def spread(chunk: Chunk, matrix: Array) -> Array:
+    """A chunk's matrix as rows x labels."""
+    table = chunk.by_label(matrix)
+    return np.asarray(table.toarray() if chunk.slots else table)
+
+
+def as_table(
+    source: Log | Contexts, labels: Sequence[str], table: Callable[[Chunk], Array]
+) -> pd.DataFrame:
+    """Gather rows x labels from every chunk into one DataFrame."""
+    import pandas as pd
+
+    if isinstance(source, Log):
+        pieces, index = source.reduce(lambda chunk: [table(chunk)]), source.row_labels()
+        columns = pd.Index([*source.actions, *source.schema.extra_labels])
+    else:
+        chunks, index = source.chunks(labels), source.index
+        pieces, columns = [table(chunk) for chunk in chunks], as_actions(chunks[0].labels).view()
+    return pd.DataFrame(np.concatenate(pieces), index=index, columns=columns, copy=False)
+
+
+@lru_cache(maxsize=16)
+def as_actions(labels: tuple[str, ...]) -> pd.Index:
+    """Labels as the user wrote them."""
+    import pandas as pd
+
+    return pd.Index(Schema((), labels=labels).actions)
