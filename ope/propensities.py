@@ -12,22 +12,29 @@ from ope.core import Array
 from ope.data.chunk import Chunk
 from ope.data.labels import places_in
 from ope.data.log import Log
-from ope.data.roles import ACTION, AVAILABLE, CODE, PROPENSITY, ROW
-from ope.data.sampling import scatter
-from ope.errors import InputError
+from ope.data.roles import ACTION, AVAILABLE, CODE, COUNT, PROPENSITY, ROW
+from ope.data.sampling import fold_of, scatter
+from ope.errors import InputError, listing
+from ope.models.base import Source, roles_of, spread
 from ope.models.crossfit import Folds
 from ope.models.encoding import Encoder, dense
-from ope.policies.builtin import Policy
+from ope.models.training import listed_context
+from ope.policies.base import Policy
 
 MOST_ACTIONS = 1_000
 MOST_CELLS = 5_000_000  # rows x actions in one fit: a longer log is sampled, to 20 rows an action
+CONTEST_CELLS = 1_000_000  # and in the contest between logistic regression and trees
+ROUNDS, MOST_ROUNDS = 10, 200  # trees are added in steps, while the held-out loss falls
+MOST_INDICATORS = 200  # with more, trees get each category as one number
+HELD_OUT = "ope:held out"
 
 
 def fit_logger(log: Log, estimator: Any = None, *, folds: int = 3) -> Policy:
     """A policy that imitates the logger: any scikit-learn classifier, from context to action.
 
     Each row is predicted by a model that was fitted on the other folds; with `folds=1`, one model
-    is fitted on all rows. The default is multinomial logistic regression.
+    is fitted on all rows. The default is multinomial logistic regression, unless boosted trees
+    have clearly the lower loss on held-out rows.
 
     >>> import ope
     >>> from ope.propensities import fit_logger
@@ -39,8 +46,17 @@ def fit_logger(log: Log, estimator: Any = None, *, folds: int = 3) -> Policy:
         raise InputError(
             f"Propensities can be estimated for 1 to {MOST_ACTIONS:,} discrete actions."
         )
-    imitators = Folds.fit(log, lambda rows: _Imitator.fit(rows, estimator), folds)
-    return _CrossFitted(imitators, log.labels)
+    if listed := listed_context(log):
+        raise InputError(
+            "Propensities can't be estimated from features of the items on offer, such as "
+            f"{listing(listed, 3)}. Estimate them with a choice model, and store them in the log."
+        )
+    classifier = _best_classifier(log) if estimator is None else estimator
+
+    def fit(rows: Log) -> _Imitator:
+        return _Imitator.fit(_sample(rows), log.context, classifier)
+
+    return _CrossFitted(Folds.fit(log, fit, folds), log)
 
 
 def estimate_propensities(log: Log, estimator: Any = None, *, folds: int = 3) -> Log:
@@ -62,44 +78,89 @@ def estimate_propensities(log: Log, estimator: Any = None, *, folds: int = 3) ->
     return replace(log, steps=steps, estimated=True, fixed_logger=None, logger=logger)
 
 
+def _best_classifier(log: Log) -> Any:
+    """Logistic regression, or trees if they beat it by two standard errors on held-out rows."""
+    from sklearn.ensemble import HistGradientBoostingClassifier
+    from sklearn.linear_model import LogisticRegression
+
+    logistic, rows = LogisticRegression(max_iter=500), _sample(log, CONTEST_CELLS)
+    train, test = rows.where(~rows[HELD_OUT]), rows.where(rows[HELD_OUT])
+    if not log.context or min(len(train), len(test)) < 30 or np.ptp(train.action) == 0:
+        return logistic
+
+    def losses(imitator: _Imitator) -> Array:
+        count = 1 if test.count is None else test.count
+        return np.asarray(-count * np.log(test.logged(imitator.probabilities(test))))
+
+    trees = HistGradientBoostingClassifier(
+        max_leaf_nodes=15, l2_regularization=5, early_stopping=False, random_state=0
+    )
+    imitator = _Imitator.fit(train, log.context, trees.set_params(max_iter=ROUNDS, warm_start=True))
+    rounds, least = ROUNDS, losses(imitator)
+    while rounds < MOST_ROUNDS:
+        imitator.classifier.set_params(max_iter=rounds + ROUNDS)
+        imitator.learn(train)
+        if (found := losses(imitator)).mean() >= least.mean():
+            break
+        rounds, least = rounds + ROUNDS, found
+    gain = losses(_Imitator.fit(train, log.context, logistic)) - least
+    if gain.mean() <= 2 * gain.std() / np.sqrt(len(gain)):
+        return logistic
+    return trees.set_params(max_iter=rounds, warm_start=False)
+
+
+def _sample(log: Log, cells: int = MOST_CELLS) -> Chunk:
+    """As many of the rows as a fit can afford, with a quarter of the units marked as held out."""
+    rows = max(cells / max(len(log.labels), len(log.context), 20), 20 * len(log.labels))
+    sample = log.where(scatter(pl.col(ROW) + log.source_rows) < rows / len(log))
+    columns = [ACTION, *log.context, *(c for c in (AVAILABLE, COUNT) if c in log.columns)]
+    held = (fold_of(log.schema, 4) == 0).alias(HELD_OUT)
+    frame = sample.query(lambda rows: rows.select(*columns, held))
+    code = pl.Series(CODE, places_in(frame[ACTION], log.labels))
+    return Chunk(frame.with_columns(code), log.labels, len(log.labels))
+
+
 @dataclass(frozen=True, eq=False)
 class _Imitator:
+    """A classifier of the action, and the way from a chunk to its inputs."""
+
     classifier: Any
     encoder: Encoder
     labels: tuple[str, ...]
     rows: int
-    sparse: bool  # whether the classifier takes sparse input
 
     @classmethod
-    def fit(cls, log: Log, estimator: Any) -> _Imitator:
+    def fit(cls, chunk: Chunk, context: tuple[str, ...], classifier: Any) -> _Imitator:
         from sklearn.base import clone
         from sklearn.dummy import DummyClassifier
-        from sklearn.linear_model import LogisticRegression
 
-        rows = max(MOST_CELLS / max(len(log.labels), len(log.context), 20), 20 * len(log.labels))
-        share = rows / len(log)
-        sample = log.where(scatter(pl.col(ROW) + log.source_rows) < share)
-        columns = [ACTION, *log.context, *({AVAILABLE} & set(log.columns))]
-        frame = sample.query(lambda rows: rows.select(columns))
-        code = pl.Series(CODE, places_in(frame[ACTION], log.labels))
-        chunk = Chunk(frame.with_columns(code), log.labels, len(log.labels))
-        classifier = LogisticRegression(max_iter=500) if estimator is None else clone(estimator)
-        if len(columns) == 1 or np.ptp(chunk.action) == 0:
+        from ope.models.learners import grows_trees
+
+        if not (context or AVAILABLE in chunk.frame) or np.ptp(chunk.action) == 0:
             classifier = DummyClassifier()
-        encoder = Encoder.fit(frame, log.context)
-        model = cls(classifier, encoder, log.labels, len(chunk), estimator is None)
-        classifier.fit(model.inputs(chunk), chunk.action)
-        return model
+        encoder = Encoder.fit(chunk.frame, context)
+        if grows_trees(classifier) and encoder.width > MOST_INDICATORS:
+            encoder = encoder.ranked(chunk.frame, CODE)
+        imitator = cls(clone(classifier), encoder, chunk.labels, len(chunk))
+        imitator.learn(chunk)
+        return imitator
+
+    def learn(self, chunk: Chunk) -> None:
+        from ope.models.learners import fit_weighted
+
+        fit_weighted(self.classifier, self.inputs(chunk), chunk.action, chunk.count)
 
     def inputs(self, chunk: Chunk) -> Any:
         """The context, and which actions were on offer, since the choice depends on its rivals."""
         from scipy import sparse
 
+        from ope.models.learners import takes_sparse
+
         matrix = self.encoder.transform(chunk.frame)
         if AVAILABLE in chunk.frame:
-            offered = chunk.available[:, chunk.codes(pl.Series(self.labels))]
+            offered = spread(chunk, chunk.available)[:, chunk.codes(pl.Series(self.labels))]
             matrix = sparse.hstack([sparse.csr_array(matrix), sparse.csr_array(offered)]).tocsr()
-        return matrix if self.sparse else dense(matrix)
+        return matrix if takes_sparse(self.classifier) else dense(matrix)
 
     def probabilities(self, chunk: Chunk) -> Array:
         # As if each action had been seen once more, so that no weight is infinite.
@@ -109,10 +170,15 @@ class _Imitator:
         return np.asarray(chances / chances.sum(axis=1, keepdims=True))
 
 
-@dataclass(frozen=True, eq=False)
 class _CrossFitted(Policy):
-    folds: Folds[_Imitator]
-    labels: tuple[str, ...] = ()
+    def __init__(self, folds: Folds[_Imitator], log: Log) -> None:
+        self.folds, self.context = folds, log.context
+        self.labels, self.roles = log.labels, roles_of(log.schema)
 
     def probabilities(self, chunk: Chunk) -> Array:
         return self.folds.predict(chunk, _Imitator.probabilities)
+
+    def bind(self, source: Source) -> Policy:
+        for column in self.context:
+            source.column(column)
+        return self
