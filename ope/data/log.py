@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -13,13 +14,15 @@ import polars as pl
 from ope.core import Array
 from ope.core.sums import merge
 from ope.data import order
-from ope.data.chunk import Chunk
+from ope.data.chunk import Chunk, chunks
+from ope.data.facts import Facts, merge_ranges, ranges_by_action
 from ope.data.labels import in_order, label, places_in
-from ope.data.parallel import each_part, send
+from ope.data.parallel import each_part
+from ope.data.parts import Parts, sent
 from ope.data.progress import track
-from ope.data.roles import ACTION, CODE, PROPENSITY, REWARD, ROW
+from ope.data.roles import ACTION, CHOSEN, CODE, EPISODE, HASHED, KEY, ROW
 from ope.data.schema import Schema
-from ope.errors import InputError, check_between
+from ope.errors import InputError, Message, Option, check_between
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,7 +44,7 @@ class Log:
     [700, 300]
     """
 
-    parts: Sequence[Any]  # Polars frames or scans, or Dask tasks that give frames
+    parts: Sequence[Any]  # Polars frames, or `Parts`, whose columns are read on demand
     schema: Schema
     source_rows: int = 0
     stated_range: tuple[float, float] | None = None
@@ -50,6 +53,7 @@ class Log:
     logger: Any = None  # the logging policy in any candidate form, if it was given
     items: pl.DataFrame | None = None  # features of the actions: ACTION, then a column each
     steps: tuple[Callable[[pl.LazyFrame], pl.LazyFrame], ...] = ()  # applied to each part
+    notes: tuple[Message, ...] = ()  # what reading left out, for every result to pass on
 
     @classmethod
     def from_parts(
@@ -64,11 +68,11 @@ class Log:
         log = cls(parts, schema, **fields)
         labels = in_order(log.taken()) if actions is None else map(label, actions)
         log = log.with_schema(labels=tuple(labels))
-        table = log.fixed_table(pl.col(PROPENSITY)) if log.labels else None
-        return replace(log, source_rows=len(log), fixed_logger=table)
+        table = _fixed(log._facts.propensities, log.labels) if log.labels else None
+        return log._same_rows(source_rows=len(log), fixed_logger=table)
 
     def __len__(self) -> int:
-        return int(self._rewards["rows"].sum())
+        return self._facts.rows
 
     def __repr__(self) -> str:
         actions = f"{len(self.labels):,}" if self.labels else "continuous"
@@ -89,7 +93,7 @@ class Log:
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """The columns, under the names that they are stored by."""
+        """The columns, read yet or not, under the names that they are stored by."""
         return self.schema.columns
 
     @property
@@ -99,18 +103,18 @@ class Log:
 
     @property
     def mean_reward(self) -> float:
-        """The average reward of the rows."""
-        return float(self._rewards["total"].sum()) / len(self)
+        """The average reward of the decisions that the rows stand for."""
+        return self._facts.total / self._facts.decisions
 
     @property
     def binary(self) -> bool:
         """Whether every reward is 0 or 1."""
-        return bool(self._rewards["binary"].all())
+        return self._facts.binary
 
     @property
     def observed_range(self) -> tuple[float, float]:
         """The smallest and largest reward in the rows."""
-        return min(self._rewards["low"]), max(self._rewards["high"])
+        return self._facts.low, self._facts.high
 
     @property
     def reward_range(self) -> tuple[float, float] | None:
@@ -134,8 +138,9 @@ class Log:
         if not at_random and (column := self.sorted_by):
             raise InputError(
                 f"{self.schema.source} has no time column and is sorted by {column!r}, so its "
-                "first rows aren't its earliest. "
-                "Name the time column, or split with at_random=True."
+                "first rows aren't its earliest. Name the time column with ",
+                Option("time", blank="COLUMN"),
+                ", or split with at_random=True.",
             )
         early = order.earliest(self.query, self.schema, rows, at_random=at_random)
         return self.where(early), self.where(~early)
@@ -149,13 +154,18 @@ class Log:
 
     def groups(self, column: str) -> dict[str, Log]:
         """One log for each value of a column, such as a segment or a domain."""
-        text = pl.col(self.column(column)).cast(pl.String).fill_null("(empty)")
+        stored = self.column(column)
+        if self._type(stored).is_nested():
+            raise InputError(f"Column {column!r} has several values a row, so it can't group rows.")
+        text = pl.col(stored).cast(pl.String).fill_null("(empty)")
         values = self.query(lambda rows: rows.select(text.unique())).to_series().unique().sort()
         return {value: self.where(text == value) for value in values}
 
     def to_pandas(self) -> pd.DataFrame:
         """All rows in memory, under the source's column names and row labels."""
-        frame = self.schema.to_source(self.query(lambda rows: rows.select(self.columns)))
+        self.read_all()
+        columns = self.schema.shown
+        frame = self.schema.to_source(self.query(lambda rows: rows.select(columns)))
         return frame.set_axis(self.row_labels())
 
     def row_numbers(self) -> Array:
@@ -170,32 +180,60 @@ class Log:
         return pd.Index(rows) if self.schema.index is None else self.schema.index[rows]
 
     def column(self, name: str) -> str:
-        """The stored name of a column that the user names. From now on it is in the rows."""
-        return self.schema.column(name)
+        """The stored name of a column that the user names. From now on it is in the rows.
+
+        All the columns that are named between two queries are read in one pass.
+        """
+        stored = self.schema.column(name)
+        self._parts.want([stored])
+        return stored
 
     def read_all(self) -> None:
         """Have every column in the rows, for code that doesn't say which it reads."""
-        for name in self.columns:
-            self.column(name)
+        self._parts.want(self.columns)
+
+    def key(self, name: str) -> pl.Expr:
+        """A 64-bit hash of a column of ids, which spares reading them as text."""
+        stored = self.schema.column(name)
+        for role in HASHED:
+            if self.schema.names.get(role) == self.schema.name(stored) and role in self.columns:
+                return pl.col(role)
+        if stored in self._parts.unread:
+            self._parts.want([KEY + stored])
+            return pl.col(KEY + stored)
+        ids = pl.col(stored)
+        numeric = stored.startswith("ope:") and stored not in (ACTION, EPISODE)
+        return pl.when(ids.is_not_null()).then((ids if numeric else ids.cast(pl.String)).hash())
+
+    def outcome(self, name: str) -> pl.Expr:
+        """A column's number for the action that was taken, even if it has one for each offer."""
+        stored = self.column(name)
+        values = pl.col(stored)
+        if CHOSEN in self.columns and self._type(stored) == pl.List:
+            values = values.list.get(pl.col(CHOSEN), null_on_oob=True)
+        elif not (self._type(stored).is_numeric() or self._type(stored) == pl.Boolean):
+            raise InputError(f"Column {name!r} of {self.schema.source} must hold numbers.")
+        return values.cast(pl.Float64, strict=False)
 
     def peek(self) -> pl.DataFrame:
         """The source's first rows: ROW, ACTION, PROPENSITY, and its text and whole numbers."""
-        ids = pl.selectors.string(include_categorical=True) | pl.selectors.integer()
-        first = pl.selectors.by_name(ROW, ACTION, PROPENSITY)
-        whole = replace(self, parts=self.parts[:1], steps=())
-        return whole.query(lambda rows: rows.head(50_000).select(first | ids))
+        return self._parts.peek
 
     def with_schema(self, **changes: Any) -> Log:
         """The same rows, described differently."""
-        return replace(self, schema=replace(self.schema, **changes))
+        return self._same_rows(schema=replace(self.schema, **changes))
 
-    def distribute(self, address: str) -> Log:
-        """The same log, scored by the Dask cluster whose scheduler is at `address`."""
-        return replace(self, parts=send(self.parts, address))
+    def with_columns(self, *columns: pl.Expr) -> Log:
+        """The same rows, with these columns added or replaced."""
+        return replace(self, steps=(*self.steps, methodcaller("with_columns", *columns)))
 
     def where(self, keep: pl.Expr) -> Log:
         """The rows that meet a condition."""
-        return replace(self, steps=(*self.steps, lambda rows: rows.filter(keep)))
+        return replace(self, steps=(*self.steps, methodcaller("filter", keep)))
+
+    def distribute(self, address: str) -> Log:
+        """The same log, scored by the Dask cluster whose scheduler is at `address`."""
+        return self._same_rows(parts=sent(self._parts, address))
 
     def widen(self, labels: Iterable[str]) -> Log:
         """The same rows, with room for actions that the log doesn't know."""
@@ -203,37 +241,25 @@ class Log:
         new = [text for text in dict.fromkeys(labels) if text not in known]
         return self.with_schema(extra_labels=(*self.schema.extra_labels, *new)) if new else self
 
-    def per_action(self, column: pl.Expr) -> pl.DataFrame:
-        """The lowest and highest value that a column takes under each logged action."""
-        value = column.cast(pl.Float64, strict=False)
-        limits = {"low": pl.col("value").min(), "high": pl.col("value").max()}
-        ranges = self.query(
-            lambda rows: rows.select(ACTION, value=value).group_by(ACTION).agg(**limits)
-        )
-        merged = ranges.group_by(pl.col(ACTION).cast(pl.String))
-        return merged.agg(pl.col("low").min(), pl.col("high").max())
-
     def taken(self) -> tuple[str, ...]:
         """The actions that some row took."""
-        return tuple(self.per_action(pl.col(PROPENSITY))[ACTION])
+        return tuple(self._facts.propensities[ACTION])
 
     def smallest_propensity(self) -> float:
         """The lowest propensity in the rows."""
-        return float(self.query(lambda rows: rows.select(pl.col(PROPENSITY).min())).min().item())
+        return self._facts.smallest_propensity
 
     def fixed_table(self, column: pl.Expr, *, short: bool = False) -> Array | None:
         """The whole distribution behind a column of probabilities, if it never varies.
 
-        When each action always has the same probability and these add up to 1, nothing is left
-        for a context to change or for an unseen action to take. A `short` one may sum to less.
+        A `short` one may sum to less than 1.
         """
-        ranges = self.per_action(column)
-        low, high = ranges["low"].to_numpy(), ranges["high"].to_numpy()
-        least = 0 if short else 1 - 1e-4
-        if not (np.allclose(low, high, rtol=1e-6, atol=0) and least <= high.sum() < 1 + 1e-4):
-            return None
-        table = dict(zip(ranges[ACTION], high, strict=True))
-        return np.array([table.get(text, 0.0) for text in self.labels])
+        value = column.cast(pl.Float64, strict=False)
+
+        def ranges(rows: pl.LazyFrame) -> pl.DataFrame:
+            return ranges_by_action(*rows.select(ACTION, value=value).collect())
+
+        return _fixed(merge_ranges(list(self._each_part(ranges))), self.labels, short=short)
 
     def query(self, ask: Callable[[pl.LazyFrame], pl.LazyFrame]) -> pl.DataFrame:
         """Ask each part a Polars question, and stack the answers."""
@@ -250,27 +276,55 @@ class Log:
     def summaries(self, summarise: Callable[[Chunk], T], *, by_action: bool) -> Iterator[T]:
         """`reduce`, for one part after another."""
         labels, own = self.labels + self.schema.extra_labels, len(self.labels)
-        size = max(1, CHUNK_CELLS // max(len(labels) if by_action else 0, 32))
 
         def summarise_part(rows: pl.LazyFrame) -> list[T]:
             frame = rows.collect()
             if labels:
                 frame = frame.with_columns(pl.Series(CODE, places_in(frame[ACTION], labels)))
-            summaries = (summarise(Chunk(piece, labels, own)) for piece in frame.iter_slices(size))
-            return [reduce(merge, summaries)] if frame.height else []
+            pieces = chunks(frame, labels, own, CHUNK_CELLS, by_action=by_action)
+            return [reduce(merge, map(summarise, pieces))] if frame.height else []
 
         found = track(self._each_part(summarise_part), "Scoring", total=len(self.parts))
         return (summary for some in found for summary in some)
 
+    def on_part(self, work: Callable[[pl.LazyFrame], T]) -> Callable[[Any], T]:
+        """`work` as a function of one of `parts`, which can be sent to a worker."""
+        return partial(_run, self.steps, work)
+
     def _each_part(self, work: Callable[[pl.LazyFrame], T]) -> Iterator[T]:
-        return each_part(partial(_run, self.steps, work), self.parts)
+        return each_part(self.on_part(work), list(self._parts), self._parts.client)
+
+    def _type(self, column: str) -> pl.DataType:
+        return self.query(lambda rows: rows.select(column).head(0)).dtypes[0]
+
+    def _same_rows(self, **changes: Any) -> Log:
+        """`replace`, keeping what is known of the rows."""
+        log = replace(self, **changes)
+        vars(log).update({name: known for name, known in vars(self).items() if name == "_facts"})
+        return log
 
     @cached_property
-    def _rewards(self) -> pl.DataFrame:
-        reward = pl.col(REWARD)
-        facts = {"rows": pl.len().cast(pl.Int64), "total": reward.sum(), "low": reward.min()}
-        facts |= {"high": reward.max(), "binary": ((reward == 0) | (reward == 1)).all()}
-        return self.query(lambda rows: rows.select(**facts)).filter(pl.col("rows") > 0)
+    def _parts(self) -> Parts:
+        return self.parts if isinstance(self.parts, Parts) else Parts(list(self.parts))
+
+    @cached_property
+    def _facts(self) -> Facts:
+        if self._parts.facts and not self.steps:
+            return self._parts.facts
+        return Facts.merged(list(self._each_part(Facts.of_scan)))
+
+
+def _fixed(ranges: pl.DataFrame, labels: Sequence[str], *, short: bool = False) -> Array | None:
+    """Each label's probability, if each action always has the same one and they add up to 1.
+
+    Nothing is then left for a context to change or for an unseen action to take.
+    """
+    low, high = ranges["low"].to_numpy(), ranges["high"].to_numpy()
+    least = 0 if short else 1 - 1e-4
+    if not (least <= high.sum() < 1 + 1e-4 and np.allclose(low, high, rtol=1e-6, atol=0)):
+        return None
+    table = dict(zip(ranges[ACTION], high, strict=True))
+    return np.array([table.get(text, 0.0) for text in labels])
 
 
 def _run(steps: Sequence[Any], work: Callable[[pl.LazyFrame], T], part: Any) -> T:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
-from ope.errors import InputError, listing
+from ope.errors import InputError, Option, listing
 
 
 @lru_cache(maxsize=2**14)
@@ -21,11 +21,11 @@ def find(name: str, columns: Iterable[str]) -> str | None:
     return name if name in alike else alike[0] if len(alike) == 1 else None
 
 
-def need(name: str, columns: Sequence[str], source: str, advice: str = "") -> str:
+def need(name: str, columns: Sequence[str], source: str, *advice: str | Option) -> str:
     """`find`, for a column that must be there."""
     found = find(name, columns)
     if found is None:
-        raise InputError(f"No column {name!r} in {source}, which has {listing(columns)}.{advice}")
+        raise InputError(f"No column {name!r} in {source}, which has {listing(columns)}.", *advice)
     return found
 
 

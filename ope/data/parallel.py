@@ -14,15 +14,19 @@ T = TypeVar("T")
 
 MOST_THREADS = 8  # each holds a part and a few rows x actions matrices
 _libraries = cache(ThreadpoolController)
-_clients: list[Any] = []  # Dask forgets a client that nothing refers to
 
 
-def each_part(work: Callable[[Any], T], parts: Sequence[Any]) -> Iterator[T]:
+def on_dask(part: Any) -> bool:
+    """Whether this part is a Dask task."""
+    return hasattr(part, "__dask_graph__")
+
+
+def each_part(work: Callable[[Any], T], parts: Sequence[Any], client: Any = None) -> Iterator[T]:
     """The work's result for each part, in order."""
-    if not isinstance(parts[0], pl.DataFrame | pl.LazyFrame):
+    if on_dask(parts[0]):
         import dask
 
-        yield from dask.compute(*map(dask.delayed(work, pure=False), parts))
+        yield from dask.compute(*map(dask.delayed(work, pure=False), parts), scheduler=client)
         return
     # A chunk's products are small, so threads are better spent on whole parts.
     with _libraries().limit(limits=1, user_api="blas"):
@@ -33,16 +37,20 @@ def each_part(work: Callable[[Any], T], parts: Sequence[Any]) -> Iterator[T]:
             yield from pool.map(work, parts)
 
 
-def send(parts: Sequence[Any], address: str) -> list[Any]:
-    """Each part as a Dask task. The task holds its rows, so a lost worker loses nothing."""
+def connect(address: str) -> Any:
+    """A client of our own, which leaves the program's default client as it is."""
     try:
-        import dask
         from distributed import Client
     except ImportError as error:
         raise InputError('A cluster needs Dask: pip install ".[dask]" in the checkout.') from error
     try:
-        client = Client(address, timeout=10)
+        return Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"No Dask scheduler answers at {address!r}: {error}") from error
-    _clients.append(client)
-    return [dask.delayed(part.lazy().collect(), traverse=False).persist() for part in parts]
+
+
+def send(rows: pl.DataFrame, client: Any = None) -> Any:
+    """Rows as a Dask task. The task holds them, so a lost worker loses nothing."""
+    import dask
+
+    return dask.delayed(rows, traverse=False).persist(scheduler=client)

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from ope.data.roles import ROW
+from ope.data.roles import EPISODE, ROW
 from ope.data.schema import Schema
 
 
@@ -21,4 +21,5 @@ def fold_of(schema: Schema, folds: int) -> pl.Expr:
 
 def unit_key(schema: Schema) -> pl.Expr:
     """A 64-bit number that stands for each row's independent unit."""
-    return pl.col(schema.unit).cast(pl.String).hash()
+    unit = pl.col(schema.unit)
+    return (unit.cast(pl.String) if schema.unit == EPISODE else unit).hash()

@@ -10,7 +10,19 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from ope.data.names import need
-from ope.data.roles import ACTION, CODE, EPISODE, PROPENSITY, REWARD, ROW, USER
+from ope.data.roles import (
+    ACTION,
+    CHOSEN,
+    CODE,
+    EPISODE,
+    HASHED,
+    KEY,
+    ON,
+    PROPENSITY,
+    REWARD,
+    ROW,
+    USER,
+)
 from ope.errors import InputError, listing
 
 if TYPE_CHECKING:
@@ -21,7 +33,7 @@ if TYPE_CHECKING:
 class Schema:
     """A log without its rows. Models and policies keep one, to speak in the user's own names."""
 
-    columns: tuple[str, ...]
+    columns: tuple[str, ...]  # all of them, read yet or not
     context: tuple[str, ...] = ()  # what models and policies may look at, position included
     names: Mapping[str, str] = field(default_factory=dict)  # role column -> the source's name
     labels: tuple[str, ...] = ()  # empty when actions are continuous
@@ -30,6 +42,8 @@ class Schema:
     locate: Callable[[int], str] = "row {}".format  # a row's place as the user would find it
     index: pd.Index | None = None  # a pandas source's own row labels
     lower_is_better: bool = False  # the reward is a cost, such as churn
+    no_user: bool = False  # it was said that no column names a user
+    outcomes: tuple[str, ...] = ()  # the columns of an events table
 
     @property
     def unit(self) -> str:
@@ -42,15 +56,28 @@ class Schema:
         whole = all(re.fullmatch(r"0|-?[1-9]\d*", text) for text in self.labels)
         return [int(text) if whole else text for text in self.labels]
 
+    @property
+    def shown(self) -> tuple[str, ...]:
+        """The columns that a user would recognise: neither hashes nor places."""
+        hashes = [role for role in HASHED if role in self.names]
+        return tuple(c for c in self.columns if c not in (ROW, CHOSEN, ON, *hashes))
+
     def name(self, column: str) -> str:
-        """The user's name for a stored column."""
-        return self.names.get(column, column.removeprefix("ope:"))
+        """The user's name for a stored column. A column with two roles names the first."""
+        name = self.names.get(column)
+        rivals = (r for r, its in self.names.items() if its == name and r not in HASHED)
+        if name is not None and (column in HASHED or next(rivals) == column):
+            return name
+        short = column.removeprefix("ope:")
+        return (
+            column if short == column or short in (*self.columns, *self.names.values()) else short
+        )
 
     def column(self, name: str) -> str:
-        """The stored column that the user names."""
+        """The stored column that the user names. `Log.column` also has it read."""
         if name in self.columns:
             return name
-        stored = {self.name(column): column for column in self.columns if column != ROW}
+        stored = {self.name(column): column for column in (*self.shown, *self.outcomes)}
         return stored[need(name, list(stored), self.source)]
 
     def row_name(self, row: int) -> str:
@@ -66,9 +93,12 @@ class Schema:
         if ACTION in frame and self.labels and isinstance(self.actions[0], int):
             frame = frame.with_columns(pl.col(ACTION).cast(pl.String).cast(pl.Int64, strict=False))
         wide = pl.selectors.integer().cast(pl.Int64)  # storage may be narrow enough to overflow
-        return frame.drop(ROW, CODE, strict=False).with_columns(wide).rename(self.name).to_pandas()
+        hidden = {CODE, ROW, *self.columns} - set(self.shown)
+        frame = frame.drop([c for c in frame.columns if c in hidden or c.startswith(KEY)])
+        return frame.with_columns(wide).rename(self.name).to_pandas()
 
     def check_known_beforehand(self, columns: Sequence[str], what: str) -> None:
         """Refuse inputs that exist only once the logger has acted."""
-        if later := [self.name(c) for c in columns if c in (ACTION, REWARD, PROPENSITY)]:
+        outcomes = (ACTION, REWARD, PROPENSITY, CHOSEN, *self.outcomes)
+        if later := [self.name(c) for c in columns if c in outcomes]:
             raise InputError(f"{what} reads {listing(later)}, unknown until the action is taken.")

@@ -13,29 +13,57 @@ MISSING = r"(?i)^\s*(|-|na|n/a|nan|null|none|<na>|\\n|#[a-z/0]+[!?]?)\s*$"
 PLAIN = r"^-?(0|[1-9]\d*)(\.\d*[1-9])?$"  # a number that is written as it would be printed
 ID = r"^\s*-?(0\d+|\d{16,})\s*$"  # as a float it would lose a digit
 ROUNDED = r"^\d[.,]\d{1,5}E\+[12]\d$"  # what a spreadsheet leaves of a long id
+UNTIDY = r"^$|^\s|\s$|\.0+$|^\\N$|[^[:ascii:]]"
+EMPTY = ["", r"\N"]  # the second is how databases write a null
+LIST = r"^\s*[\[({]|[;|]|\.\d*\s*,"  # several numbers in one cell
 YES_NO = dict.fromkeys(["true", "t", "yes", "y"], "1") | dict.fromkeys(
     ["false", "f", "no", "n"], "0"
 )
 
 
-def labels(column: pl.Series) -> pl.Series:
+def labels(column: pl.Series, *, categories: bool = False) -> pl.Series:
     """Trimmed text, in which 7.0 is 7. Values that repeat are stored once, as categories."""
     if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary, pl.Duration):
         column = pl.Series(column.name, [v if v is None else str(v) for v in column.to_list()])
-    text = as_labels(no_nan(column))
-    if column.dtype != pl.Categorical and text.head(4000).n_unique() > 2000:
-        return tidy(text)
+    text = column if column.dtype == pl.Categorical else as_labels(no_nan(column))
+    if not categories and column.dtype != pl.Categorical and text.head(4000).n_unique() > 2000:
+        return text if _is_tidy(text) else tidy(text)
     text = text.cast(pl.Categorical)
     found = text.unique().cast(pl.String)
-    if not found.str.contains(r"^$|^\s|\s$|\.0+$|[^[:ascii:]]").any():
+    if not found.str.contains(UNTIDY).any():
         return text
     return text.cast(pl.String).replace(found, tidy(found)).cast(pl.Categorical)
 
 
 def tidy(text: Any) -> Any:
     """One spelling of a Series or expression of labels."""
-    text = text.str.strip_chars().str.normalize("NFC").replace("", None)
+    text = text.str.strip_chars().str.normalize("NFC").replace(EMPTY, None)
     return text.str.replace(WHOLE, "$1")
+
+
+def keys(column: pl.Series) -> pl.Series:
+    """A hash of each of `labels`, or null. It is much cheaper than keeping millions of ids."""
+    top = column.head(1000)
+    if not column.dtype.is_nested() and (top == top.shift()).sum() > len(top) / 2:
+        runs = column.rle().struct  # as the offers of one request
+        if len(runs.field("len")) < len(column):
+            lengths = runs.field("len").to_numpy()
+            hashed = keys(runs.field("value")).alias(column.name)
+            return hashed.gather(np.repeat(np.arange(len(lengths), dtype=np.uint32), lengths))
+    if column.dtype.is_integer() or (column.dtype == pl.String and _is_tidy(column)):
+        text = column.cast(pl.String)
+    else:
+        text = labels(column).cast(pl.String)
+    return text.hash().set(text.is_null(), None) if text.has_nulls() else text.hash()
+
+
+def _is_tidy(text: pl.Series) -> bool:
+    """A quick way to be sure that `tidy` would change nothing."""
+    size = text.str.len_bytes()
+    if not (size == text.str.strip_chars().str.len_chars()).all():  # spaces, or not ASCII
+        return False
+    short = text.filter(size <= 2).is_in(EMPTY).any()
+    return not (short or text.filter(text.str.ends_with("0")).str.contains(WHOLE).any())
 
 
 def numbers(column: pl.Series, *, comma: bool = False, sure: bool = False) -> pl.Series:
@@ -89,8 +117,34 @@ def yes_no(column: pl.Series) -> pl.Series:
 
 def lists(column: pl.Series) -> pl.Series:
     """Lists of labels, from real lists or from text such as a|b, "a, b" or ["a", "b"]."""
-    if not column.dtype.is_nested():
-        bare = column.cast(pl.String).str.strip_chars(" [](){}")
-        column = bare.str.extract_all(r"""\s*("[^"]*"|'[^']*'|[^,;|]+)""")
-    item = tidy(pl.element().str.strip_chars(" '\""))
-    return column.cast(pl.List(pl.String)).list.eval(item.drop_nulls())
+    found = _split(column).cast(pl.List(pl.String)).cast(pl.List(pl.Categorical))
+    distinct = found.explode().unique().cast(pl.String)
+    if not (distinct.has_nulls() or distinct.str.contains(UNTIDY + """|^['"]|['"]$""").any()):
+        return found
+    item = tidy(pl.element().cast(pl.String).str.strip_chars(" '\""))
+    return found.list.eval(item.drop_nulls()).cast(pl.List(pl.Categorical))
+
+
+def number_lists(column: pl.Series) -> pl.Series:
+    """Lists of floats, from real lists or from text such as 0.2;0.8 or [0.2, 0.8]."""
+    found = _split(column)
+    if not found.dtype.inner.is_numeric():  # type: ignore[attr-defined]
+        found = found.list.eval(pl.element().cast(pl.String).str.strip_chars(" '\""))
+    return found.cast(pl.List(pl.Float64), strict=False)
+
+
+def holds_lists(column: pl.Series) -> bool:
+    """Whether a column has several numbers in a cell."""
+    if column.dtype in (pl.String, pl.Categorical):
+        return bool(column.head(1000).cast(pl.String).str.contains(LIST).any())
+    return column.dtype in (pl.List, pl.Array)
+
+
+def _split(column: pl.Series) -> pl.Series:
+    """A column as flat lists. Lists of lists or of records can't be read."""
+    if column.dtype in (pl.List, pl.Array):
+        if column.dtype.inner.is_nested():  # type: ignore[attr-defined]
+            return pl.Series(column.name, dtype=pl.List(pl.String)).clear(len(column))
+        return column.arr.to_list() if column.dtype == pl.Array else column
+    bare = column.cast(pl.String).str.strip_chars(" [](){}")
+    return bare.str.extract_all(r"""\s*("[^"]*"|'[^']*'|[^,;|]+)""")

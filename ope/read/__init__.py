@@ -1,42 +1,45 @@
 """From files, frames and dicts to a checked `Log`.
 
-A source gives batches of raw cells (`sources`, `files`, `tables`, `records`, `vw`). Its columns get
-their `roles`, each batch goes through `check`, and the rows are kept in `parts`.
+A source gives batches of raw `cells` (see `formats`). Its columns get their `roles`. One pass over
+the `table` checks the `decisions` and keeps them in a `store`, as the source's form demands (`tidy`
+or `long`). Other `columns`, and the outcomes among `events`, are read when a question names them.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
+from datetime import timedelta
 from typing import Any, Literal
-
-import polars as pl
 
 from ope.data.log import Log
 from ope.data.names import plain_name
 from ope.data.roles import (
     ACTION,
     AVAILABLE,
+    CHOSEN,
+    COUNT,
     DOMAIN,
     EPISODE,
     POSITION,
     PROPENSITY,
+    REQUEST,
     REWARD,
     TIME,
     USER,
 )
-from ope.data.schema import Schema
-from ope.errors import InputError, check_choice
+from ope.errors import InputError, Option, check_choice
 from ope.propensities import estimate_propensities
-from ope.read.check import Rules
-from ope.read.findings import Findings
-from ope.read.formats.batch import Batch, Format
+from ope.read.assemble import assemble
+from ope.read.cells import Rules
+from ope.read.events import Events
+from ope.read.formats.batch import Format
 from ope.read.formats.files import KINDS
 from ope.read.formats.obp import from_feedback, is_feedback
-from ope.read.formats.sources import batches, from_frame, is_dask, is_path, name_of, own_index
 from ope.read.join import Lookup
-from ope.read.options import all_actions, read_actions, read_items, read_range
-from ope.read.parts import Stored, store, store_on_dask
-from ope.read.roles import OBD, Roles, as_list
+from ope.read.long import Long
+from ope.read.options import check_together, read_actions, read_constant, read_items, read_range
+from ope.read.roles import ESTIMATE, OBD, Roles, as_list
+from ope.read.table import Table
+from ope.read.tidy import Tidy
 
 Names = str | Sequence[str] | None
 Usual = str | Literal[False] | None
@@ -47,13 +50,16 @@ def read_log(
     *,
     action: str = "action",
     reward: str = "reward",
-    propensity: str = "propensity",
+    propensity: str | float | Mapping[Any, float] = "propensity",
     time: Usual = None,
     position: Usual = None,
     user: Usual = None,
     domain: str | None = None,
     episode: str | None = None,
     available: Usual = None,
+    request: str | None = None,
+    chosen: str | None = None,
+    weight: Usual = None,
     context: Names = None,
     categories: Names = None,
     actions: Iterable[object] | None = None,
@@ -63,7 +69,10 @@ def read_log(
     items: Any = None,
     continuous: bool = False,
     join: Any = None,
+    events: Any = None,
     on: Names = None,
+    window: str | float | timedelta | None = None,
+    event_time: Usual = None,
     format: str | None = None,
     separator: str | None = None,
     decimal: str | None = None,
@@ -73,10 +82,14 @@ def read_log(
 ) -> Log:
     """Read and check logged decisions, from a file, folder, pattern, frame or dict.
 
-    `action` to `available` name columns. `time`, `position` and `user` take a column of their
-    usual name unless they are False. `context` lists what models may look at, by name or pattern.
-    `propensity="estimate"` fits the propensities from it. `join` adds a second table's columns
-    by the key `on`. The manual's page on formats describes every option.
+    `action` to `weight` name columns. `time`, `position` and `user` take a column of their usual
+    name unless they are False. `context` lists what models may look at, by name or pattern. Other
+    columns are read when something first names them.
+
+    `propensity` may also be a number, a number for each action, or "estimate". With `request` and
+    `chosen`, the source has a row for each request and item on offer. `events` is a table of
+    outcomes, which count within `window` of their decision; `join` is a table of further columns.
+    Both are matched by the key `on`. The manual's page on logs describes every option.
 
     >>> import ope
     >>> rows = {"item": ["hat", "coat"], "click": [1, 0], "p": [0.8, 0.2]}
@@ -87,15 +100,24 @@ def read_log(
     check_choice("decimal mark", decimal, [None, ".", ","])
     if is_feedback(source):
         source, implied = from_feedback(source)
-        context = implied["context"] if context is None else context
+        context = implied.get("context") if context is None else context
         actions = implied.get("actions") if actions is None else actions
         items = implied.get("items") if items is None else items
         logger = implied.get("logger") if logger is None else logger
-        propensity = "propensity" if propensity == "pscore" else propensity
+        episode, domain = episode or implied.get("episode"), domain or implied.get("domain")
+        continuous = continuous or implied.get("continuous", False)
+        propensity = (
+            implied.get(propensity, propensity) if propensity == "propensity" else propensity
+        )
     context = None if context is None else [name for name in as_list(context) if name]
-    asked = {ACTION: action, REWARD: reward, PROPENSITY: propensity, TIME: time, POSITION: position}
-    asked |= {USER: user, DOMAIN: domain, EPISODE: episode, AVAILABLE: available}
-    as_written = [action, user, domain, episode, available, *as_list(on), *as_list(categories)]
+    asked: dict[str, Any] = {ACTION: action, REWARD: reward, PROPENSITY: propensity, TIME: time}
+    asked |= {POSITION: position, USER: user, DOMAIN: domain, EPISODE: episode}
+    asked |= {AVAILABLE: available, REQUEST: request, CHOSEN: chosen, COUNT: weight}
+    on = as_list(on) or (as_list(request) if events is not None else [])
+    check_together(
+        asked, continuous=continuous, events=events, window=window, event_time=event_time
+    )
+    as_written = [action, user, domain, episode, available, request, *on, *as_list(categories)]
     how = Format(
         kind=format,
         separator="\t" if separator in ("tab", r"\t") else separator,
@@ -106,89 +128,47 @@ def read_log(
         features=context is None or len(context) > 0,
     )
 
-    # The first batch shows the columns.
-    name = name_of(source)
-    rows = iter([from_frame(source.head(0))]) if is_dask(source) else batches(source, how)
-    if (first := next(rows, None)) is None:
-        raise InputError(f"There are no rows in {name}.")
-    lookup = None if join is None else Lookup.read(join, as_list(on), how, "the joined table")
-    joined = lookup.table.columns if lookup else []
-    roles = Roles.assign([*first.frame.columns, *joined], name, asked, context, joined)
-    if first.places.unit == "row":  # a table has no more columns later, so a slip shows at once
-        roles.stored_context([*first.frame.columns, *joined], name)
+    rules = Rules(Roles({}), decimal, as_list(categories), time_format, continuous=continuous)
+    table = Table.open(source, "the log", how, rules)
+    lookup = None if join is None else Lookup.read(join, on, how, "the joined table")
+    joined = lookup.columns_for(table.columns, table.name) if lookup else []
+    constant = read_constant(propensity, [*table.columns, *joined], continuous=continuous)
+    if constant is not None or propensity == ESTIMATE:
+        del asked[PROPENSITY]
+    outcomes = None
+    if events is not None:
+        outcomes = Events.open(events, on, how, rules, window=window, event_time=event_time)
+        if outcomes.take_reward(reward, [*table.columns, *joined]):
+            del asked[REWARD]
+
+    def assign() -> Roles:
+        keys = on if outcomes else []
+        return Roles.assign([*table.columns, *joined], table.name, asked, context, joined, keys)
+
+    roles = assign()
+    if AVAILABLE not in table.columns:  # a slip shows at once; Vowpal Wabbit's features may be late
+        roles.stored_context([*table.columns, *joined], table.name)
     features = None if items is None else read_items(items, roles.names[ACTION], how, decimal)
     listed = read_actions(features[ACTION] if actions is None and features is not None else actions)
-    rules = Rules(
-        roles=roles,
-        decimal=decimal,
-        categories=as_list(categories),
-        time_format=time_format,
-        actions=listed,
-        reward_range=read_range(reward_range),
-        continuous=continuous,
-        lookup=lookup,
-    )
+    rules = replace(rules, actions=listed, reward_range=read_range(reward_range))
+    table.rules = replace(rules, roles=roles, lookup=lookup, constant=constant)
+    rows = (Long if chosen else Tidy)(table, table.shelf())
+    pile = rows.first()
+    if (roles := assign()) != table.rules.roles:  # a late record has brought a column with a role
+        table.rules = replace(table.rules, roles=roles)
+        rows = type(rows)(table, table.shelf())
+        pile = rows.first()
 
-    stored, seen = _check_all(source, chain([first], rows), how, rules)
-    if listed is None:
-        seen.refuse_twins(name)
-    if first.sparse and context is None and any(c.startswith("c.") for c in seen.kinds):
-        roles = replace(roles, context=["c.*"])
-
-    labels = [] if continuous else all_actions(seen.actions, listed)
-    parts, columns = stored.finish(labels, sparse=first.sparse)
-    schema = Schema(
-        columns=columns,
-        context=roles.stored_context(list(seen.kinds), name),
-        names=roles.source_names,
-        source=name,
-        locate=stored.locate,
-        index=own_index(source),
-        lower_is_better=lower_is_better,
-    )
-    log = Log.from_parts(
-        parts,
-        schema,
-        actions=labels,
-        stated_range=rules.reward_range,
-        logger=logger,
-        items=features,
-    )
-    if AVAILABLE in columns:
-        log = _with_offers(log, named=bool(available))
-    if PROPENSITY in roles.names:
+    log = assemble(rows, pile, outcomes, logger=logger, items=features)
+    log = log.with_schema(lower_is_better=lower_is_better, no_user=user is False)
+    if constant is not None or PROPENSITY in asked:
         return log
-    if context is None and not roles.context:
+    if context is None and not log.context:
         raise InputError(
-            "Estimated propensities need context=: all that the logger looked at. If it treated "
-            "every row alike, say so with an empty one."
+            "Estimated propensities need ",
+            Option("context"),
+            ": all that the logger looked at. If it treated every row alike, give ",
+            Option("context", ""),
+            ".",
         )
     return estimate_propensities(log)
-
-
-def _check_all(
-    source: Any, rows: Iterable[Batch], how: Format, rules: Rules
-) -> tuple[Stored, Findings]:
-    """One pass, and another only if a late row changes the meaning of earlier ones."""
-    seen, again = Findings(), True
-    while again:
-        if is_dask(source):
-            stored = store_on_dask(source, rules, seen)
-        else:
-            stored = store(rows, rules, seen, spill=is_path(source))
-        again = seen.settle(name_of(source), rules.roles.names.get(TIME))
-        rows = batches(source, replace(how, text=None))
-    if not stored.sizes:
-        raise InputError(f"There are no rows in {name_of(source)}.")
-    return stored, seen
-
-
-def _with_offers(log: Log, *, named: bool) -> Log:
-    """A logger whose offers vary isn't fixed. A format's own lists matter only if they vary."""
-    fewest = log.query(lambda rows: rows.select(pl.col(AVAILABLE).list.n_unique().min()))
-    if fewest.min().item() < len(log.labels):
-        return replace(log, fixed_logger=None)
-    if named:
-        return log
-    columns = tuple(column for column in log.columns if column != AVAILABLE)
-    return replace(log.with_schema(columns=columns), steps=(lambda rows: rows.drop(AVAILABLE),))

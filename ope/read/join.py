@@ -10,7 +10,7 @@ import polars as pl
 
 from ope.data.names import need, plain_name
 from ope.data.values import labels
-from ope.errors import InputError, listing
+from ope.errors import InputError, Option, listing
 from ope.read.formats.batch import Format
 from ope.read.formats.sources import batches, is_path, name_of
 
@@ -26,10 +26,12 @@ class Lookup:
     @classmethod
     def read(cls, source: Any, on: Sequence[str], how: Format, what: str) -> Lookup:
         """Read the whole table. Every row needs a key of its own."""
+        if not on:
+            raise InputError("Name the key to join with ", Option("on", blank="COLUMN"), ".")
         name = name_of(source) if is_path(source) else what
         found = list(batches(source, Format(encoding=how.encoding, wanted=on, text=None)))
-        if not (found and on):
-            raise InputError(f"{name} has no rows." if on else "Name the key to join with on=.")
+        if not found:
+            raise InputError(f"{name} has no rows.")
         table = pl.concat([batch.frame for batch in found], how="diagonal_relaxed")
         keys = _keys(table, on, name)
         bad = keys.is_null() | ~keys.is_first_distinct()
@@ -49,17 +51,22 @@ class Lookup:
         )
         return cls(name, on, keys[order], pl.DataFrame([column[order] for column in rest]), order)
 
-    def extend(self, frame: pl.DataFrame, source: str) -> tuple[pl.DataFrame, pl.Series, pl.Series]:
-        """The frame with the table's columns, its keys, and which of those the table lacks."""
-        if twice := [
-            c for c in self.table.columns if plain_name(c) in map(plain_name, frame.columns)
-        ]:
+    def columns_for(self, columns: Sequence[str], source: str) -> list[str]:
+        """The columns that this table adds to a source's. None may be in both."""
+        theirs = set(map(plain_name, columns))
+        if twice := [c for c in self.table.columns if plain_name(c) in theirs]:
             raise InputError(
-                f"{source} and {self.source} both have {listing(twice)}: rename, or add to on=."
+                f"{source} and {self.source} both have {listing(twice)}: rename, or add to ",
+                Option("on"),
+                ".",
             )
+        return self.table.columns
+
+    def find(self, frame: pl.DataFrame, source: str) -> tuple[pl.Series, pl.Series, pl.Series]:
+        """The frame's keys, their places in the table, and which of them the table lacks."""
         keys = _keys(frame, self.on, source)
         at = self.keys.search_sorted(keys.fill_null("")).clip(upper_bound=len(self.keys) - 1)
-        return frame.hstack([c[at] for c in self.table]), keys, self.keys[at].ne_missing(keys)
+        return keys, at, self.keys[at].ne_missing(keys)
 
 
 def _keys(frame: pl.DataFrame, on: Sequence[str], source: str) -> pl.Series:
