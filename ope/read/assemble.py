@@ -195,7 +195,7 @@ def _rewards(decisions: Tidy, events: Events) -> dict[str, Array]:
     if (bad := (total < low) | (total > high)).any():
         first = int(bad.argmax())
         raise InputError(
-            f"The events of the decision in {decisions.locator()(first)} add up to {total[first]:g} "
+            f"The events of {decisions.locator()(first)} add up to {total[first]:g} "
             f"({bad.sum():,} such rows): a reward must be from {low:g} to {high:g}, as stated."
         )
     return {REWARD: total}

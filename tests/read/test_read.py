@@ -16,7 +16,7 @@ import pytest
 import ope
 from ope.data.roles import POSITION, USER
 from ope.propensities import estimate_propensities, fit_logger
-from ope.read import findings, parts
+from ope.read import findings, store
 from ope.read.formats import batch, text
 
 N = 300
@@ -50,7 +50,7 @@ def assert_holds(log, rows):
 def small_batches(monkeypatch):
     monkeypatch.setattr(text, "FIRST_BLOCK", 4000)
     monkeypatch.setattr(text, "BLOCK", 4000)
-    monkeypatch.setattr(parts, "BATCH_ROWS", 100)
+    monkeypatch.setattr(store, "BATCH_ROWS", 100)
 
 
 WRITERS = {
@@ -160,7 +160,7 @@ def test_context_is_only_what_was_named_and_patterns_skip_roles():
     assert ope.read_log(rows).context == (POSITION,)
     assert ope.read_log(rows, position=False).context == ()
     assert ope.read_log(rows, context="*").context == ("id", "age", "basket", "country", POSITION)
-    assert ope.read_log(rows, context=["User ID"]).context == (USER, POSITION)
+    assert ope.read_log(rows, context=["User ID"]).context == ("user_id", POSITION)
     assert "reward" not in ope.read_log(rows, reward="basket", context="*").context
     assert USER not in ope.read_log(rows, user=False).columns
 
@@ -178,9 +178,10 @@ def test_columns_may_be_numbered():
 
 def test_rows_without_a_user_stand_alone():
     log = ope.read_log(frame()[:4].assign(user=[1, None, 1, None]))
-    users = log.to_pandas().user
-    assert users[0] == users[2] == "1"
-    assert users.nunique() == 3
+    users = log.query(lambda rows: rows.select(USER))[USER]
+    assert users[0] == users[2]
+    assert users.n_unique() == 3
+    assert log.to_pandas().user.tolist()[::2] == ["1", "1"]
 
 
 def test_a_pandas_index_is_kept_and_named_in_messages():
@@ -292,10 +293,10 @@ def test_faults_are_counted_over_the_whole_file(tmp_path, small_batches):
 
 
 def test_spilled_parts_live_as_long_as_a_log_uses_them(tmp_path, small_batches, monkeypatch):
-    monkeypatch.setattr(parts, "MEMORY_BYTES", 0)
+    monkeypatch.setattr(store, "MEMORY_BYTES", 0)
     frame().to_csv(tmp_path / "log.csv")
     log = ope.read_log(tmp_path / "log.csv")
-    folder, late = Path(log.parts.folder.name), log.split(0.5)[1]
+    folder, late = Path(log.parts.source.rows.shelf.folder.name), log.split(0.5)[1]
     del log
     gc.collect()
     assert len(list(folder.iterdir())) > 1
@@ -308,6 +309,7 @@ def test_spilled_parts_live_as_long_as_a_log_uses_them(tmp_path, small_batches, 
 def test_whole_numbers_are_stored_narrow_without_loss():
     rows = frame()[:3].assign(a=[0.0, 1, 127], b=[0, 1, 128], c=[0, 1, 2**62], d=[1, 2, 1e300])
     log = ope.read_log(rows)
+    log.read_all()
     assert [log.parts[0][c].dtype for c in "abcd"] == [pl.Int8, pl.Int16, pl.Int64, pl.Float64]
     assert_holds(log, rows)
 
