@@ -100,6 +100,10 @@ class Parts(Sequence[Any]):
             self.keys |= {column for column in columns if column.startswith(KEY)}
         return self.held[place]
 
+    def __getstate__(self) -> dict[str, Any]:
+        # A task may refer to its log, but a connection to the cluster can't travel.
+        return vars(self) | ({"client": None, "source": None} if self.client else {})
+
     def want(self, columns: Iterable[str]) -> None:
         """Have these columns in the parts from now on."""
         lacking = (c for c in columns if c.removeprefix(KEY) in self.unread and c not in self.keys)

@@ -21,8 +21,9 @@ def recut(log, rows):
 
 def results(log):
     made = ope.paper.pipeline(log, interactions=True)
+    options = {"reward_model": made.model, "estimators": ["ips", "snips", "dm", "dr"]}
     tables = [
-        ope.evaluate(made.test, made.policies, reward_model=made.model, interval=interval)[NUMBERS]
+        ope.evaluate(made.test, made.policies, interval=interval, **options)[NUMBERS]
         for interval in ("safe", "bootstrap", "normal")
     ]
     verdict = ope.certify(made.test, made.policies["softmax"])
@@ -83,9 +84,9 @@ def test_a_cluster_agrees_even_if_a_worker_dies(log, tmp_path):
     options = {"threads_per_worker": 1, "dashboard_address": None, "silence_logs": 50}
     with distributed.LocalCluster(n_workers=2, **options) as cluster:
         remote = recut(log, 1000).distribute(cluster.scheduler_address)
-        with distributed.default_client():
-            assert_same(results(remote), results(log))
-            survived = ope.evaluate(remote, Fatal(), interval="bootstrap")
+        assert_same(results(remote), results(log))
+        survived = ope.evaluate(remote, Fatal(), interval="bootstrap")
+        del remote
     assert int(killed.read_text()) != os.getpid()
     expected = ope.evaluate(log, ope.Uniform(), interval="bootstrap")
     assert survived[NUMBERS[:3]].to_numpy() == pytest.approx(expected[NUMBERS[:3]], abs=1e-9)
