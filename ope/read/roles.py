@@ -131,7 +131,8 @@ def _advice(role: str) -> list[str | Option]:
     advice: list[str | Option] = [" Name the right one with ", Option(option_of(role)), "."]
     if role == PROPENSITY:
         advice += [" If every row had the same, give that, such as ", Option("propensity", 0.5)]
-        advice += [". If none was logged, ", Option("propensity", ESTIMATE)]
+        estimate = Option("propensity", ESTIMATE, python=f'propensity="{ESTIMATE}"')
+        advice += [". If none was logged, ", estimate]
         advice += [" fits them to the context."]
     return advice
 

@@ -85,8 +85,8 @@ def test_a_cluster_agrees_even_if_a_worker_dies(log, tmp_path):
     with distributed.LocalCluster(n_workers=2, **options) as cluster:
         remote = recut(log, 1000).distribute(cluster.scheduler_address)
         assert_same(results(remote), results(log))
-        survived = ope.evaluate(remote, Fatal(), interval="bootstrap")
+        survived = ope.evaluate(remote, Fatal(), estimators="ips", interval="bootstrap")
         del remote
     assert int(killed.read_text()) != os.getpid()
-    expected = ope.evaluate(log, ope.Uniform(), interval="bootstrap")
+    expected = ope.evaluate(log, ope.Uniform(), estimators="ips", interval="bootstrap")
     assert survived[NUMBERS[:3]].to_numpy() == pytest.approx(expected[NUMBERS[:3]], abs=1e-9)
