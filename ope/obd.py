@@ -14,7 +14,7 @@ from platformdirs import user_cache_path
 
 from ope.core import Array
 from ope.data.log import Log
-from ope.errors import InputError, check_choice
+from ope.errors import InputError, Message, Option, check_choice
 from ope.read import read_log
 
 CAMPAIGNS = ("all", "men", "women")
@@ -68,24 +68,35 @@ def fetch() -> Path:
     wheel = cache / WHEEL
     if _is_genuine(wheel):
         return wheel
-    advice = (
+    advice = Message(
         f"On a machine with a network, run `{' '.join(DOWNLOAD)}` and copy {WHEEL} to {cache}, "
         "or to a folder that the environment variable OPE_CACHE names. "
-        "If you have the dataset already, give its folder or zip as data_dir=."
+        "If you have the dataset already, give its folder or zip as ",
+        Option("data_dir", blank="PATH"),
+        ".",
     )
     try:
         cache.mkdir(parents=True, exist_ok=True)
         # The file appears in one step, so an interrupted or simultaneous run does no harm.
         with tempfile.TemporaryDirectory(dir=cache) as scratch:
             command = [sys.executable, "-m", *DOWNLOAD, "--retries=1", "--no-input", "-d", scratch]
-            subprocess.run(command, capture_output=True, check=True)
+            subprocess.run(command, capture_output=True, check=True, text=True, errors="replace")
             if not _is_genuine(Path(scratch, WHEEL)):
-                raise InputError(f"The downloaded {WHEEL} has the wrong checksum. {advice}")
+                raise InputError(f"The downloaded {WHEEL} has the wrong checksum. ", advice)
             Path(scratch, WHEEL).replace(wheel)
     except (OSError, subprocess.CalledProcessError) as error:
         if not _is_genuine(wheel):
-            raise InputError(f"Couldn't download the Open Bandit Dataset. {advice}") from error
+            cause = f"Couldn't download the Open Bandit Dataset: {_cause(error)}\n"
+            raise InputError(cause, advice) from error
     return wheel
+
+
+def _cause(error: Exception) -> str:
+    """pip's own words. Its last error blames the package when a warning has the real cause."""
+    lines = (getattr(error, "stderr", None) or str(error)).strip().splitlines()
+    retries = [line for line in lines if "Retrying" in line]
+    errors = [line for line in lines if line.startswith("ERROR")]
+    return (retries or errors or lines)[-1]
 
 
 def _is_genuine(wheel: Path) -> bool:
@@ -99,6 +110,7 @@ def _find(root: Path, log: str) -> Path | zipfile.Path:
         if (top / f"{start}{log}/item_context.csv").exists():
             return top / f"{start}{log}"
     raise InputError(
-        f"{root} has no {log}/item_context.csv. data_dir= must be the Open Bandit Dataset's zip, "
-        "or the folder that holds 'random' and 'bts'."
+        f"{root} has no {log}/item_context.csv. ",
+        Option("data_dir"),
+        " must be the Open Bandit Dataset's zip, or the folder that holds 'random' and 'bts'.",
     )

@@ -15,6 +15,10 @@ from ope import obd
 from ope.data.roles import POSITION
 
 ITEMS = {"all": 80, "men": 34, "women": 46}
+NO_NETWORK = """\
+WARNING: Retrying (Retry(total=0)) after connection broken by 'Connection refused': /simple/obp/
+ERROR: No matching distribution found for obp==0.4.1
+"""
 
 
 @pytest.mark.parametrize("logger", obd.LOGGERS)
@@ -82,6 +86,8 @@ def download(tmp_path, monkeypatch):
     [
         (None, ope.InputError, "wrong checksum"),
         (subprocess.CalledProcessError(1, "pip"), ope.InputError, "pip download.*OPE_CACHE"),
+        (subprocess.CalledProcessError(1, "pip", "", NO_NETWORK), ope.InputError, "refused'"),
+        (OSError(28, "No space left on device"), ope.InputError, "No space left"),
         (KeyboardInterrupt(), KeyboardInterrupt, None),
     ],
 )

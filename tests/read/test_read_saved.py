@@ -104,6 +104,31 @@ def test_an_unclear_encoding_is_refused_with_both_readings(read):
     assert "şapka" in read(content, encoding="cp1254").actions
 
 
+def test_the_western_code_page_is_always_among_the_choices(read):
+    lines = [f"{word};1;0.5\n" for word in ["thé à emporter", "bière 3 €", "gâteau"] * 60]
+    content = "".join(["action;reward;propensity\n", *lines]).encode("cp1252")
+    try:
+        log = read(content)
+    except ope.InputError as error:
+        log = read(content, encoding=error.message.parts[2].value)
+    assert "bière 3 €" in log.actions
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        (r'"a 27\" screen, matte"', 'a 27" screen, matte'),
+        (r'"27\""', '27"'),
+        (r'"say \"hi\" to C:\\"', 'say "hi" to C:\\'),
+        (r'"C:\dir\"', "C:\\dir\\"),
+        (r'"{""a"": ""\""x\"", y""}"', r'{"a": "\"x\", y"}'),
+    ],
+)
+def test_a_quotation_mark_is_doubled_or_follows_a_backslash(written, meant, read):
+    log = read("action,reward,propensity\n" + f"{written},1,0.5\n" * 4)
+    assert log.to_pandas().action.tolist() == [meant] * 4
+
+
 REFUSED = {
     "row 3 of .* 6 cells": swap("0.125", "0,125"),
     "row 3 of .* 4 cells": swap("007,", ""),

@@ -2,10 +2,13 @@
 
 import json
 
+import numpy as np
 import pytest
 
 import ope
 from ope.data.roles import AVAILABLE, COUNT
+from ope.read.formats.batch import Format
+from ope.read.formats.sources import batches
 
 
 @pytest.fixture
@@ -40,7 +43,7 @@ def test_bare_ids_are_the_other_available_actions(read):
     assert uniform(log) == [[0.5, 0.5, 0], [0.33, 0.33, 0.33]]  # the 9 is a tag
 
 
-@pytest.mark.parametrize("shared", ["shared |u age:3\n", ""])
+@pytest.mark.parametrize("shared", ["shared |u age:3\n", "1 shared |u age:3\n", ""])
 def test_cb_adf_takes_the_action_from_its_place(shared, read):
     log = read(f"{shared}|i x\n0:-1:0.3 |i y\n|i z\n\n{shared}5:0:0.5 |i x\n|\n")
     assert outcomes(log) == [[1, 1, 0.3], [0, 0, 0.5]]
@@ -62,14 +65,77 @@ def test_dsjson(read):
     assert table.value.tolist() == pytest.approx([(1 / 3) / 0.6 / 5, 1 / 5])
 
 
+def test_a_word_after_a_colon_is_a_category(read):
+    log = read("1:0:0.5 |u city:paris n:nan\n2:0:0.5 |u city:oslo n:2\n")
+    features = log.to_pandas()[list(log.context)].to_dict("list")
+    assert features == {"c.u.city": ["paris", "oslo"], "c.u.n": [0, 2]}
+
+
+def test_a_candidates_action_before_the_label_is_no_offer(read):
+    log = read("1 1:-1:0.25 | a\n1 3:-1:0.5 | a\n3 2:0:0.25 | a\n2 2:-1:0.25 | a\n")
+    assert uniform(log) == [[0.33] * 3] * 4
+    assert ope.evaluate(log, "candidate", estimators="ips").value[0] == pytest.approx(8 / 4)
+
+
+def tagged(order, taken, cost):
+    place = order.index(taken)
+    entries = [{"_tag": tag} for tag in order]
+    label = {"_label_Cost": cost, "_label_Probability": 0.5, "_labelIndex": place}
+    return json.dumps(label | {"a": [place + 1, 2 - place], "c": {"_multi": entries}})
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        tagged(["hat", "coat"], "hat", -1) + "\n" + tagged(["coat", "hat"], "coat", 0),
+        "0:-1:0.5 hat|i x\ncoat|i y\n\n0:0:0.5 'coat |i y\n'hat |i x\n",
+    ],
+)
+def test_tags_name_the_actions_in_any_order(content, read):
+    assert outcomes(read(content)) == [["hat", 1, 0.5], ["coat", 0, 0.5]]
+
+
+@pytest.mark.parametrize(
+    ("content", "skipped"),
+    [
+        ("| a\n1:-1:0.5 | a\n1 2 | b\n2:0:0.5 | a\n", 2),
+        ("shared | u\n| a\n| b\n\n| a\n0:-1:0.5 | b\n\n0:0:0.5 | a\n| b\n", 1),
+        (
+            '{"EventId": "late", "v": 1}\n[{"Offset": 3}]\n{"a": [1], "c": {"_multi": [{}]}}\n'
+            + "\n".join(map(json.dumps, [EVENT, EVENT | {"_label_cost": 0}])),
+            3,
+        ),
+    ],
+)
+def test_lines_without_a_label_are_left_out_and_counted(content, skipped, read, tmp_path):
+    assert read(content).to_pandas().reward.tolist() == [1, 0]
+    assert sum(batch.skipped for batch in batches(tmp_path / "log.txt", Format())) == skipped
+
+
+def test_a_bag_of_words_is_counted_in_one_small_batch(read, tmp_path):
+    words = np.random.default_rng(0).integers(0, 300, (400, 12))
+    log = read("\n".join("1:0:1 |w " + " ".join(f"w{k}" for k in row) for row in words))
+    counts = log.to_pandas()[[f"c.w.w{k}" for k in range(300)]].to_numpy()
+    assert (counts == [np.bincount(row, minlength=300) for row in words]).all()
+    (batch,) = batches(tmp_path / "log.txt", Format())
+    assert batch.frame.estimated_size() < 1.2 * counts.size
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         ("1:0:0.5 | a\n1:0:0.5 2:1:0.5 | a\n", "line 2 of .* it has 2"),
         ("1:0:0.5 | a\n1:0:1.5 | a\n", "'propensity' holds 1.5 in line 2"),
-        ("1:0:0.5 | a:b\n", "line 1 of"),
-        ("shared | u\n0:0:0.5 | a\n| b\n\nshared | u\n| a\n| b\n", "line 5 of .* it has 0"),
-        (json.dumps(EVENT) + '\n{"a": [1]}', "line 2 of .* no '_label_cost'"),
+        ("1:0:0.5 | a\n2:0 | a\n", "line 2 of .* not '2:0'"),
+        ("0:0:0.5 | a\n| b\n| a\n0:1:0.5 | b\n", "line 1 of .* it has 2"),
+        (json.dumps(EVENT) + '\n{"_label_probability": 1}', "line 2 of .* no '_label_cost'"),
+        (json.dumps(EVENT | {"_labelIndex": 3}), "action 4, and it has 3"),
+        ("ccb shared |u a\nccb action |i p\nccb slot 0:-1:0.5 |\n", "multi-slot"),
+        ("slates shared 0.8 |u a\nslates action 0 |i p\nslates slot 0:0.5 |\n", "slates format"),
+        ("ca 185.1:0.65:0.01 | a\n", "CATS"),
+        (json.dumps({"_label_ca": {"cost": 1, "pdf_value": 0.1, "action": 3.5}, "c": {}}), "CATS"),
+        (json.dumps({"c": {"_multi": [], "_slots": []}, "_outcomes": []}), "multi-slot"),
+        (json.dumps({"_multi": [{"_label": "0:1:0.5"}]}), "plain JSON"),
         (json.dumps(EVENT | {"pdrop": 1}), "pdrop"),
     ],
 )

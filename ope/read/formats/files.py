@@ -103,4 +103,4 @@ def _text_kind(top: bytes, file: str) -> str:
         return "json"
     if file.endswith(".cb_adf"):  # events of a single line look like the plain format
         return "cb_adf"
-    return "vw" if looks_like_vw(text) else "csv"
+    return "vw" if looks_like_vw(text) or file.endswith(".vw") else "csv"

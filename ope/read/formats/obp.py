@@ -5,30 +5,65 @@ from typing import Any
 
 import numpy as np
 
+from ope.errors import InputError
+
+KEYS = {"n_rounds", "n_actions", "pscore", "pscore_avg", "pscore_cascade"}
+LOGGERS = {"pscore": "pi_b", "pscore_avg": "pi_b_avg"}  # the policy behind each propensity
+
 
 def is_feedback(source: Any) -> bool:
     """Whether this dict has Open Bandit Pipeline's keys."""
-    return isinstance(source, Mapping) and bool({"n_rounds", "n_actions", "pscore"} & set(source))
+    return isinstance(source, Mapping) and bool(KEYS & set(source))
 
 
-def from_feedback(feedback: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The feedback as a dict of columns, and the options of `read_log` that it implies."""
-    flat = {k: v for k, v in feedback.items() if np.ndim(v) == 1}
+def from_feedback(
+    feedback: Mapping[str, Any], propensity: Any = "propensity"
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The feedback as a dict of columns, and the options of `read_log` that it implies.
+
+    The propensity that is implied already allows for the one that was asked for.
+    """
+    feedback = {key: value for key, value in feedback.items() if value is not None}
+    columns = {key: np.asarray(value) for key, value in feedback.items() if np.ndim(value) == 1}
     context = _columns(feedback, "context")
-    columns = {"propensity" if k == "pscore" else k: v for k, v in flat.items()} | context
     implied: dict[str, Any] = {"context": list(context)}
-    if "n_actions" in feedback:
-        implied["actions"] = range(feedback["n_actions"])
+    usual = [name for name in ("propensity", *LOGGERS) if name in columns]
+    if "slate_id" in columns:
+        slates = np.unique(columns["slate_id"], return_inverse=True)[1]
+        context = {name: c if len(c) == len(slates) else c[slates] for name, c in context.items()}
+        columns["propensity"], usual = _slot_propensities(columns, slates), ["propensity"]
+        implied["episode"] = "slate_id"
+    if "stratum_idx" in columns:
+        implied["domain"] = "stratum_idx"
+    implied["propensity"] = propensity = (
+        usual[0] if usual and propensity == "propensity" else propensity
+    )
+
+    if count := feedback.get("n_actions", feedback.get("n_unique_action")):
+        implied["actions"] = range(count)
         if features := _columns(feedback, "action_context"):
             implied["items"] = {"action": implied["actions"], **features}
-    if (logger := np.asarray(feedback.get("pi_b"))).ndim == 3:  # rows x actions x positions
-        slots = flat.get("position", 0) if logger.shape[2] > 1 else 0
+    elif (action := columns.get("action")) is not None and action.dtype.kind == "f":
+        implied["continuous"] = bool((action % 1).any())
+    logger = np.asarray(feedback.get(LOGGERS.get(propensity, "")))
+    if logger.ndim == 3:  # rows x actions x positions
+        slots = columns.get("position", 0) if logger.shape[2] > 1 else 0
         implied["logger"] = logger[np.arange(len(columns["action"])), :, slots]
-    return columns, implied
+    return columns | context, implied
+
+
+def _slot_propensities(columns: dict[str, Any], slates: Any) -> Any:
+    """Each slot's probability given those above it. `pscore` is the whole slate's."""
+    if not {"pscore_cascade", "position"} <= set(columns):
+        raise InputError("A dict of slates needs 'position' and 'pscore_cascade'.")
+    order = np.lexsort((columns["position"], slates))
+    so_far = columns["pscore_cascade"][order]
+    above = np.where(np.diff(slates[order], prepend=-1) == 0, np.roll(so_far, 1), 1)
+    return (so_far / above)[np.argsort(order)]
 
 
 def _columns(feedback: Mapping[str, Any], key: str) -> dict[str, Any]:
-    if feedback.get(key) is None:
+    if key not in feedback:
         return {}
     matrix = np.asarray(feedback[key])
     return {f"{key}_{j}": column for j, column in enumerate(matrix.reshape(len(matrix), -1).T)}

@@ -80,6 +80,8 @@ def find_files(source: Any) -> list[File]:
     files = list(dict.fromkeys(files))
     if len(files) > 1 or not Path(str(source)).is_file():  # one part may be meant by itself
         _refuse_tables({folder for file in files for folder in file.path.parents})
+    for root, paths in given:
+        _refuse_mixed(root, [member or path.name for path, member in paths])
     _refuse_copies(files)
     return files
 
@@ -101,11 +103,6 @@ def _expand(source: Any) -> tuple[Path, list[tuple[Path, str]]]:
     else:
         root, found = _matches(path)
     found.sort(key=_natural)
-    if len(kinds := {_ending(file.name) for file in found} - {"", None}) > 1:
-        raise InputError(
-            f"{source} has {' and '.join(sorted(map(str, kinds)))} files, which may be copies of "
-            "one log. Give a pattern that picks one format or, if all are meant, a list of files."
-        )
     return root, [(file, member) for file in found for member in _members(file)]
 
 
@@ -147,10 +144,6 @@ def _natural(name: object) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(name))
 
 
-def _ending(name: str) -> str | None:
-    return found[1] if (found := ENDING.search(name.lower())) else None
-
-
 def _partitions(*folders: PurePath) -> dict[str, str | None]:
     """Folders such as `country=ES`, as Spark writes them, stand for a column."""
     pairs = (re.fullmatch(r"([\w% -]+)=(.*)", part) for folder in folders for part in folder.parts)
@@ -165,6 +158,15 @@ def _refuse_tables(folders: set[Path]) -> None:
                     f"{folder} is {kind}, whose files may hold rows that it has removed. Read it "
                     f"with {reader}, and give that frame or a Parquet file of it."
                 )
+
+
+def _refuse_mixed(folder: Path, names: list[str]) -> None:
+    kinds = {found[1] for name in names if (found := ENDING.search(name.lower())) and found[1]}
+    if len(kinds) > 1:
+        raise InputError(
+            f"{folder} has {' and '.join(sorted(kinds))} files, which may be copies of one log. "
+            "Give a pattern that picks one format or, if all are meant, a list of files."
+        )
 
 
 def _refuse_copies(files: Sequence[File]) -> None:

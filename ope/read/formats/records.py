@@ -2,14 +2,16 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
+from math import inf
 from typing import Any
 
+import numpy as np
 import polars as pl
-import polars.selectors as cs
 
 from ope.errors import InputError
 from ope.read.formats.batch import (
@@ -22,11 +24,18 @@ from ope.read.formats.batch import (
     flat_columns,
 )
 
-BATCH_CELLS = 2_000_000
+Record = dict[str, Any]
+
+BATCH_CELLS, SPARSE_CELLS = 2**21, 2**25
 
 
 def read_json(text: Iterator[bytes], file: str, how: Format) -> Iterator[Batch]:
     first = next(text)
+    if re.search(rb'"type":\s*"(Sample|MultiAgent)Batch"', first):
+        raise InputError(
+            f"{file} holds RLlib's batches, which aren't read. Save a table with a row for each "
+            "step, with its eps_id, t, actions, rewards and action_prob."
+        )
     if first.lstrip().startswith(b"["):
         items = enumerate(json.loads(b"".join([first, *text])), 1)
         records = ((n, _object(item, f"record {n} of {file}")) for n, item in items)
@@ -77,25 +86,42 @@ def flatten(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
 
 
 def from_records(
-    records: Iterable[tuple[int, dict[str, Any]]], file: str, how: Format, *, sparse: bool = False
+    records: Iterable[tuple[int, Record | None]], file: str, how: Format, *, sparse: bool = False
 ) -> Iterator[Batch]:
-    """Batches from records and their line numbers."""
-    records = iter(records)
+    """Batches from records and their line numbers. None stands for a line that is left out."""
+    records, most = iter(records), SPARSE_CELLS if sparse else BATCH_CELLS
+    enough = max(how.head or inf, 1000)  # even a glance needs enough rows to show the columns
     while True:
-        lines, rows, names = [], [], {}
+        lines: list[int] = []
+        cells: dict[str, dict[int, Any]] = defaultdict(dict)  # column -> row -> value
+        skipped = filled = 0
         for line, record in records:
+            if record is None:
+                skipped += 1
+                continue
+            row = len(lines)
             lines.append(line)
-            rows.append(record if sparse else dict(flatten(record)))
-            names.update(rows[-1])
-            check_width(len(names))
-            if len(rows) * max(len(names), 64) > BATCH_CELLS:
+            for name, value in record.items() if sparse else flatten(record):
+                cells[name][row] = value
+            check_width(len(cells))
+            filled += len(record)
+            if row * max(len(cells), 64) > most or filled > BATCH_CELLS / 4 or row > enough:
                 break
-        if not rows:
+        if not (lines or skipped):
             return
-        keys = dict(zip(distinct(names), names, strict=True))
-        columns = [as_series(n, [row.get(keys[n]) for row in rows]) for n in how.kept(keys)]
-        batch = Batch.of(columns, Places(pl.Series(lines), file, "line"), keys)
-        frame = batch.frame
-        if sparse:  # a feature that is given as text is a category, even "7"
-            frame = frame.cast({cs.string() & cs.starts_with("c."): pl.Categorical})
-        yield replace(batch, frame=frame, sparse=sparse)
+        named = dict(zip(distinct(cells), cells.values(), strict=True))
+        columns = [_column(name, named[name], len(lines), sparse) for name in how.kept(named)]
+        batch = Batch.of(columns, Places(pl.Series(lines), file, "line"), named)
+        yield replace(batch, sparse=sparse, skipped=skipped)
+
+
+def _column(name: str, cells: dict[int, Any], rows: int, sparse: bool) -> pl.Series:
+    feature = sparse and name.startswith("c.")
+    if feature and str not in set(map(type, cells.values())):
+        values = np.array(list(cells.values()), dtype=float)
+        small = (np.abs(values) < 128).all() and not (values % 1).any()  # as counts of words are
+        column = np.zeros(rows, np.int8 if small else float)
+        column[list(cells)] = values
+        return pl.Series(name, column)
+    found = as_series(name, list(map(cells.get, range(rows))))
+    return found.cast(pl.Categorical) if feature else found  # a feature given as text, even "7"

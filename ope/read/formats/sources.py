@@ -114,7 +114,7 @@ def batches(source: Any, how: Format) -> Iterator[Batch]:
         coming = reader.submit(next, found, None)
         while batch := coming.result():
             coming = reader.submit(next, found, None)
-            if batch.frame.height:
+            if batch.frame.height or batch.skipped:
                 yield batch
 
 
@@ -159,7 +159,7 @@ def _are_arrays(columns: list[Any]) -> bool:
 def _from_pandas(name: str, values: Any) -> pl.Series:
     if values.dtype == "category":
         levels = as_series(name, values.array.categories.tolist())
-        if not (levels.dtype.is_float() and (levels % 1).any()):  # fractions are no codes
+        if not (levels.dtype.is_float() and (levels % 1 != 0).any()):  # fractions are no codes
             levels = as_labels(levels).cast(pl.Categorical)
         return levels.gather(pl.Series(values.array.codes).replace(-1, None))
     if hasattr(values.array, "to_dense"):

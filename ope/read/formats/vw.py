@@ -1,140 +1,203 @@
 """Vowpal Wabbit's logs: text, cb_adf and dsjson. Reward is minus cost; features are `c.*`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, groupby
+from math import isnan
 from typing import Any
 
 from ope.data.roles import AVAILABLE, COUNT
 from ope.errors import InputError
 from ope.read.formats.batch import Batch, Format
-from ope.read.formats.records import flatten, from_records, json_lines
+from ope.read.formats.records import Record, from_records, json_lines
 from ope.read.formats.text import numbered_lines
 
-Record = dict[str, Any]
-Lines = list[tuple[int, str]]
-
 LABEL = r"(\d+):([^:\s|]+):([^:\s|]+)"  # action:cost:probability
+# Other kinds of log, by the first word of a line, or by a key of an event.
+OTHERS = {"ccb": "multi-slot (CCB)", "slates": "slates", "ca": "continuous-action (CATS)"}
+OTHER_KEYS = {"_label_ca": OTHERS["ca"], "_slots": "multi-slot (CCB) or slates"}
+OTHER_KEYS["_outcomes"] = OTHER_KEYS["_slots"]
 
 
 def looks_like_dsjson(text: str) -> bool:
-    return bool(re.search(r'(?mi)^\s*\{.*"(_label_cost|_multi|_label_ca)"', text))
+    return bool(re.search(r'(?mi)^\s*\{.*"(_label_cost|_label_ca|_multi|_outcomes)"\s*:', text))
 
 
 def looks_like_vw(text: str) -> bool:
-    line = text.partition("\n")[0]
-    return bool(re.match(rf"(shared\s+|(\d+ +)*{LABEL}( +[^\s|]*)*|)\|[^|]*(\|\S[^|]*)*$", line))
+    head = rf"(\d+ +)*(shared\s+|{LABEL}( +[^\s|]*)*|[^\s|]*(?=\|[^\s|]* [^|]*$))?"
+    other = r"(ccb|slates) (shared|action|slot)\b[^|]*|ca [^\s|]*\d[^|]*"
+    starts = re.match(rf"({head}|{other})\|[^|]*(\|\S[^|]*)*$", text.partition("\n")[0])
+    return bool(starts and re.search(rf"{LABEL}.*\||^(shared|ccb|slates) ", text))
+
+
+def _decisions(
+    events: Iterable[tuple[int, Any]], parse: Callable[[Any], Record | None], file: str, how: Format
+) -> Iterator[Batch]:
+    """`parse` gives None for an event with no label, which Vowpal Wabbit doesn't learn from."""
+
+    def records() -> Iterator[tuple[int, Record | None]]:
+        for line, event in events:
+            try:
+                yield line, parse(event)
+            except (LookupError, TypeError, ValueError, AttributeError) as error:
+                fault = f"it has no {error}" if isinstance(error, KeyError) else error
+                raise InputError(f"Can't read line {line} of {file}: {fault}.") from error
+
+    return from_records(records(), file, how, sparse=True)
+
+
+def _refusal(kind: str) -> ValueError:
+    return ValueError(
+        f"it is in Vowpal Wabbit's {kind} format, which isn't read. Save a table with a row for "
+        "each action taken, with its reward and propensity"
+    )
 
 
 def read_vw(text: Iterator[bytes], file: str, how: Format) -> Iterator[Batch]:
     first = next(text)
-    lines = numbered_lines(chain([first], text))
-    unlabelled = re.search(rb"(?m)^[ \t]*(shared\s[^|]*|[^:|\n]*)\|", first)
-    if unlabelled or how.kind == "cb_adf":
-        runs = groupby(lines, lambda line: bool(line[1]))
-        parse, events = _event, (list(run) for filled, run in runs if filled)
-    else:
-        parse, events = _example, ([line] for line in lines if line[1])
-
-    def records() -> Iterator[tuple[int, Record]]:
-        for event in events:
-            try:
-                record, features = parse(event)
-                yield event[0][0], record | (_features(features) if how.features else {})
-            except ValueError as error:
-                raise InputError(f"Can't read line {event[0][0]} of {file}: {error}.") from error
-
-    return from_records(records(), file, how, sparse=True)
+    top, lines = first[: 2**18].decode(errors="ignore"), numbered_lines(chain([first], text))
+    if how.kind == "cb_adf" or _has_events(top):
+        runs = (list(run) for filled, run in groupby(lines, lambda n: bool(n[1])) if filled)
+        events = ((run[0][0], [line for _, line in run]) for run in runs)
+        return _decisions(events, lambda event: _event(event, how.features), file, how)
+    # With --eval, a candidate's action comes first. Unlike an offer, it may be the label's own.
+    heads = re.findall(rf"(?m)^((?:\d+ +)*){LABEL}", top)
+    evaluated = all(len(head[0].split()) == 1 for head in heads)
+    evaluated &= any(head[0].strip() == head[1] for head in heads)
+    filled = (line for line in lines if line[1])
+    return _decisions(filled, lambda line: _example(line, how.features, evaluated), file, how)
 
 
-def _words(head: str) -> list[str]:
-    """What stands before the first bar, less the tag: a last word that touches the bar."""
+def _has_events(top: str) -> bool:
+    """Whether there is a line for each action (cb_adf), rather than for each decision."""
+    if re.search(r"(?m)^[^|\n]*\bshared\b", top):
+        return True
+    labels = [re.findall(rf"(?m)^[^|\n]*?{LABEL}", run) for run in re.split(r"\n\s*\n", top)]
+    numbers = [label[0] for run in labels for label in run]
+    alone = 2 * sum(len(run) == 1 for run in labels) > len(numbers)
+    return bool(re.search(r"(?m)^[^:|\n]*\|", top)) and (alone or set(numbers) == {"0"})
+
+
+def _head(line: str) -> tuple[list[str], str | None]:
+    """The words before the first bar, and the tag: a last word that touches the bar."""
+    head, bar, _ = line.partition("|")
     words = head.split()
-    return words[:-1] if len(words) > 1 and not head[-1].isspace() else words
+    if words[1:] and words[0] in OTHERS:
+        raise _refusal(OTHERS[words[0]])
+    touches = words and bar and not head[-1].isspace()
+    if touches and (words[1:] or not re.fullmatch(rf"{LABEL}|shared", words[0])):
+        return words[:-1], words[-1].lstrip("'")
+    return (words[:-1], words[-1][1:]) if words and words[-1][0] == "'" else (words, None)
 
 
-def _outcome(heads: list[str]) -> tuple[int, str, Record]:
+def _outcome(heads: list[list[str]]) -> tuple[int, str, Record] | None:
     """Which line has the label, its action number, and the outcome."""
-    words = (
-        (i, re.fullmatch(LABEL, word)) for i, head in enumerate(heads) for word in _words(head)
-    )
-    found = [(i, label.groups()) for i, label in words if label]
-    if len(found) != 1:
+    found = [(i, word) for i, words in enumerate(heads) for word in words if ":" in word]
+    if not found:
+        return None
+    if found[1:]:
         raise ValueError(f"an event needs one action:cost:probability, and it has {len(found)}")
-    line, (action, cost, probability) = found[0]
-    return line, action, {"reward": 0 - float(cost), "propensity": float(probability)}
+    line, word = found[0]
+    if not (label := re.fullmatch(LABEL, word)):
+        raise ValueError(f"its label must be action:cost:probability, not {word!r:.40}")
+    return line, label[1], {"reward": 0 - float(label[2]), "propensity": float(label[3])}
 
 
-def _example(event: Lines) -> tuple[Record, str]:
-    head, _, features = event[0][1].partition("|")
-    _, action, record = _outcome([head])
-    others = [word for word in _words(head) if word.isdigit()]
-    offered = list(dict.fromkeys([action, *others])) if others else None
-    return {"action": action, **record, AVAILABLE: offered}, features
+def _example(line: str, features: bool, evaluated: bool) -> Record | None:
+    words, _ = _head(line)
+    if not (outcome := _outcome([words])):
+        return None
+    _, action, record = outcome
+    if evaluated:
+        record["candidate"] = words.pop(0)
+    others = [word for word in words if word.isdigit()]
+    record[AVAILABLE] = list(dict.fromkeys([action, *others])) if others else None
+    return {"action": action, **record, **(_features(line) if features else {})}
 
 
-def _event(event: Lines) -> tuple[Record, str]:
-    lines = [line.partition("|") for _, line in event]
-    shared = lines.pop(0)[2] if lines[0][0].split()[:1] == ["shared"] else ""
-    place, _, record = _outcome([head for head, _, _ in lines])
-    return {"action": place, **record, AVAILABLE: list(range(len(lines)))}, shared
+def _event(lines: list[str], features: bool) -> Record | None:
+    heads = list(map(_head, lines))
+    shared = [line for line, (words, _) in zip(lines, heads, strict=True) if "shared" in words]
+    heads = [head for head in heads if "shared" not in head[0]]
+    if not (outcome := _outcome([words for words, _ in heads])):
+        return None
+    if shared[1:]:
+        raise ValueError("a blank line must come before each shared line")
+    place, _, record = outcome
+    offered = _names([tag for _, tag in heads]) or list(map(str, range(len(heads))))
+    context = _features(shared[0]) if shared and features else {}
+    return {"action": offered[place], **record, AVAILABLE: offered, **context}
 
 
-def _features(text: str) -> Record:
-    """`name=level` is a category; other features are numbers, and add up when repeated."""
+def _names(tags: list[Any]) -> list[str]:
+    """Tags name the actions if each has its own. Places may change from one event to the next."""
+    return list(map(str, tags)) if all(tags) and len(set(tags)) == len(tags) else []
+
+
+def _features(line: str) -> Record:
+    """`name=level` and `name:level` are categories. Numbers add up when they are repeated."""
     found: Record = {}
-    for section in text.split("|"):
+    for section in line.split("|")[1:]:
         space, *words = re.split(r"\s+", section.rstrip())
         space, _, scale = space.partition(":")
+        prefix, times = f"c.{space}{'.' * bool(space)}", float(scale or 1)
         for word in words:
-            name, _, value = f"c.{space}{'.' * bool(space)}{word}".partition(":")
-            column, _, level = name.partition("=")
+            name, _, value = word.partition(":")
+            try:
+                number = float(value or 1)
+            except ValueError:
+                name, value, number = f"{name}={value}", "", 1.0
+            column, _, level = (name := prefix + name).partition("=")
             if level and not value and column not in found:
                 found[column] = level
             else:
                 name = f"{name}:" if isinstance(found.get(name), str) else name
-                found[name] = found.get(name, 0) + float(value or 1) * float(scale or 1)
+                found[name] = found.get(name, 0) + (0 if isnan(number) else number * times)
     return found
 
 
 def read_dsjson(text: Iterator[bytes], file: str, how: Format) -> Iterator[Batch]:
-    def records() -> Iterator[tuple[int, Record]]:
-        for number, event in json_lines(numbered_lines(text), file):
-            try:
-                if not event.get("_skipLearn"):
-                    yield number, _decision(event, how.features)
-            except (LookupError, TypeError, ValueError, AttributeError) as error:
-                fault = f"it has no {error}" if isinstance(error, KeyError) else error
-                raise InputError(f"Can't read line {number} of {file}: {fault}.") from error
-
-    return from_records(records(), file, how, sparse=True)
+    # The service's checkpoints are lists. Like its rewards that came too late, they have no label.
+    lines = ((n, "{}" if line.startswith("[") else line) for n, line in numbered_lines(text))
+    return _decisions(json_lines(lines, file), lambda e: _decision(e, how.features), file, how)
 
 
-def _decision(event: Record, features: bool) -> Record:
+def _decision(event: Record, features: bool) -> Record | None:
     context = event.get("c", {})
-    places = range(1, 1 + len(context.get("_multi") or event["a"]))
+    if other := OTHER_KEYS.keys() & {*event, *context}:
+        raise _refusal(OTHER_KEYS[other.pop()])
+    if "_multi" in event and "a" not in event:
+        raise _refusal("plain JSON")
+    label = {key[7:].lower(): value for key, value in event.items() if key.startswith("_label_")}
+    label |= {key.lower(): value for key, value in event.get("_label", {}).items()}
+    if not label or event.get("_skipLearn"):
+        return None
+    if lacking := {"cost", "probability"} - set(label):
+        raise KeyError(f"_label_{min(lacking)}")
+    entries = context.get("_multi") or [{}] * len(event["a"])
+    places = range(1, 1 + len(entries))
     offered = event.get("a") or list(places)
-    if not all(action in places for action in offered):  # ids of the logger's own
-        action = offered[0]
-    elif "_labelIndex" in event:
-        action = event["_labelIndex"] + 1
-    else:
-        action = event.get("_label_Action", offered[0])
+    action = offered[0]
+    if all(number in places for number in offered):  # or else they are ids of the logger's own
+        action = event["_labelIndex"] + 1 if "_labelIndex" in event else label.get("action", action)
+        if action not in places:
+            raise ValueError(f"its label is for action {action}, and it has {len(places)}")
+        if names := _names([entry.get("_tag") for entry in entries]):
+            action, offered = names[action - 1], [names[number - 1] for number in offered]
     dropped = float(event.get("pdrop", 0))
     if not 0 <= dropped < 1:
         raise ValueError("pdrop must be at least 0 and below 1")
-    record = {"action": action, "reward": 0 - float(event["_label_cost"])}
-    record |= {"propensity": event["_label_probability"], AVAILABLE: offered}
+    record = {"action": str(action), "reward": 0 - float(label["cost"])}
+    record |= {"propensity": float(label["probability"]), AVAILABLE: list(map(str, offered))}
     record |= {COUNT: 1 / (1 - dropped)} if dropped else {}
     record |= {key: event[key] for key in ("Timestamp", "EventId") if key in event}
-    for name, value in flatten(context if features else {}, "c."):
-        if "._" not in name:  # as in Vowpal Wabbit, an underscore marks what is not a feature
-            record |= _listed(name, value)
-    return record
+    return record | (dict(_json_features("c", context)) if features else {})
 
 
-def _listed(name: str, value: Any) -> Record:
+def _json_features(name: str, value: Any) -> Iterator[tuple[str, str | float]]:
     if isinstance(value, dict | list):
-        inner = value.items() if isinstance(value, dict) else enumerate(value)
-        return {k: v for key, item in inner for k, v in _listed(f"{name}.{key}", item).items()}
-    return {name: value if isinstance(value, str) else float(value or 0)}
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if not str(key).startswith("_"):  # as in Vowpal Wabbit, that marks what is no feature
+                yield from _json_features(f"{name}.{key}", item)
+    elif value is not None:
+        yield name, value if isinstance(value, str) else float(value)
