@@ -96,7 +96,7 @@ class Chunk:
 
     def codes(self, labels: pl.Series) -> Array:
         """The places of these labels among the chunk's."""
-        return places_in(labels, self.labels)
+        return codes_in(labels, self.labels)
 
     def places_among(self, labels: Sequence[str]) -> Array:
         """`places`, but among other labels."""
@@ -218,10 +218,23 @@ def chunks(
     return (Chunk(piece, labels, own, slots) for piece in frame.iter_slices(size))
 
 
+def codes_in(column: pl.Series, labels: Sequence[str]) -> Array:
+    """`places_in`, which for the few values of one request is quicker without Polars."""
+    if len(column) > FEW_LABELS or column.dtype not in (pl.String, pl.Int64, pl.Boolean):
+        return places_in(column, labels)
+    place = _place_of(tuple(labels))
+    return np.array([-1 if v is None else place.get(str(v), -1) for v in column.to_list()], np.intp)
+
+
+@lru_cache(maxsize=64)
+def _place_of(labels: tuple[str, ...]) -> dict[str, int]:
+    return {text: place for place, text in enumerate(labels)}
+
+
 @lru_cache(maxsize=64)
 def _places(given: tuple[str, ...], wanted: tuple[str, ...]) -> Array:
     """Each wanted label's place among those given, or -1. One more -1 lets -1 be looked up."""
-    place = {text: i for i, text in enumerate(given)}
+    place = _place_of(given)
     return np.array([*(place.get(text, -1) for text in wanted), -1])
 
 

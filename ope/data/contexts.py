@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -26,6 +27,9 @@ class Contexts:
     """
 
     def __init__(self, table: Any, roles: Mapping[str, str], labels: tuple[str, ...]) -> None:
+        self.index = getattr(table, "index", None)
+        if hasattr(table, "iloc") and table.ndim == 2 and len(table) == 1:  # quicker in one piece
+            table = dict(zip(table.columns.tolist(), table.to_numpy(object)[0], strict=True))
         if isinstance(table, Mapping):
             table, self.height, names = {name: [cell] for name, cell in table.items()}, 1, [*table]
         elif hasattr(table, "columns") and len(table):
@@ -35,7 +39,6 @@ class Contexts:
                 "Expected a log, a DataFrame with a row for each request, or one request as a dict."
             )
         self.table, self.keys = table, {str(name): name for name in names}
-        self.index = getattr(table, "index", None)
         self.roles, self.labels = {POSITION: "position", **roles}, labels
         self.cells: dict[str, pl.Series] = {}
         if AVAILABLE in roles:
@@ -77,27 +80,28 @@ class Contexts:
         column = self.table[self.keys[name]]
         dtype = getattr(column, "dtype", None)
         if isinstance(dtype, np.dtype) and dtype.kind in "biufM":
-            return values.no_nan(pl.Series(name, column.to_numpy()))
+            return pl.Series(name, column.to_numpy())
         if isinstance(dtype, pl.DataType) and (dtype.is_numeric() or dtype.is_temporal()):
-            return values.no_nan(column)
+            return column
         return pl.Series(name, [_plain(cell) for cell in column], strict=False)
 
     def _offers(self, name: str) -> pl.Series:
-        found = find(name, self.keys)
-        offered = None if found is None else self._read(found)
+        found = name if name in self.keys else find(name, self.keys)
+        rows = [] if found is None else [_plain(cell) for cell in self.table[self.keys[found]]]
+        listed = any(isinstance(row, list) for row in rows)
         # In a long log the items were one a row. Here that would make each a request of its own.
-        if offered is None or (name == self.roles.get(ACTION) and not offered.dtype.is_nested()):
+        if found is None or (name == self.roles.get(ACTION) and not listed):
             raise InputError(
                 "The policy chooses among what is on offer, so each request needs a list of items "
                 f"in column {name!r}, or in the one named by ",
                 Option("available", blank="COLUMN"),
                 ".",
             )
-        rows = (offered if offered.dtype.is_nested() else values.lists(offered)).to_list()
+        rows = rows if listed else values.lists(pl.Series(rows)).to_list()
         for place, row in enumerate(rows):
-            if not row or None in row:
+            if not (isinstance(row, list) and row) or None in row:
                 raise InputError(f"Column {name!r} lacks an item in {self.row_name(place)}.")
-        return pl.Series([[label(item) for item in row] for row in rows])
+        return pl.Series([[label(item) for item in row] for row in rows], dtype=pl.List(pl.String))
 
 
 def _plain(cell: Any) -> Any:
@@ -106,8 +110,10 @@ def _plain(cell: Any) -> Any:
         return label(cell) or None
     if isinstance(cell, list | tuple | np.ndarray | pl.Series):
         return [_plain(item) for item in cell]
-    if isinstance(cell, np.generic):
+    if isinstance(cell, np.number | np.bool):
         cell = cell.item()
+    if isinstance(cell, int | float):
+        return None if math.isnan(cell) else cell
     import pandas as pd
 
     return None if pd.isna(cell) else cell

@@ -48,12 +48,14 @@ class Predictor:
         """
         raise NotImplementedError
 
-    def _over(self, rows: Any, available: str | None) -> tuple[Any, Log | Contexts]:
+    def _over(
+        self, rows: Any, roles: Mapping[str, str], available: str | None
+    ) -> tuple[Any, Log | Contexts]:
         """This, bound to a log or to new contexts."""
         if isinstance(rows, Log):
             bound = self.bind(rows)
             return bound, rows.widen(bound.labels)
-        roles = {**self.roles, AVAILABLE: available} if available else self.roles
+        roles = {**roles, AVAILABLE: available} if available else roles
         contexts = Contexts(rows, roles, self.labels if self.seen else ())
         return self.bind(contexts), contexts
 
@@ -75,13 +77,15 @@ class RewardModel(Predictor):
     def predict(self, rows: Any, *, available: str | None = None) -> pd.DataFrame:
         """The prediction for every action in each row of a log, or of new contexts.
 
-        It takes what `Policy.predict` does. What isn't on offer has no prediction.
+        It takes what `Policy.predict` does. Where items have features of their own, or come from
+        a large catalogue, only those on offer are predicted.
         """
-        model, source = self._over(rows, available)
+        roles = {r: n for r, n in self.roles.items() if r != AVAILABLE or self.knows_new_items}
+        model, source = self._over(rows, roles, available)
 
         def table(chunk: Chunk) -> Array:
             rewards = spread(chunk, model.rewards(chunk))
-            if AVAILABLE not in chunk.frame:
+            if not (chunk.slots or self.knows_new_items):
                 return rewards
             return np.where(spread(chunk, chunk.available), rewards, np.nan)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,14 @@ import polars as pl
 
 from ope.core import Array
 from ope.data import values as cells
-from ope.data.chunk import Chunk
-from ope.data.labels import as_labels, places_in
+from ope.data.chunk import Chunk, codes_in
+from ope.data.labels import as_labels
 from ope.data.names import plain_name
 from ope.data.roles import ACTION, AVAILABLE, POSITION
 from ope.errors import InputError, listing
 
 MOST_LEVELS = 100_000  # in one column of categories
+FEW_CELLS = 2**12  # a matrix this small is quicker dense
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,21 +109,25 @@ class Encoder:
         from scipy import sparse
 
         frame = self.named(frame)
-        rows, numbers = frame.height, [numbers_in(frame[name]) for name in self.numeric]
+        rows, numbers = frame.height, [numbers_in(frame.get_column(name)) for name in self.numeric]
         filled = rows * len(self.levels) + sum(
             rows if shift else np.count_nonzero(v)
-            for v, shift in zip(numbers, self.shift, strict=True)
+            for v, shift in zip(numbers, self.shift.tolist(), strict=True)
         )
-        full = not self.one_hot or int(filled) >= 0.25 * rows * self.width
-        entries = self._entries(frame, numbers, full)
-        if full:
+        if not self.one_hot or rows * self.width <= max(4 * int(filled), FEW_CELLS):
             matrix = np.zeros((rows, self.width), order="F")
-            for at, place, value in entries:
+            for j, raw in enumerate(numbers):
+                matrix[:, j] = raw
+            scaled = matrix[:, : len(numbers)]
+            scaled -= self.shift
+            scaled /= self.scale
+            scaled[~np.isfinite(scaled)] = 0
+            for at, place, value in self._categories(frame):
                 matrix[at, place] = value
             return matrix
         row, column, data = np.empty(filled, np.int32), np.empty(filled, np.int32), np.empty(filled)
         end = 0
-        for at, place, value in entries:
+        for at, place, value in chain(self._nonzero(numbers), self._categories(frame)):
             span = slice(end, end := end + len(at))
             row[span], column[span], data[span] = at, place, value
         return sparse.csr_array((data[:end], (row[:end], column[:end])), shape=(rows, self.width))
@@ -140,14 +146,17 @@ class Encoder:
             else frame
         )
 
-    def _entries(self, frame: pl.DataFrame, numbers: list[Array], full: bool) -> Iterator[Any]:
-        """Rows, matrix columns and values, for one context column after another."""
+    def _nonzero(self, numbers: list[Array]) -> Iterator[Any]:
+        """Rows, matrix columns and values, for one column of numbers after another."""
         for j, raw in enumerate(numbers):
-            at: Any = slice(None) if full else np.flatnonzero(raw != (self.shift[j] or 0))
+            at = np.flatnonzero(raw != (self.shift[j] or 0))
             values = (raw[at] - self.shift[j]) / self.scale[j]
             values[~np.isfinite(values)] = 0
             yield at, j, values
-        start = len(numbers)
+
+    def _categories(self, frame: pl.DataFrame) -> Iterator[Any]:
+        """The same, for the columns of categories."""
+        start = len(self.numeric)
         for column, levels in self.levels.items():
             codes = _codes(frame[column], levels)
             if self.one_hot:
@@ -184,7 +193,7 @@ def _codes(column: pl.Series, levels: list[str]) -> Array:
         raise InputError(f"The model was fitted on one {column.name!r} in each row, not on lists.")
     if column.dtype == pl.Boolean:
         levels = list(dict.fromkeys(level.capitalize() for level in levels))
-    return places_in(column, levels)
+    return codes_in(column, levels)
 
 
 def exploded(chunk: Chunk, columns: list[str]) -> pl.DataFrame:

@@ -13,7 +13,7 @@ from ope.core import Array
 from ope.data.chunk import Chunk
 from ope.data.log import Log
 from ope.data.names import plain_name
-from ope.data.roles import ACTION, AVAILABLE
+from ope.data.roles import ACTION
 from ope.data.schema import Schema
 from ope.models.base import RewardModel, Source
 from ope.models.encoding import exploded
@@ -89,12 +89,11 @@ class Fitted(RewardModel):
 
     def _by_pair(self, chunk: Chunk) -> Array:
         """Any other estimator is asked about each offer, or each distinct context and action."""
-        if AVAILABLE in chunk.frame:
+        names = {plain_name(column) for column in self.context}
+        columns = [column for column in chunk.frame.columns if plain_name(column) in names]
+        if chunk.slots or any(chunk.frame[column].dtype.is_nested() for column in columns):
             return self._ask(chunk, chunk.available)
-        columns = {plain_name(column) for column in self.context}
-        distinct, places = chunk.distinct(
-            [c for c in chunk.frame.columns if plain_name(c) in columns]
-        )
+        distinct, places = chunk.distinct(columns)
         return np.asarray(self._ask(distinct, np.ones((len(distinct), chunk.width), bool))[places])
 
     def _ask(self, chunk: Chunk, wanted: Array) -> Array:

@@ -56,7 +56,7 @@ class Policy(Predictor):
             available: The contexts' column that lists the items on offer. A policy that was fitted
                 on a log with offers looks for that log's column.
         """
-        policy, source = self._over(rows, available)
+        policy, source = self._over(rows, self.roles, available)
         chances = _checked(policy, source)
         return as_table(source, policy.labels, lambda chunk: spread(chunk, chances(chunk)))
 
@@ -72,7 +72,7 @@ class Policy(Predictor):
         """
         import pandas as pd
 
-        policy, contexts = self._over(rows, available)
+        policy, contexts = self._over(rows, self.roles, available)
         if isinstance(contexts, Log):
             raise InputError("A log's actions are drawn already. Give a DataFrame or a dict.")
         chances, rng = _checked(policy, contexts), np.random.default_rng(rng)

@@ -11,7 +11,7 @@ from ope.core import Array
 from ope.data.chunk import Chunk
 from ope.data.labels import as_labels
 from ope.data.log import Log
-from ope.data.roles import ACTION, PROPENSITY, REWARD, ROW
+from ope.data.roles import ACTION, LOGGING, PROPENSITY, REWARD, ROW
 from ope.errors import InputError, Option, listing
 from ope.policies.base import TOLERANCE, Bound, Policy, improper
 from ope.policies.builtin import Fixed
@@ -96,6 +96,8 @@ def from_column(log: Log, candidate: str | Probability | Chooses) -> Policy:
             raise InputError(f"{listing(shared, 8)} can't be both context and a policy.")
         return policy
     column, what = log.column(name), f"Column {name!r}"
+    if column == PROPENSITY and LOGGING in log.columns:
+        return Distribution(log, LOGGING)
     if column in (REWARD, ACTION) or column in log.context:
         role = "part of the context" if column in log.context else "the logged outcome"
         raise InputError(f"{what} is {role}, so it can't also be a policy.")
