@@ -74,8 +74,7 @@ def estimate_propensities(log: Log, estimator: Any = None, *, folds: int = 3) ->
     for rows, chances in log.reduce(lambda chunk: [(chunk[ROW], logger.logged(chunk))]):
         found[rows] = chances
     column = pl.lit(pl.Series(found)).gather(pl.col(ROW)).alias(PROPENSITY)
-    steps = (*log.steps, lambda rows: rows.with_columns(column))
-    return replace(log, steps=steps, estimated=True, fixed_logger=None, logger=logger)
+    return replace(log.with_columns(column), estimated=True, fixed_logger=None, logger=logger)
 
 
 def _best_classifier(log: Log) -> Any:

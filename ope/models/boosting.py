@@ -37,7 +37,7 @@ class Boosted(RegressorMixin, BaseEstimator):
         sizes, many = self.category_sizes or {}, len(reward) > MANY_ROWS
         kind = HistGradientBoostingClassifier if self.classify else HistGradientBoostingRegressor
         self.trees_ = kind(
-            categorical_features=[j for j, size in sizes.items() if size <= MOST_LEVELS] or None,
+            categorical_features=[j for j, size in sizes.items() if size < MOST_LEVELS] or None,
             max_leaf_nodes=self.max_leaf_nodes,
             min_samples_leaf=10,
             l2_regularization=5,

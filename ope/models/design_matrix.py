@@ -29,7 +29,7 @@ from ope.models.training import sample
 
 SCALE_ROWS = 50_000
 MOST_PAIRED = 256  # of a catalogue on offer, only the commonest items get terms with the context
-FEWEST_ROWS = 3  # and beyond those, an item needs this many rows for an effect of its own
+FEWEST_ROWS = 30  # and a tree, which would learn a rare item's luck, knows only those this common
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,12 +80,11 @@ class Design:
         taken = counts.select(ACTION).sort(ACTION).join(items, on=ACTION, how="left")
         action, rare = Encoder.fit(taken, items.columns), counts.clear()
         if AVAILABLE in log.columns:
-            rare = counts[MOST_PAIRED:]
-            action = action.without(ACTION, rare.filter(pl.col("count") < FEWEST_ROWS)[ACTION])
+            rare = counts.filter(pl.col("count") < FEWEST_ROWS) if trees else counts[MOST_PAIRED:]
         if trees:
             named = rows.select(as_labels(rows[ACTION]), REWARD).join(items, on=ACTION, how="left")
-            context, action = context.ranked(rows, REWARD), action.ranked(named, REWARD)
-            offer = offer.ranked(shown, REWARD)
+            context, offer = context.ranked(rows, REWARD), offer.ranked(shown, REWARD)
+            action = action.without(ACTION, rare[ACTION]).ranked(named, REWARD)
 
         first = log.labels[0]
         prefixes = [c.removesuffix(first) for c in plain if rich and c.endswith(first)]

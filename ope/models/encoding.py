@@ -72,7 +72,10 @@ class Encoder:
         return cls(numeric, shift, scale, levels)
 
     def ranked(self, frame: pl.DataFrame, by: str) -> Encoder:
-        """For trees: each category becomes one number, its rank by the mean of column `by`."""
+        """For trees: each category becomes one number, its rank by the mean of column `by`.
+
+        An unseen category falls between the two in the middle.
+        """
         levels = {}
         for column in self.levels:
             means = frame.drop_nulls(column).group_by(column).agg(pl.col(by).mean().round(12))
@@ -163,7 +166,7 @@ class Encoder:
                 at = np.flatnonzero(codes >= 0)
                 yield at, start + codes[at], 1.0
             else:
-                yield slice(None), start, np.where(codes < 0, len(levels) // 2, codes)
+                yield slice(None), start, np.where(codes < 0, len(levels) // 2 - 0.5, codes)
             start += len(levels) if self.one_hot else 1
 
 

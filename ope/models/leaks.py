@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from operator import methodcaller
 
 import numpy as np
 import polars as pl
@@ -10,6 +11,9 @@ import polars as pl
 from ope.data.log import Log
 from ope.data.roles import ACTION, PROPENSITY, REWARD, ROW
 from ope.models.training import sample
+
+_HAPPENED = pl.col(ACTION).cast(pl.String), REWARD, pl.col(PROPENSITY).round(6)
+OUTCOME = pl.struct(*_HAPPENED).hash().alias("outcome")
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,23 +24,21 @@ class Fingerprint:
     """
 
     by_key: dict[str, pl.DataFrame]
+    ids: tuple[str, ...]  # the keys that weren't read, and are known only by their hashes
 
     @classmethod
     def of(cls, log: Log) -> Fingerprint:
         """Remember about 2,000 of the log's rows."""
-        rows = sample(log, 2000).query(lambda rows: rows)
-        plain = [
-            c
-            for c in rows
-            if not c.dtype.is_nested() and c.name not in (ACTION, REWARD, PROPENSITY)
-        ]
-        keys = [
-            c.name for c in plain if c.head(50).is_unique().all() and c.n_unique() > 0.99 * len(c)
-        ]
-        hashes = {
-            key: rows.select(_hashes(key, rows.schema)) for key in dict.fromkeys([ROW, *keys[:4]])
-        }
-        return cls({key: found.unique("key", keep="none") for key, found in hashes.items()})
+        some = sample(log, 2000)
+        rows = some.query(lambda rows: rows)
+        keys = _keys(rows.select(c for c in rows.columns if c in log.columns))
+        found = {key: rows.select(_name(key, rows.schema), OUTCOME) for key in [ROW, *keys]}
+        # Reading an id takes another pass over the source, so it is the last resort.
+        ids = [] if keys else _keys(log.peek().head(2000))[:2]
+        names = {key: log.key(key).alias("key") for key in ids}
+        for key, name in names.items():
+            found[key] = some.query(methodcaller("select", name, OUTCOME))
+        return cls({key: both.unique("key", keep="none") for key, both in found.items()}, (*ids,))
 
     def found_in(self, log: Log) -> bool:
         """Whether the log has rows of the same names, and too alike for that to be chance."""
@@ -44,10 +46,13 @@ class Fingerprint:
 
     def _found_by(self, key: str, log: Log) -> bool:
         known = self.by_key[key]
+        hashed = log.key(key).alias("key") if key in self.ids else None
+        if hashed is None:
+            log.column(key)
 
         def named(rows: pl.LazyFrame) -> pl.LazyFrame:
-            name, outcome = _hashes(key, rows.collect_schema())
-            return rows.filter(name.is_in(known["key"].implode())).select(name, outcome)
+            name = _name(key, rows.collect_schema()) if hashed is None else hashed
+            return rows.filter(name.is_in(known["key"].implode())).select(name, OUTCOME)
 
         there = log.query(named).unique()
         same = there.join(known, on=["key", "outcome"], how="semi").height
@@ -57,8 +62,14 @@ class Fingerprint:
         )
 
 
-def _hashes(key: str, schema: pl.Schema) -> tuple[pl.Expr, pl.Expr]:
+def _keys(rows: pl.DataFrame) -> list[str]:
+    """A few of the columns that tell these rows apart."""
+    plain = (c for c in rows if not c.dtype.is_nested())
+    unique = (c for c in plain if c.head(50).is_unique().all() and c.n_unique() > 0.99 * len(c))
+    return [c.name for c in unique if c.name not in (ROW, ACTION, REWARD, PROPENSITY)][:3]
+
+
+def _name(key: str, schema: pl.Schema) -> pl.Expr:
     number = schema[key].is_numeric() or schema[key].is_temporal()
     name = pl.col(key).to_physical().cast(pl.Float64) if number else pl.col(key).cast(pl.String)
-    outcome = pl.struct(pl.col(ACTION).cast(pl.String), REWARD, pl.col(PROPENSITY).round(6))
-    return name.hash().alias("key"), outcome.hash().alias("outcome")
+    return name.hash().alias("key")
