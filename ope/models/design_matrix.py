@@ -177,10 +177,10 @@ class Design:
         own = np.searchsorted(self.paired, split)
         if own and chunk.slots:
             rows = np.arange(places.size) // chunk.slots
-            dots = row_dots(self._paired_actions[places.ravel()], tastes, rows)
+            dots = row_dots(self._paired_actions[places.ravel()], tastes[:, :own], rows)
             terms.append(dots.reshape(places.shape))
         elif own:
-            terms.append((self._paired_actions @ tastes[:, :own].T).T[:, places[0]])
+            terms.append((self._paired_actions[places[0]] @ tastes[:, :own].T).T)
         if self.offer.width:
             slopes = by_item[split:] + (tastes[:, own:] if len(self.paired) else 0)
             slopes = np.broadcast_to(slopes, (len(chunk), self.offer.width))
@@ -205,7 +205,7 @@ class Design:
 
     @cached_property
     def _paired_actions(self) -> Any:
-        return sparse.csr_array(self.actions)[:, self.paired[self.paired < self.action.width]]
+        return self.actions[:, self.paired[self.paired < self.action.width]]
 
     def _affinities(self, chunk: Chunk) -> list[Array]:
         """For each kind of affinity, its matrix, on one common scale."""

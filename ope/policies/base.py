@@ -77,7 +77,8 @@ class Policy(Predictor):
             raise InputError("A log's actions are drawn already. Give a DataFrame or a dict.")
         chances, rng = _checked(policy, contexts), np.random.default_rng(rng)
         places, propensities = [], []
-        for chunk in contexts.chunks(policy.labels):
+        # Only what is on offer can be drawn, so the rest of a catalogue needs no columns.
+        for chunk in contexts.chunks(() if AVAILABLE in contexts.columns else policy.labels):
             shape, each = (len(chunk), chunk.width), np.arange(len(chunk))
             table = np.broadcast_to(chances(chunk), shape)
             steps = table.cumsum(axis=1)
