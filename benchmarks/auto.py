@@ -1,6 +1,7 @@
 """The mean squared error of each estimator, on problems whose values are known exactly.
 
-    python benchmarks/auto.py [PYTHON]
+    python benchmarks/auto.py [PYTHON]    single decisions
+    python benchmarks/auto.py --steps     slates and episodes, with truths from 400,000 of them
 
 PYTHON is an interpreter that has Open Bandit Pipeline, whose SLOPE-tuned shrinkage DR is then given
 the same weights and predictions. `auto` was designed on simulated problems 0 to 59, and on no
@@ -15,6 +16,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from _sequences import KINDS, Played, Slates
 from scipy.special import expit, logit, softmax
 from sklearn import datasets
 from sklearn.decomposition import PCA
@@ -129,7 +131,60 @@ def estimates(problem: Problem, peer: subprocess.Popen | None, file: Path) -> pd
     return values
 
 
-def main() -> None:
+def slot_chances(played: Played) -> Array:
+    """Segments x slots x items: how often a policy puts each item in each slot."""
+    slots, items = played.candidate.shape[1:]
+    cells = (played.state * slots + np.arange(slots)) * items + played.action
+    counts = np.bincount(cells.ravel(), minlength=(played.state.max() + 1) * slots * items)
+    counts = counts.reshape(-1, slots, items)
+    return counts / counts.sum(axis=2, keepdims=True)
+
+
+def sequence_errors(kind: str, seed: int) -> list[dict[str, Any]]:
+    """One kind's errors, with the candidate as a column (so with no model) and as a table."""
+    world, rng = KINDS[kind], np.random.default_rng([seed, 1])
+    played = (world.play(seed, rng, 50_000, by_candidate=True) for _ in range(8))
+    value = np.mean([some.reward.sum(axis=1).mean() for some in played])
+    names, options, chances = ["auto", "sips", "snsips", "rips"], {}, {}
+    if isinstance(world, Slates):
+        names += ["iips", "pseudo_inverse"] if world.repeats else ["iips"]
+        for column, by_candidate in {"new_slot": True, "old_slot": False}.items():
+            chances[column] = slot_chances(
+                world.play(seed, rng, 200_000, by_candidate=by_candidate)
+            )
+        exact = {"marginals": "new", "logger_marginals": "propensity"}
+        options = exact if world.repeats else dict(zip(exact, chances, strict=True))
+    found: dict[str, list[pd.Series]] = {"column": [], "table": []}
+    for _ in range(LOGS):
+        frame, table = world.play(seed, rng, world.episodes).rows()
+        frame["new"] = table[frame.index, frame.action]
+        for column, chance in chances.items():
+            frame[column] = chance[frame.state, frame.position, frame.action]
+        roles = {"episode": "episode", "position": "position", "context": ["state"]}
+        log = ope.read_log(frame, actions=range(table.shape[1]), **roles)
+        forms = {
+            "column": (ope.Probability("new"), names),
+            "table": (table, ["auto", "cascade_dr"]),
+        }
+        for form, (candidate, asked) in forms.items():
+            result = ope.evaluate(log, candidate, estimators=asked, interval=None, **options)
+            found[form].append(result.set_index("estimator").value)
+    column, whole = (((pd.DataFrame(found[form]) - value) ** 2).mean().to_dict() for form in found)
+    facts = {"kind": kind, "slates": isinstance(world, Slates), "episodes": world.episodes}
+    facts |= {"value": value, "logs": LOGS}
+    return [facts | {"model": False} | column, facts | {"model": True} | column | whole]
+
+
+def sequences() -> None:
+    results = []
+    for seed, kind in enumerate(KINDS, 3000):
+        results += sequence_errors(kind, seed)
+        print(f"{kind.capitalize()} is done.", file=sys.stderr)
+    path = Path(__file__).parent / "results" / "auto_steps.csv"
+    pd.DataFrame(results).to_csv(path, index=False, float_format="%.5g")
+
+
+def decisions() -> None:
     command, pipe = [*sys.argv[1:2], "-c", PEER], subprocess.PIPE
     peer = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) if sys.argv[1:] else None
     results = []
@@ -150,4 +205,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    sequences() if sys.argv[1:] == ["--steps"] else decisions()

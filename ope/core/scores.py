@@ -83,15 +83,9 @@ def kernel_mass(gap: Array, bandwidth: float) -> Array:
 
 
 # Slates and episodes. Step l has the ratio w_l, given the steps before it, and the prefix weight
-# W_l = w_1 ... w_l. A slate's score is a sum over its steps: of `ips` with the last W for SIPS,
-# with W_l for RIPS, and with the ratio of the slot's marginal chances for IIPS.
-
-
-def cascade_dr(
-    before: Array, ratio: Array, reward: Array, predicted: Array, direct: Array
-) -> Array:
-    """W_(l-1) (d_l + w_l (r_l - q_l)): one step's DR, weighed by the steps before it."""
-    return np.asarray(before * dr(ratio, reward, predicted, direct))
+# W_l = w_1 ... w_l. A slate's score is a sum over its steps. SIPS sums `ips` with the last W, RIPS
+# with W_l, and IIPS with the ratio of the slot's marginal chances. Cascade DR sums `dr` with the
+# weight W_l and the direct term W_(l-1) d_l.
 
 
 def pseudo_inverse(total_ratio: Array, slots: Array, reward: Array) -> Array:

@@ -11,6 +11,7 @@ from ope.data.log import Log
 from ope.errors import InputError, listing
 from ope.estimators import PLAIN, ByEvidence, Estimator, Weighting, find
 from ope.evaluation import bids, sequences, weights
+from ope.evaluation.episodes import Episodes, has_steps
 from ope.evaluation.job import Job
 from ope.evaluation.tuning import Notes, tuned
 from ope.models.reward import CrossFitted
@@ -19,6 +20,8 @@ from ope.policies.builtin import Policy
 from ope.policies.candidates import as_policies, named
 
 AUTO_TRAINING_ROWS = 100_000  # with more, the log corrects a model better than a longer fit would
+
+Groups = dict[Weighting, dict[str, Estimator]]
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ def plan(
     candidates = _by_name(log, candidates)
     estimators = {name: find(name) for name in ([asked] if isinstance(asked, str) else asked or ())}
     bidding = bids.candidates_are_bids(log, candidates, estimators.values(), structure.bandwidth)
-    stepped = sequences.has_steps(log)
+    stepped = has_steps(log)
     natural = Weighting.WHOLE if stepped else Weighting.KERNEL if bidding else Weighting.ROW
     if not estimators:
         estimators = {name: find(name) for name in _defaults(natural, model is not None, structure)}
@@ -67,10 +70,15 @@ def plan(
     else:
         job = Job.prepare(log, policies, fixed, model)
 
-    jobs = []
+    groups: Groups = {weighting: {} for weighting in weightings.values()}
+    for name, weighting in weightings.items():
+        groups[weighting][name] = estimators[name]
+    by_step = {
+        weighting: groups.pop(weighting) for weighting in sequences.AIMS if weighting in groups
+    }
+    jobs = _by_episode(job, by_step, structure) if by_step else []
     notes: Notes = {}
-    for weighting in dict.fromkeys(weightings.values()):
-        group = {name: estimators[name] for name in estimators if weightings[name] is weighting}
+    for weighting, group in groups.items():
         for reweighted in _reweighted(replace(job, estimators=group), weighting, model, structure):
             settled, chosen = tuned(reweighted)
             jobs.append(settled)
@@ -126,6 +134,17 @@ def _model_for_auto(log: Log, policies: Mapping[str, Policy]) -> CrossFitted | N
     return None
 
 
+def _by_episode(job: Job, groups: Groups, structure: Structure) -> list[Job]:
+    """The jobs that weigh steps. The rows are arranged once, and scored once for each policy."""
+    given = structure.marginals, structure.logger_marginals
+    marginals = sequences.marginals_of(job, list(groups), *given)
+    episodes, jobs = Episodes.of(job.log), []
+    for name, policy in job.policies.items():
+        one = replace(job, policies={name: policy})
+        jobs += sequences.by_episode(one, episodes, groups, marginals.get(name))
+    return list(map(bids.described, jobs))
+
+
 def _reweighted(job: Job, weighting: Weighting, model: Any, structure: Structure) -> list[Job]:
     """Policies share a job where rows keep their weights. Otherwise each has one of its own."""
     if weighting is Weighting.ROW:
@@ -133,11 +152,7 @@ def _reweighted(job: Job, weighting: Weighting, model: Any, structure: Structure
     jobs = []
     for name, policy in job.policies.items():
         one = replace(job, policies={name: policy})
-        if weighting in sequences.AIMS:
-            one = sequences.by_episode(
-                one, weighting, structure.marginals, structure.logger_marginals
-            )
-        elif weighting is Weighting.BALANCED:
+        if weighting is Weighting.BALANCED:
             one = weights.balanced(one, structure.loggers)
         elif weighting is Weighting.EMBEDDED:
             one = weights.embedded(one, structure.embedding, structure.loggers)

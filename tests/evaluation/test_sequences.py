@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 
 import ope
+from ope.evaluation import auto_steps, regroup
 from ope.evaluation.sequences import whole_episodes
 
 APPEAL = np.array([0.5, 0.3, 0.2])
@@ -145,8 +146,9 @@ def test_an_action_that_is_never_logged_widens_the_interval():
 @pytest.mark.filterwarnings("error")
 def test_episodes_too_long_to_weigh_leave_the_whole_range_open():
     paths = np.random.default_rng(0).integers(2, size=(3, 2000))
-    table = evaluate(stopping(paths), PATIENT, "sips")
-    assert (table.ci_low.item() <= 1000, table.ci_high.item()) == (True, 2000)
+    table = evaluate(stopping(paths), PATIENT, None)
+    assert (table.ci_low["sips"] <= 1000, table.ci_high["sips"]) == (True, 2000)
+    assert 1000 < table.value["auto"] < 1600
 
 
 def test_whole_episodes_are_a_log_of_their_own():
@@ -154,6 +156,82 @@ def test_whole_episodes_are_a_log_of_their_own():
     episodes, policies = whole_episodes(log, {"patient": PATIENT})
     assert (len(episodes), episodes.reward_range) == (8, (0, 3))
     assert ope.evaluate(episodes, policies).value[1] == pytest.approx(PATIENT_VALUE)
+
+
+def ragged(seed, episodes=300):
+    """Episodes of 1 to 12 steps with their rows shuffled. Earlier actions raise later rewards."""
+    rng = np.random.default_rng(seed)
+    lengths = rng.integers(1, 13, episodes)
+    frame = pd.DataFrame({"slate": np.repeat(np.arange(episodes), lengths), "propensity": 0.5})
+    frame["position"] = frame.groupby("slate").cumcount()
+    frame["action"] = rng.integers(2, size=len(frame))
+    frame["reward"] = frame.groupby("slate").action.cumsum() + rng.random(len(frame))
+    frame["cost"] = rng.random(len(frame))
+    return frame.sample(frac=1, random_state=seed).reset_index(drop=True)
+
+
+def in_pieces(log, size):
+    return replace(log, parts=list(log.query(lambda rows: rows).iter_slices(size)))
+
+
+@pytest.mark.parametrize("place", ["memory", "disk", "dask"])
+def test_episodes_scattered_over_parts_match_a_plain_loop(place, monkeypatch):
+    frame, names = ragged(0), ["sips", "rips", "auto"]
+    log = ope.read_log(frame, episode="slate", position="position")
+    expected = ope.evaluate(log, PATIENT, estimators=names)
+    if place == "disk":
+        monkeypatch.setattr(regroup, "PART_ROWS", 500)
+    log = in_pieces(log, 700)
+    if place == "dask":
+        dask = pytest.importorskip("dask")
+        log = replace(log, parts=[dask.delayed(part, traverse=False) for part in log.parts])
+    pd.testing.assert_frame_equal(ope.evaluate(log, PATIENT, estimators=names), expected)
+
+    scores, firsts = [], {}
+    for _, steps in frame.sort_values("position").groupby("slate"):
+        prefix = np.where(steps.action, 1.6, 0.4).cumprod()
+        scores.append([prefix[-1] * steps.reward.sum(), prefix @ steps.reward])
+        firsts[steps.index[0]] = steps.cost.sum()
+    assert expected.value[:2].tolist() == pytest.approx(np.mean(scores, axis=0))
+    episodes, _ = whole_episodes(log, {"patient": PATIENT}, [log.column("cost")])
+    costs = episodes.query(lambda rows: rows.select("cost"))["cost"].to_list()
+    assert costs == pytest.approx([firsts[row] for row in sorted(firsts)])
+
+
+def test_steps_are_noticed_when_no_part_holds_two_of_an_episode():
+    log = ope.read_log(THREE.iloc[[0, 2, 4, 1, 3, 5]], episode="slate", position="position")
+    assert "rips" in ope.evaluate(in_pieces(log, 3), RANKER).estimator.tolist()
+
+
+@pytest.mark.parametrize("model", [np.zeros((1, 3)), np.array([[0.3, 2.0, -1.0]])])
+def test_autos_effects_add_up_to_the_value(model, monkeypatch):
+    monkeypatch.setattr(auto_steps, "_share_kept", lambda *_: 1.0)
+    slates = list(permutations(range(3), 2))
+    rates = USERS["compares"][0]
+    frame = rankings(slates, [rates(*slate) for slate in slates])
+    truth = sum(APPEAL[a] * APPEAL[b] / (1 - APPEAL[a]) * sum(rates(a, b)) for a, b in slates)
+    assert evaluate(frame, RANKER, "auto", reward_model=model).value.item() == pytest.approx(truth)
+
+    paths = [(0,)] * 8 + [(1, 0)] * 4 + [(1, 1, 0)] * 2 + [(1, 1, 1, 0), (1, 1, 1, 1)]
+    frame = stopping(paths)
+    frame["reward"] += frame.groupby("slate").action.transform("sum")  # looks ahead, too
+    table = evaluate(frame, PATIENT, ["auto", "sips"], reward_model=model[:, :2])
+    assert table.value["auto"] == pytest.approx(table.value["sips"])
+
+
+def test_auto_beats_the_unbiased_estimators_on_long_episodes():
+    truth = np.mean([sum(0.8 * (t + 1) + 0.5 for t in range(n)) for n in range(1, 13)])
+    tables = [evaluate(ragged(seed), PATIENT, None, interval=None).value for seed in range(20)]
+    errors = ((pd.DataFrame(tables) - truth) ** 2).mean()
+    assert errors["auto"] < 0.6 * errors.drop("auto").min()
+
+
+def test_auto_finds_what_later_slots_do_once_the_log_shows_it():
+    slates, rates = list(permutations(range(3), 2)), USERS["compares"][0]
+    truth = sum(APPEAL[a] * APPEAL[b] / (1 - APPEAL[a]) * sum(rates(a, b)) for a, b in slates)
+    frame = rankings(slates * 2000, [rates(*slate) for slate in slates] * 2000)
+    errors = abs(evaluate(frame, RANKER, None, interval=None).value - truth)
+    assert errors["auto"] < 0.15 * errors["rips"]
 
 
 def test_a_split_keeps_episodes_whole():
