@@ -14,7 +14,7 @@ import numpy as np
 from ope.core import Array, scores
 from ope.data.chunk import Chunk
 from ope.errors import InputError, check_between, check_choice
-from ope.policies.builtin import Policy
+from ope.policies.base import Policy
 
 # Each row's probability of an action that the logger never takes, and the largest possible weight.
 Coverage = tuple[Array, float]

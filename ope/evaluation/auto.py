@@ -31,6 +31,7 @@ ERROR_SIZES = np.geomspace(0.02, 0.3, 8)
 # The features' shares of that. The weight gets less, since it is the one with a heavy tail.
 SHARES = {"constant": 1.0, "probability": 1.0, "log propensity": 1.0, "weight": 0.3}
 FLAT = 1e9  # the constant's share where there is no model, and so no guess at the rewards' level
+STILL = 1e-6  # a feature whose variance is below this share of its mean square is only rounding
 
 
 def features(terms: Terms) -> Array:
@@ -83,7 +84,7 @@ def auto(sums: Regression, *, modelled: bool) -> Estimator:
 
     # Dividing by a feature's mean square under the policy puts its prior in units of the estimate.
     mean_squares = np.diag(centring @ under_policy @ centring.T)
-    mean_squares = mean_squares + 1e-9 * (np.diag(under_logger) + 1 / rows)
+    mean_squares = mean_squares + STILL * (np.diag(under_logger) + 1 / rows)
     shares = SHARES | {"constant": mean_square / noise if modelled else FLAT}
     priors = ERROR_SIZES[:, None, None] ** 2 * np.diag([*shares.values()] / mean_squares)
 

@@ -20,7 +20,7 @@ from ope.evaluation.job import Job
 from ope.evaluation.tuning import slope_of
 from ope.models.reward import needs_fitting
 from ope.models.training import training_log
-from ope.policies.builtin import Policy
+from ope.policies.base import Bound
 from ope.policies.candidates import Chooses
 
 BID = "ope:bid"  # the logged action, once ACTION holds its bin
@@ -29,7 +29,7 @@ WIDTHS = 2.0 ** -np.arange(1, 5.5, 0.5)  # bandwidths to try, in standard deviat
 
 
 @dataclass(frozen=True, eq=False)
-class Blurred(Policy):
+class Blurred(Bound):
     """A bid plus Epanechnikov noise: a density at the logged bid, and a mass in each bin."""
 
     bid: pl.Expr
@@ -84,10 +84,8 @@ def smoothed(
     logged = training_log(log).query(lambda rows: rows.select(ACTION))[ACTION].to_numpy()
     cuts = np.unique(np.quantile(logged, np.arange(1, BINS) / BINS))
     place = pl.lit(pl.Series(cuts)).search_sorted(pl.col(ACTION)).cast(pl.String)
-    binned = replace(
-        log,
-        steps=(*log.steps, lambda rows: rows.with_columns(place.alias(ACTION), **{BID: ACTION})),
-    ).with_schema(labels=tuple(map(str, range(len(cuts) + 1))))
+    binned = log.with_columns(place.alias(ACTION), pl.col(ACTION).alias(BID))
+    binned = binned.with_schema(labels=tuple(map(str, range(len(cuts) + 1))))
     if bandwidth is not None:
         check_between("bandwidth", bandwidth, 0, np.inf, ends=False)
     widths = (logged.std() or 1.0) * WIDTHS if bandwidth is None else [bandwidth]

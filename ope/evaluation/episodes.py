@@ -16,7 +16,7 @@ from ope.data.log import CHUNK_CELLS, Log
 from ope.data.roles import ACTION, CODE, COUNT, EPISODE, POSITION, PROPENSITY, ROW, TIME, USER
 from ope.errors import InputError, Option
 from ope.evaluation.regroup import mapped, regrouped
-from ope.policies.builtin import Policy
+from ope.policies.base import Bound, Policy
 
 STEP = "ope:step"  # a row's place in its episode, from 0
 RANK = "ope:rank"  # its place in its part, once that is sorted by episode and then by step
@@ -195,7 +195,7 @@ class _Narrowed(Chunk):
         return np.asarray(super().offered(labels) & self.unused)
 
 
-class _Remaining(Policy):
+class _Remaining(Bound):
     """A policy that chooses among the actions which its ranking hasn't shown yet."""
 
     def __init__(self, policy: Policy, shown: Array) -> None:

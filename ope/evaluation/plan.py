@@ -16,7 +16,7 @@ from ope.evaluation.job import Job
 from ope.evaluation.tuning import Notes, tuned
 from ope.models.reward import CrossFitted
 from ope.models.training import sample
-from ope.policies.builtin import Policy
+from ope.policies.base import Policy
 from ope.policies.candidates import as_policies, named
 
 AUTO_TRAINING_ROWS = 100_000  # with more, the log corrects a model better than a longer fit would

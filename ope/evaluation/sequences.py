@@ -27,7 +27,7 @@ from ope.evaluation.episodes import has_steps as has_steps
 from ope.evaluation.job import Job
 from ope.evaluation.regroup import regrouped
 from ope.evaluation.scorer import Reweighted, Scorer
-from ope.policies.builtin import Policy
+from ope.policies.base import Policy
 from ope.policies.candidates import Probability, as_policy
 
 AIMS = {

@@ -19,7 +19,7 @@ from ope.estimators import Terms
 from ope.evaluation.job import Job
 from ope.evaluation.scorer import Reweighted
 from ope.models.reward import CrossFitted, needs_fitting
-from ope.policies.builtin import Policy
+from ope.policies.base import Bound, Policy
 from ope.policies.candidates import as_policy
 from ope.policies.loggers import disagrees
 
@@ -45,7 +45,7 @@ def logger_shares(log: Log) -> dict[str, float]:
     return {name: size / sum(sizes.values()) for name, size in sizes.items()}
 
 
-class Pooled(Policy):
+class Pooled(Bound):
     """Several loggers as one, each with its share of the rows."""
 
     def __init__(self, log: Log, loggers: Mapping[Any, Any] | None) -> None:

@@ -178,6 +178,7 @@ def in_pieces(log, size):
 def test_episodes_scattered_over_parts_match_a_plain_loop(place, monkeypatch):
     frame, names = ragged(0), ["sips", "rips", "auto"]
     log = ope.read_log(frame, episode="slate", position="position")
+    log.read_all()
     expected = ope.evaluate(log, PATIENT, estimators=names)
     if place == "disk":
         monkeypatch.setattr(regroup, "PART_ROWS", 500)

@@ -1,5 +1,7 @@
 """SLOPE, and the auto estimator."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -84,6 +86,37 @@ def test_auto_follows_the_units_of_the_reward():
     ]
     assert found[1].value[0] == pytest.approx(1000 + 50 * found[0].value[0], abs=0.01)
     assert "Auto picked the mean reward" in found[0].note[0]
+
+
+@pytest.mark.parametrize("logger", [LOGGER, np.full(20, 0.05)])
+def test_auto_is_the_same_however_the_log_is_cut(logger):
+    log = WORLD.log(3000, logger[None], seed=0)
+    rows, policies = log.query(lambda rows: rows), {"flat": ope.Uniform(), "one": {3: 1}}
+    whole, cut = (
+        ope.evaluate(replace(log, parts=parts), policies, estimators="auto", interval=None).value
+        for parts in ([rows], list(rows.iter_slices(233)))
+    )
+    assert cut.tolist() == pytest.approx(whole.tolist(), abs=1e-9)
+
+
+@pytest.mark.parametrize("name", ["auto", "clipped_ips", "weighted_ips"])
+def test_row_weights_count_in_tuning(name):
+    """Nine in ten of the rows with no reward are dropped, and the others stand for them."""
+    log, x = draw(60_000, 3)
+    frame = log.to_pandas()[["action", "reward", "propensity"]].assign(maker=x % 2)
+    frame["new"] = 0.5 * BEST[x, frame.action] + 0.5 * frame.propensity
+    thin = frame[(frame.reward == 1) | (frame.index % 10 == 0)]
+    thin = thin.assign(times=10 - 9 * thin.reward, more=1000 - 900 * thin.reward)
+    full, weighted, scaled = (
+        ope.evaluate(rows, "new", estimators=name, interval=None).value.item()
+        for rows in (
+            ope.read_log(frame, domain="maker"),
+            ope.read_log(thin, domain="maker", weight="times"),
+            ope.read_log(thin, domain="maker", weight="more"),
+        )
+    )
+    assert weighted == pytest.approx(full, rel=0.06)
+    assert scaled == pytest.approx(weighted, rel=1e-6)
 
 
 def test_auto_fits_a_model_when_it_can():
