@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import polars as pl
+from ope.safety.trial import ASIDE
 from scipy import optimize, stats
 
 import ope
@@ -26,7 +27,6 @@ from ope.core.bounds import Histogram
 from ope.data.roles import PROPENSITY, REWARD, ROW
 from ope.policies.candidates import as_policies, named
 from ope.safety.certify import GRID, LOOKS
-from ope.safety.trial import ASIDE
 
 HERE = Path(__file__).parent
 DELTAS = (0.10, 0.05, 0.01)

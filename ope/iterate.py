@@ -5,17 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-import polars as pl
-
 from ope.data.log import Log
-from ope.data.roles import ROW
+from ope.data.stack import stack
 from ope.errors import InputError, check_between
 from ope.models.reward import fit_reward_model
 from ope.policies.builtin import Greedy, Mixture, Policy
 from ope.safety.certificate import Certificate
 from ope.safety.certify import certify
 
-LARGEST_TRIAL = 0.5  # an even split tells two policies apart soonest
+REFIT_GROWTH = 1.15  # the default learner waits for this much history, so its cost stays linear
 
 
 @dataclass(frozen=True)
@@ -57,7 +55,7 @@ def improve(
         start: Today's policy.
         rounds: The most deployments that there will be.
         learn: Makes a candidate from all rows so far. The default is epsilon-greedy (0.1) on
-            the default reward model.
+            the default reward model, refitted whenever the rows have grown by 15%.
         budget: The share of the reward that a trial may lose.
         delta: The most that the chance of any error may be.
         reward_range: The lowest and highest possible reward, unless rewards are 0 or 1.
@@ -74,20 +72,22 @@ def improve(
     _checked(start, "start")
 
     def run() -> Iterator[Round]:
-        policy, share, history = start, 0.0, None
+        policy, share = start, 0.0
+        history: list[Log] = []
         candidates: dict[str, Policy] = {}
+        fitted_on = 0
         for number in range(1, int(rounds) + 1):
             deployed = Mixture(policy, candidates["on trial"], alpha=share) if share else policy
-            if history is not None:
-                candidates["refitted"] = _checked((learn or _epsilon_greedy)(history), "learn")
-            log = collect(deployed)
-            if not isinstance(log, Log):
-                raise InputError("collect must return a log from `ope.read_log`.")
+            rows = sum(map(len, history))
+            if rows > (fitted_on if learn else REFIT_GROWTH * fitted_on):
+                learned = (learn or _epsilon_greedy)(stack(history, "the rounds so far"))
+                candidates["refitted"], fitted_on = _checked(learned, "learn"), rows
+            history.append(_collected(collect(deployed), history))
             found, used = None, share
             if candidates:
                 # These rows are fresh and come from one known policy, so each round is one look.
                 found = certify(
-                    replace(log, logger=deployed, fixed_logger=None),
+                    replace(history[-1], logger=deployed, fixed_logger=None),
                     candidates,
                     baseline=policy if share else None,
                     delta=delta / (int(rounds) - 1),
@@ -95,16 +95,25 @@ def improve(
                     reward_range=reward_range,
                     looks=1,
                 )
+                if found.faults:
+                    raise InputError(found.faults[0])
+                # All bounds hold together, so any candidate may ship or go on trial.
+                best, candidates, share = candidates[found.candidate], {}, 0.0
                 if found.certified:
-                    policy, candidates, share = candidates[found.candidate], {}, 0.0
-                else:  # all bounds hold together, so any candidate may go on trial
-                    hope = max(found.candidates or [found], key=lambda one: one.lift)
-                    candidates = {"on trial": candidates[hope.candidate]}
-                    share = min(hope.alpha, LARGEST_TRIAL)
-            history = log if history is None else _joined(history, log)
+                    policy = best
+                elif found.decision == "wait":
+                    candidates, share = {"on trial": best}, found.alpha
             yield Round(number, deployed, used, found, policy)
 
     return run()
+
+
+def _collected(log: object, history: list[Log]) -> Log:
+    if not isinstance(log, Log):
+        raise InputError("collect must return a log from `ope.read_log`.")
+    if history and set(log.context) != set(history[0].context):
+        raise InputError("Every round's log must have the same context columns.")
+    return log
 
 
 def _epsilon_greedy(log: Log) -> Policy:
@@ -115,18 +124,3 @@ def _checked(policy: object, name: str) -> Policy:
     if not (isinstance(policy, Policy) and policy.whole):
         raise InputError(f"{name} must give a policy object, such as `ope.Uniform()`.")
     return policy
-
-
-def _joined(first: Log, second: Log) -> Log:
-    """One log after another, in memory."""
-    if set(first.columns) != set(second.columns):
-        raise InputError("Every round's log must have the same columns.")
-    frames = [log.query(lambda rows: rows.select(first.columns)) for log in (first, second)]
-    rows = pl.concat(frames, how="vertical_relaxed").with_columns(pl.int_range(pl.len()).alias(ROW))
-    return Log.from_parts(
-        [rows],
-        replace(second.schema, source="the rounds so far", locate="row {}".format, index=None),
-        actions=dict.fromkeys(first.labels + second.labels),
-        stated_range=second.stated_range,
-        items=second.items,
-    )

@@ -1,127 +1,96 @@
-"""Finite-sample lower bounds on the mean of scores that can't fall below a known floor.
+"""Lower bounds on the mean of scores that can't fall below a floor.
 
-Both bounds read only a histogram, so they don't depend on the order of the rows.
+A bound exceeds the true mean with probability at most `level`. It reads only a histogram, so the
+order of the rows doesn't matter, and an upper bound is the lower bound of the negated scores.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from statistics import NormalDist
+from math import erfc, sqrt
 
 import numpy as np
 
 from ope.core import Array
 
-_SHIFT = 18  # a bin is a float32's sign, exponent and first five bits: 32 bins to each doubling
-_BINS = 2 ** (32 - _SHIFT)
-STAKES = 0.75 / 2.0 ** np.arange(22)  # the shares of wealth that the bettors put on each row
-# Their starting wealth. Stakes below 1 in 1,000 only matter past ten million rows, and get less.
-FUNDS = STAKES**0.5 / (STAKES + 0.002) ** 0.5
+# Each bettor puts one of these shares of their wealth on every row, and starts with these funds.
+# Revenue is far below its cap in most rows, and calls for the boldest bet. Stakes below 1 in 250
+# matter only in the longest logs.
+STAKES = np.array([0.95, *(0.7 / 2 ** (np.arange(34) / 2))])
+FUNDS = np.array([4, *np.minimum(1, 250 * STAKES[1:])])
+FUNDS /= FUNDS.sum()
 
 
-def bin_scores(scores: Array) -> Array:
-    """The count and the total of the scores in each bin."""
-    bins = (scores.clip(-1e37, 1e37).astype(np.float32).view(np.uint32) >> _SHIFT).astype(np.intp)
-    return np.stack([np.bincount(bins, weights, _BINS) for weights in (None, scores)])
+def betting(scores: Array, count: Array, floor: float, level: float, depth: float = 1) -> float:
+    """The largest mean m that betting on the scores rules out.
 
+    wealth = sum over bettors of funds * product over rows of (1 + stake (s - m) / (m - floor))
 
-@dataclass(frozen=True)
-class Histogram:
-    """Scores, each known to lie between `low` and `high`, with that bin's `mean` and `count`."""
+    If the true mean is at most m, the game is at best fair, and wealth ever reaches 1 / level with
+    probability at most `level` (Ville's inequality). That holds however the logger adapts, however
+    rows depend on one another, and however often anyone looks.
 
-    low: Array
-    high: Array
-    mean: Array
-    count: Array
-    stretch: float = 1.0  # how far the largest user's rows carry a worst case from `centre`
-    centre: float = 0.0
-
-    @classmethod
-    def from_bins(cls, bins: Array, stretch: float = 1.0, centre: float = 0.0) -> Histogram:
-        """Unpack merged results of `bin_scores`."""
-        used = np.flatnonzero(bins[0])
-        edges = (
-            (np.array([used, used + 1], dtype=np.uint32) << _SHIFT).view(np.float32).astype(float)
-        )
-        count, total = bins[:, used]
-        return cls(edges.min(axis=0), edges.max(axis=0), total / count, count, stretch, centre)
-
-    def __neg__(self) -> Histogram:
-        return replace(self, low=-self.high, high=-self.low, mean=-self.mean, centre=-self.centre)
-
-    @property
-    def average(self) -> float:
-        """The mean score."""
-        return float(np.average(self.mean, weights=self.count))
-
-    @property
-    def deviation(self) -> float:
-        """The scores' standard deviation."""
-        return float(np.average((self.mean - self.average) ** 2, weights=self.count) ** 0.5)
-
-    def lower(self, floor: float, level: float, *, anytime: bool = False) -> float:
-        """A number that exceeds the true mean with probability at most `level`."""
-        worst = self.centre + self.stretch * (floor - self.centre)
-        # Moving each bin's scores out to its edges keeps the mean and only adds spread.
-        low, high = np.maximum(self.low, worst), np.maximum(self.high, worst)
-        up = ((self.mean - low) / np.maximum(high - low, 1e-300)).clip(0, 1)
-        count = np.concatenate([self.count * (1 - up), self.count * up])
-        above = np.concatenate([low, high])[count > 0] - worst
-        if above.max() <= 1e-12 * abs(worst) + 1e-30:
-            return floor
-        bound = (betting if anytime else gaffke)(above, count[count > 0], level)
-        return max(floor, worst + bound)
-
-    def upper(self, ceiling: float, level: float, *, anytime: bool = False) -> float:
-        """`lower`, from the other side."""
-        return -(-self).lower(-ceiling, level, anytime=anytime)
-
-
-def betting(scores: Array, count: Array, level: float) -> float:
-    """The largest mean that betting on non-negative scores rules out.
-
-    Each bettor stakes a fixed share of their wealth on every score beating that mean. If the mean
-    is right, their joint wealth ever grows 1 / level times with probability at most `level`
-    (Ville's inequality), however the logger adapts and however often anyone looks.
+    If rows can fall to `depth` times the floor, the bettors whom that could ruin count for nothing.
     """
+    mean = float(np.average(scores, weights=count))
 
-    def ruled_out(log_mean: float) -> bool:
-        wealth = np.log1p(np.outer(STAKES, scores / np.exp(log_mean) - 1)) @ count
-        return bool(np.logaddexp.reduce(wealth + np.log(FUNDS)) >= np.log(FUNDS.sum() / level))
+    def ruled_out(log_reach: float) -> bool:
+        m = mean - np.exp(log_reach)
+        if m <= floor:
+            return True
+        solvent = STAKES * (m - depth * floor) < m - floor
+        growth = np.log1p(np.outer(STAKES[solvent], (scores - m) / (m - floor))) @ count
+        wealth = np.logaddexp.reduce(growth + np.log(FUNDS[solvent]))
+        return bool(wealth >= -np.log(level))
 
-    top = np.log(np.average(scores, weights=count))
-    return float(np.exp(_last(ruled_out, top - 40, top, 1e-9)))
+    if mean <= floor:
+        return floor
+    most = np.log(mean - floor)
+    return max(floor, mean - float(np.exp(_edge(ruled_out, most, most - 25))))
 
 
-def gaffke(scores: Array, count: Array, level: float) -> float:
-    """Gaffke's bound for independent, non-negative scores, at one look.
+def gaffke(scores: Array, count: Array, floor: float, level: float) -> float:
+    """Gaffke's bound, for independent scores and one look.
 
-    Add one score of zero, the worst row that might not have turned up yet, and average all under
-    flat Dirichlet weights. The bound is that average's `level` quantile, found by a saddlepoint
-    approximation. On 0/1 scores it is the Clopper-Pearson bound.
+    Add one row at the floor, the worst that might not have turned up yet, and average all the rows
+    with flat Dirichlet weights. The bound is that average's `level` quantile, found by a
+    saddlepoint approximation. On scores of 0 and 1 it is the Clopper-Pearson bound.
     """
-    scores, count = np.append(scores, 0.0), np.append(count, 1.0)
-    z = -NormalDist().inv_cdf(level)
+    above, count = np.append(scores - floor, 0.0), np.append(count, 1.0)
 
     def tilted_mean(log_offset: float) -> float:
-        weights = count / (scores + np.exp(log_offset))
-        return float(weights @ scores / weights.sum())
+        weights = count / (above + np.exp(log_offset))
+        return float(weights @ above / weights.sum())
 
     def ruled_out(log_offset: float) -> bool:
-        mean = tilted_mean(log_offset)
-        growth = (scores + np.exp(log_offset)) / (mean + np.exp(log_offset))  # of the best bet
-        r = np.sqrt(max(2 * count @ np.log(growth), 0))
-        u = np.sqrt(count @ (1 - 1 / growth) ** 2)
-        return bool(r > 0.01 and r + np.log(u / r) / r >= z)
+        growth = (above + np.exp(log_offset)) / (tilted_mean(log_offset) + np.exp(log_offset))
+        r = sqrt(max(2 * count @ np.log(growth), 0))  # the root of the likelihood ratio
+        u = sqrt(count @ (1 - 1 / growth) ** 2)
+        return r > 0.01 and erfc((r + np.log(u / r) / r) / sqrt(2)) / 2 <= level
 
-    scale = np.log(scores.max())
-    return tilted_mean(_last(ruled_out, scale - 60, scale + 15, 1e-4))
+    if above.max() <= 1e-12 * abs(floor) + 1e-30:
+        return floor
+    scale = np.log(above.max())
+    return floor + tilted_mean(_edge(ruled_out, scale - 60, scale + 15))
 
 
-def _last(holds: Callable[[float], bool], low: float, high: float, within: float) -> float:
-    """Where a condition that holds at `low` stops holding, by bisection."""
-    while high - low > within:
-        middle = (low + high) / 2
-        low, high = (middle, high) if holds(middle) else (low, middle)
-    return low
+def user_scores(totals: Array, sizes: Array) -> Array:
+    """One score for each user, whose mean is the mean per row: the jackknife's pseudo-values.
+
+    pull = (the user's total - their rows * mean) / (all other rows)
+
+    is how far the mean would move if that user were left out. Bounds on these scores carry a result
+    over to other users. They have no true floor, so they are approximate: the imaginary worst user
+    pulls down as hard as any real one pulls either way.
+    """
+    mean, rows = totals.sum() / sizes.sum(), sizes.sum()
+    pull = (totals - sizes * mean) / np.maximum(rows - sizes, 1e-9 * rows)
+    return np.asarray(mean + (len(sizes) - 1) * (pull - pull.mean()))
+
+
+def _edge(holds: Callable[[float], bool], inside: float, outside: float) -> float:
+    """The last point at which a condition holds, on the way from inside to outside."""
+    while abs(outside - inside) > 1e-4:
+        middle = (inside + outside) / 2
+        inside, outside = (middle, outside) if holds(middle) else (inside, middle)
+    return inside

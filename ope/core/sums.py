@@ -20,7 +20,7 @@ def merge(first: Any, second: Any) -> Any:
     """Two summaries as one. Dicts merge key by key, and None stands for no rows."""
     if first is None or second is None:
         return second if first is None else first
-    if isinstance(first, dict):
+    if type(first) is dict:
         return {key: merge(first.get(key), second.get(key)) for key in first | second}
     return first + second
 
@@ -45,8 +45,37 @@ class Extent:
     def of(cls, values: Any) -> Extent:
         return cls(float(np.min(values)), float(np.max(values)))
 
+    def moved(self, scale: float, shift: float = 0.0) -> Extent:
+        """The extent of scale * value + shift."""
+        return Extent(*sorted([scale * self.low + shift, scale * self.high + shift]))
+
     def __add__(self, other: Extent) -> Extent:
         return Extent(min(self.low, other.low), max(self.high, other.high))
+
+
+@dataclass(frozen=True)
+class Tails(Mergeable):
+    """How far values stray from their mean: the sums of the strays and of their squares."""
+
+    above: Array
+    below: Array
+
+    @classmethod
+    def of(cls, deviations: Array) -> Tails:
+        above, below = np.maximum(deviations, 0), np.minimum(deviations, 0)
+        return cls(*(np.array([side.sum(), side @ side]) for side in (above, below)))
+
+    def plausible(self, mean: float, possible: Extent) -> Extent:
+        """The values that a row not yet seen may well have. For clicks, they are 0 and 1.
+
+        Each end is twice as far out as the typical stray, sum of squares / sum, in which a large
+        one counts for more. With no stray on a side, anything that is possible is plausible.
+        """
+        low, high = (
+            mean + 2 * squares / total if total else end
+            for (total, squares), end in ((self.below, possible.low), (self.above, possible.high))
+        )
+        return Extent(max(low, possible.low), min(high, possible.high))
 
 
 @dataclass(frozen=True)
@@ -86,6 +115,10 @@ class UnitTotals:
 
     pieces: tuple[tuple[Array, Array], ...]  # random 64-bit keys, and a table of scores x keys
     grouped: bool = False
+
+    @classmethod
+    def of(cls, keys: Array, table: Array) -> UnitTotals:
+        return cls(((keys, table),))
 
     def __add__(self, other: UnitTotals) -> UnitTotals:
         both = UnitTotals(self.pieces + other.pieces, self.grouped or other.grouped)

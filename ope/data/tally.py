@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from ope.core import Array
 from ope.core.bootstrap import resampled_totals
-from ope.core.bounds import Histogram, bin_scores
-from ope.core.sums import Mergeable, Moments, UnitTotals
+from ope.core.bounds import user_scores
+from ope.core.histogram import Histogram, bin_scores
+from ope.core.sums import Extent, Mergeable, Moments, UnitTotals
 from ope.data.chunk import Chunk
 from ope.data.log import Log
 from ope.data.roles import ROW
@@ -32,27 +33,45 @@ class Scores(Generic[Facts]):
     bounded: Columns = field(default_factory=dict)  # per-row scores to put bounds on as well
 
 
+class Places(dict[Hashable, int]):
+    """Each score's place in a table. It is the same in every chunk."""
+
+    def __add__(self, other: Places) -> Places:
+        return self
+
+
 @dataclass(frozen=True)
 class Sums(Mergeable, Generic[Facts]):
-    """What `tally` keeps of a log."""
+    """What `tally` keeps of a log. The sums of two parts of a log add up to those of the whole."""
 
     facts: Facts
-    columns: _Places
+    columns: Places
     bins: dict[Hashable, Array]
-    moments: Moments | None = None
+    rows: int
+    row_weights: Extent
+    by_row: Moments | None = None  # if rows are independent
+    by_unit: UnitTotals | None = None  # or else, if they belong to users or episodes
     resampled: Array | None = None  # scores, then sizes, x resamples
-    by_unit: UnitTotals | None = None  # only where rows belong to users or episodes
 
     @property
     def units(self) -> int:
-        """How many independent units there are."""
-        assert self.moments
-        return self.moments.units
+        """How many independent units there are, or groups of them if they are very many."""
+        return self._moments.units
+
+    @property
+    def heaviest_row(self) -> float:
+        """The most decisions that a row stands for, over the average. It is 1 unless sampled."""
+        return float(self.row_weights.high * self.rows / self._moments.totals[-1])
+
+    @property
+    def largest_share(self) -> float:
+        """The largest user's share of the rows."""
+        sizes = self._unit_table[-1]
+        return float(sizes.max() / sizes.sum())
 
     def mean(self, key: Hashable) -> float:
         """The average of a column of scores."""
-        assert self.moments
-        return float(self.moments.means[self.columns[key]])
+        return float(self._moments.means[self.columns[key]])
 
     def covariance(self, first: Hashable, second: Hashable) -> float:
         """The covariance of two averages. It needs a tally with `products`."""
@@ -63,36 +82,28 @@ class Sums(Mergeable, Generic[Facts]):
         assert self.resampled is not None
         return np.asarray(self.resampled[self.columns[key]] / self.resampled[-1])
 
-    def histogram(self, key: Hashable, *, centred: bool = True) -> Histogram:
-        """The distribution of a bounded column."""
-        if self.by_unit is None:
-            return Histogram.from_bins(self.bins[key])
-        table = self.by_unit.table
-        total, size = table[self.columns[key]], table[-1]
-        centre = self.mean(key) if centred else 0.0
-        scores = centre + (total - size * centre) / size.mean()
-        return Histogram.from_bins(bin_scores(scores), size.max() / size.mean(), centre)
+    def histogram(self, key: Hashable) -> Histogram:
+        """A bounded column's distribution over the rows."""
+        return Histogram.from_bins(self.bins[key]).moved(self.rows / self._moments.totals[-1])
+
+    def unit_histogram(self, key: Hashable) -> Histogram:
+        """A column's distribution over the users."""
+        table, mean = self._unit_table, self.mean(key)
+        scores = user_scores(table[self.columns[key]], table[-1])
+        return Histogram.from_bins(bin_scores(scores - mean)).moved(1, mean)
+
+    @cached_property
+    def _unit_table(self) -> Array:
+        assert self.by_unit is not None
+        return self.by_unit.table
+
+    @cached_property
+    def _moments(self) -> Moments:
+        return self.by_row or Moments.of(self._unit_table, products=True)
 
     @cached_property
     def _covariance(self) -> Array:
-        assert self.moments
-        return self.moments.covariance
-
-
-class _Places:
-    """Each score's place in a table. It is the same in every chunk."""
-
-    def __init__(self, keys: list[Hashable]) -> None:
-        self.places = {key: place for place, key in enumerate(keys)}
-
-    def __getitem__(self, key: Hashable) -> int:
-        return self.places[key]
-
-    def __contains__(self, key: Hashable) -> bool:
-        return key in self.places
-
-    def __add__(self, other: _Places) -> _Places:
-        return self
+        return self._moments.covariance
 
 
 def tally(
@@ -107,9 +118,8 @@ def tally(
     """Score every chunk of a log and merge the sums."""
     schema = log.schema
 
-    def over_units(table: Array, places: Array) -> dict[str, Any]:
-        resampled = resampled_totals(table, places, resamples, seed) if resamples else None
-        return {"moments": Moments.of(table, products=products), "resampled": resampled}
+    def resampled(table: Array, places: Array) -> Array | None:
+        return resampled_totals(table, places, resamples, seed) if resamples else None
 
     def summarise(chunk: Chunk) -> Sums[Facts]:
         scores = score(chunk)
@@ -117,19 +127,20 @@ def tally(
         table = np.stack([*columns.values(), np.ones(len(chunk))])
         if chunk.count is not None:
             table *= chunk.count
-        order = _Places(list(columns))
-        sums = Sums(scores.facts, order, {k: bin_scores(table[order[k]]) for k in scores.bounded})
-        if schema.unit == ROW and chunk.count is None:
-            return replace(sums, **over_units(table, chunk[ROW]))
+        places = Places({key: place for place, key in enumerate(columns)})
+        bins = {key: bin_scores(table[places[key]]) for key in scores.bounded}
+        sums = Sums(scores.facts, places, bins, len(chunk), Extent.of(table[-1]))
+        if schema.unit == ROW:
+            by_row = Moments.of(table, products=products)
+            return replace(sums, by_row=by_row, resampled=resampled(table, chunk[ROW]))
         keys = chunk.frame.select(unit_key(schema)).to_series().to_numpy()
-        return replace(sums, by_unit=UnitTotals(((keys, table),)))
+        return replace(sums, by_unit=UnitTotals.of(keys, table))
 
     sums = log.reduce(summarise, by_action=by_action)
-    if sums.by_unit is None:
+    if sums.by_unit is None or not resamples:
         return sums
-    by_unit = sums.by_unit.added_up()
-    table = by_unit.table
-    return replace(sums, by_unit=by_unit, **over_units(table, np.arange(table.shape[1])))
+    table = sums.by_unit.table
+    return replace(sums, resampled=resampled(table, np.arange(table.shape[1])))
 
 
 def checked_resamples(resamples: int, seed: int) -> int:

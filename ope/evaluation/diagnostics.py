@@ -1,90 +1,143 @@
 """How much of a log speaks for a policy, and what a reader must be told about that."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from ope.core import Array
+from ope.core.histogram import bin_of
 from ope.core.sums import Extent, Mergeable
 from ope.data.tally import Sums
+from ope.evaluation.evidence import lower
 
 FEWEST_EFFECTIVE_ROWS = 100
+SMALLEST_GAP = 0.0005  # in support, for it to be mentioned
 
 
 @dataclass(frozen=True)
 class Overlap(Mergeable):
-    """One policy's sums over a log's rows."""
+    """One policy's sums. A tally holds them under its name, beside its column of weights."""
 
     rows: int
     weight: float
     squared_weight: float
     seen_weights: Extent
-    possible_weights: Extent
+    assumed_weights: Extent  # those to allow for, if they are products or ratios of several
     propensities: Extent
     rewarded: int  # rows with a weight and a reward other than zero
     unsupported: float  # the policy's mass on actions that the logger is known not to take
+    mass_by_weight: Array | None  # its other mass in each bin of weight, if the logger is known
     reward: float
     squared_reward: float
     squared_error: float  # of the reward model
 
 
+@dataclass(frozen=True)
+class Reach:
+    """How far a log reaches into a policy: up to what weight, and how much lies beyond."""
+
+    heaviest: float
+    heavier: float  # the policy's mass on actions with larger weights, as far as is known
+    unsupported: float  # and at most this much on actions that the logger never takes
+    possible: float = 0.0  # the largest weight, where the user has vouched for one
+
+    @classmethod
+    def of(cls, sums: Sums[Any], name: str, level: float) -> Reach:
+        found: Overlap = sums.facts[name]
+        seen = max(found.seen_weights.high, found.assumed_weights.high, 1)
+        unsupported = found.unsupported / found.rows
+        if shortfall(sums, name):  # as much as the weights leave room for
+            unsupported = 1 - lower(sums, (name, "weight"), 0, level)
+        if found.mass_by_weight is None:
+            return cls(seen, 0.0, unsupported)
+        # A propensity may be rounded, and a bin is up to 3% wide.
+        heavier = found.mass_by_weight[bin_of(np.array(1.01 * seen)) + 1 :].sum() / found.rows
+        return cls(1.05 * seen, float(heavier), unsupported)
+
+    @property
+    def beyond(self) -> float:
+        """All the mass that is out of reach."""
+        return self.heavier + self.unsupported
+
+    def plausible_weight(self, rows: int) -> float:
+        """The weight of one more row that would stand for all that the log hasn't shown.
+
+        A 95% interval lets that row count about four times.
+        """
+        return max(self.heaviest, self.heavier * rows / 4)
+
+
 def weight_limits(sums: Sums[Any], name: str, heaviest: float, level: float) -> tuple[float, float]:
     """Bounds on a policy's mean weight. It is 1 less the mass that the logger never takes."""
-    weights = sums.histogram((name, "weight"))
-    return weights.lower(0, level), weights.upper(max(heaviest, 1), level)
+    key = name, "weight"
+    return lower(sums, key, 0, level), -lower(sums, key, -max(heaviest, 1), level, sign=-1)
+
+
+def shortfall(sums: Sums[Any], name: str) -> bool:
+    """Whether the weights average clearly less than the known gaps in support can explain."""
+    found: Overlap = sums.facts[name]
+    key, expected = (name, "weight"), 0.999 - found.unsupported / found.rows
+    if found.mass_by_weight is not None or sums.mean(key) >= expected:
+        return False
+    heaviest = max(found.seen_weights.high, found.assumed_weights.high, 1)
+    return -lower(sums, key, -heaviest, 0.001, sign=-1) < expected
+
+
+def impossible_weights(sums: Sums[Any], name: str) -> bool:
+    """Whether the weights average clearly more than 1, which true probabilities can't cause."""
+    key = name, "weight"
+    return sums.mean(key) > 1.001 and lower(sums, key, 0, 1e-5) > 1.001
 
 
 def diagnostics(sums: Sums[Any], name: str) -> dict[str, Any]:
     """How much of the log speaks for a policy."""
     found: Overlap = sums.facts[name]
-    mean_weight, unsupported = sums.mean((name, "weight")), found.unsupported / found.rows
-    heaviest, expected = found.possible_weights.high, 0.999 - unsupported
-    if mean_weight < expected and weight_limits(sums, name, heaviest, 0.001)[1] < expected:
-        unsupported = 1 - mean_weight
+    mean_weight = sums.mean((name, "weight"))
     spread = found.squared_reward - found.reward**2 / found.rows
     return {
         "ess": float(found.weight**2 / found.squared_weight) if found.squared_weight else 0.0,
         "mean_weight": mean_weight,
         "max_weight": found.seen_weights.high,
         "rewarded_rows": found.rewarded,
-        "unsupported": float(unsupported),
+        "unsupported": 1 - mean_weight if shortfall(sums, name) else found.unsupported / found.rows,
         "model_r2": float(1 - found.squared_error / spread) if spread > 0 else np.nan,
     }
 
 
-def impossible_weights(sums: Sums[Any], name: str) -> bool:
-    """Whether the weights average clearly more than 1, which true probabilities can't cause."""
-    key = name, "weight"
-    return sums.mean(key) > 1.001 and sums.histogram(key).lower(0, 1e-5) > 1.001
-
-
-def cautions(sums: Sums, name: str, found: dict[str, Any]) -> list[str]:
+def cautions(sums: Sums[Any], name: str, found: dict[str, Any]) -> list[str]:
     """What a reader must know before trusting a result for this policy."""
     notes = []
-    if impossible_weights(sums, name):
-        notes.append(
-            f"The weights average {found['mean_weight']:.3g}, not 1: the propensities or the "
-            "candidate's probabilities are wrong."
-        )
     if sums.facts[name].propensities.low >= 1 and found["mean_weight"] < 1:
         notes.append(
             "Every propensity is 1, so the log can't speak for any other action. Log with some "
             "exploration, or borrow from another domain with COPE."
         )
-    elif found["unsupported"] >= 0.0005:
+    elif found["unsupported"] >= SMALLEST_GAP:
         notes.append(
             f"{found['unsupported']:.1%} of the policy is on actions that the log doesn't cover."
         )
-    units, largest = sums.units, sums.histogram((name, "weight")).stretch
-    if units < min(sums.facts[name].rows, FEWEST_EFFECTIVE_ROWS):
-        notes.append(f"Each user counts once, and the log has only {units}.")
-    elif largest > 10 and largest / units > 0.05:
+    if sums.units < min(sums.rows, FEWEST_EFFECTIVE_ROWS):
+        notes.append(f"Each user counts once, and the log has only {sums.units}.")
+    elif sums.by_unit is not None and sums.largest_share > max(0.1, 10 / sums.units):
         notes.append(
-            f"One user has {largest / units:.0%} of the rows, which widens every bound. If that id "
-            "is a placeholder, such as 'guest', leave it empty."
+            f"One user has {sums.largest_share:.0%} of the rows. If that id is a placeholder, such "
+            "as 'guest', leave it empty."
         )
     if found["ess"] < FEWEST_EFFECTIVE_ROWS:
         notes.append(
             f"The effective sample size ({found['ess']:.0f}) is too small to conclude anything."
         )
     return notes
+
+
+def weight_faults(sums: Sums[Any], name: str, whose: str = "candidate") -> list[str]:
+    """Why a policy's weights can't be true, if they can't."""
+    if not impossible_weights(sums, name):
+        return []
+    return [
+        f"The weights average {sums.mean((name, 'weight')):.3g}, not 1: the propensities or the "
+        f"{whose}'s probabilities are wrong."
+    ]

@@ -1,71 +1,88 @@
-"""The default interval: finite-sample bounds on a policy's value, whichever estimator is shown."""
+"""The default interval on a policy's value, whichever estimator is shown.
+
+Each end is Gaffke's bound, with one imaginary row as bad as is plausible: the heaviest weight with
+the most extreme plausible reward. Where rows belong to users, it is the wider of that and the same
+bound on the users' totals.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from ope.core.sums import Extent
+from ope.core import scores as formulas
+from ope.core.sums import Extent, Mergeable, Tails
+from ope.data.log import Log
 from ope.data.tally import Scores, Sums
-from ope.estimators import Terms
-from ope.evaluation.diagnostics import weight_limits
+from ope.estimators import Base, Terms
+from ope.evaluation.diagnostics import Reach
+from ope.evaluation.evidence import lower
 
-LOOKS = 5  # the error rate is shared among this many looks at a growing log
+
+@dataclass(frozen=True)
+class _Extremes(Mergeable):
+    predicted: Extent
+    direct: Extent
+    rewards: Tails
 
 
 @dataclass(frozen=True)
 class ValueScore:
-    """direct + weight * (reward - predicted - shift) + shift, whose mean is a policy's value.
+    """DR's score with the model's predictions moved by `shift`. Its mean is a policy's value.
 
     IPS and SNIPS have no model. SNIPS and SNDR shift by their own correction, which makes this
-    their first-order expansion. `origin` is taken off so that the histogram's bins are finest
-    where the scores are.
+    their first-order expansion. The mean reward is taken off, so that the histogram's bins are
+    finest where the scores are.
     """
 
     policy: str
-    base: str
+    base: Base
     shift: float
-    origin: float
+    mean_reward: float
 
-    def add(self, terms: Terms, scores: Scores) -> None:
+    def add(self, terms: Terms, scores: Scores[dict[Any, Any]]) -> None:
         """Add a chunk's scores, and the extremes that an unseen row could reach."""
-        model = self.base in ("dr", "sndr")
-        predicted, direct = (terms.predicted, terms.direct) if model else (np.zeros(1),) * 2
-        correction = terms.weight * (terms.reward - (predicted + self.shift))
-        scores.bounded[self] = correction + (direct + self.shift - self.origin)
-        for sign in (1, -1):
-            scores.facts[self, "predicted", sign] = Extent.of(sign * predicted)
-            scores.facts[self, "direct", sign] = Extent.of(sign * direct)
+        predicted: Any = (terms.predicted if self.base.model_based else 0) + self.shift
+        direct: Any = (terms.direct if self.base.model_based else 0) + self.shift - self.mean_reward
+        scores.bounded[self] = formulas.dr(terms.weight, terms.reward, predicted, direct)
+        tails = Tails.of(terms.reward - self.mean_reward)
+        scores.facts[self] = _Extremes(Extent.of(predicted), Extent.of(direct), tails)
 
-    def interval(
-        self,
-        sums: Sums,
-        value: float,
-        rewards: tuple[float, float],
-        unsupported: float,
-        tail: float,
-    ) -> tuple[float, float]:
+    def interval(self, sums: Sums[Any], value: float, log: Log, tail: float) -> tuple[float, float]:
         """The interval around `value`, the base estimator's result."""
-        peaks, level = sums.facts, tail / LOOKS
-        heaviest = max(peaks[self.policy].possible_weights.high, 1)
-        if unsupported:  # as much as the weights leave room for
-            unsupported = max(unsupported, 1 - weight_limits(sums, self.policy, heaviest, level)[0])
-        normaliser = sums.mean((self.policy, "weight")) if self.base.startswith("sn") else 1.0
+        found: _Extremes = sums.facts[self]
+        possible = possible_rewards(log.reward_range, log.observed_range)
+        normaliser = sums.mean((self.policy, "weight")) if self.base.self_normalised else 1.0
         if not normaliser:
-            return rewards
-        ends = []
-        for sign, reward in ((1, rewards[0]), (-1, rewards[1])):  # an upper end is a negated lower
-            scores = sums.histogram(self) if sign == 1 else -sums.histogram(self)
-            predicted, direct = (peaks[self, key, sign].high for key in ("predicted", "direct"))
-            shortfall = min(0.0, sign * (reward - self.shift) - predicted)
-            rest = sign * (self.shift - self.origin) - peaks[self, "direct", -sign].high
-            reach = scores.average - scores.lower(heaviest * shortfall + rest, level)
-            # Unsupported actions were credited with the guess, and may earn the extreme instead.
-            # A model's guess there never shows in a row, so it may be anywhere in the range.
-            unseen = max(sign * end for end in rewards) if self.base.endswith("dr") else 0.0
-            overrated = max(0.0, max(predicted, direct, unseen) + sign * (self.shift - reward))
-            centre = min(sign * value, scores.average + sign * self.origin)
-            end = centre - reach / min(normaliser, 1) - unsupported * overrated
-            ends.append(float(np.clip(sign * end, *rewards)))
-        return ends[0], ends[1]
+            return possible.low, possible.high
+        reach = Reach.of(sums, self.policy, tail)
+        weight = reach.plausible_weight(sums.rows)
+        rewards = found.rewards.plausible(self.mean_reward, possible)
+        # Unsupported actions were credited with the guess, and may earn either extreme instead.
+        # A model's guess there never shows in a row, so it may be anywhere in the range.
+        known = Extent(*(log.reward_range or log.observed_range))
+        guess = (
+            found.predicted + known.moved(1, self.shift)
+            if self.base.model_based
+            else found.predicted
+        )
+
+        def lower_end(sign: int) -> float:
+            """With a sign of -1, it is minus the upper end."""
+            miss = rewards.moved(sign).low - found.predicted.moved(sign).high
+            floor = found.direct.moved(sign).low + weight * min(miss, 0)
+            mean = sign * sums.mean(self)
+            distance = (mean - lower(sums, self, floor, tail, sign=sign)) / min(normaliser, 1)
+            overrated = max(guess.moved(sign).high - known.moved(sign).low, 0)
+            centre = min(sign * value, mean + sign * self.mean_reward)
+            return centre - distance - reach.unsupported * overrated
+
+        low, high = np.clip([lower_end(1), -lower_end(-1)], possible.low, possible.high)
+        return float(low), float(high)
+
+
+def possible_rewards(known: tuple[float, float] | None, seen: tuple[float, float]) -> Extent:
+    """The range if it is known. If not, a reward may be twice as far from 0 as any so far."""
+    return Extent(*known) if known else Extent(*seen) + Extent(*seen).moved(2)

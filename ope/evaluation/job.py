@@ -16,8 +16,8 @@ from ope.data.log import Log
 from ope.data.roles import ROW
 from ope.data.sampling import scatter
 from ope.data.tally import Scores, Sums, tally
-from ope.estimators import PLAIN, Estimator, Terms, find
-from ope.evaluation.diagnostics import cautions, diagnostics
+from ope.estimators import PLAIN, Base, Estimator, Terms, find
+from ope.evaluation.diagnostics import cautions, diagnostics, weight_faults
 from ope.evaluation.intervals import ValueScore
 from ope.evaluation.scorer import Scorer
 from ope.models.reward import CrossFitted, as_model, refuse_leaks
@@ -27,6 +27,7 @@ from ope.policies.candidates import as_policies, named
 T = TypeVar("T")
 
 PILOT_ROWS = 20_000
+HIDDEN_GAPS = ", over the actions that the logger could take"
 
 
 @dataclass(frozen=True)
@@ -78,8 +79,7 @@ class Job:
             for policy in policies:
                 terms = scorer.terms(chunk, policies[policy])
                 if diagnose:
-                    scores.facts[policy] = scorer.diagnose(policy, terms)
-                    scores.bounded[policy, "weight"] = terms.weight
+                    scorer.diagnose(policy, terms, scores, by_weight=bool(values))
                 for name, estimator in estimators.items():
                     for place, column in enumerate(estimator.scores(terms)):
                         scores.means[policy, name, place] = column
@@ -114,7 +114,7 @@ class Job:
     ) -> list[dict[str, Any]]:
         """The rows of `evaluate`'s table."""
         values = self._value_scores() if interval == "safe" else {}
-        bases = {base: PLAIN[base] for _, base in values}
+        bases: dict[str, Estimator] = {base: PLAIN[base] for _, base in values}
         job = replace(self, estimators={**bases, **self.estimators})
         resamples, tail = resamples * (interval == "bootstrap"), tail / self.tried
         sums = job.tally(
@@ -124,17 +124,18 @@ class Job:
         records = []
         for policy in self.policies:
             found = diagnostics(sums, policy)
-            notes = ["The propensities are estimated."] * self.log.estimated
-            notes += [*cautions(sums, policy, found), *self.notes]
+            notes = [*self.log.notes, *["The propensities are estimated."] * self.log.estimated]
+            notes += [*weight_faults(sums, policy), *cautions(sums, policy, found), *self.notes]
+            aim = self.aim
+            if not (self.scorer.knows_support(self.policies[policy]) or found["unsupported"]):
+                aim += HIDDEN_GAPS
             for name, estimator in self.estimators.items():
                 value, low, high = job.value(sums, policy, name), np.nan, np.nan
-                covers = "estimator's own mean" if estimator.biased else self.aim
+                covers = "estimator's own mean" if estimator.biased else aim
                 if interval == "safe":
                     base = job.value(sums, policy, estimator.base)
-                    low, high = values[policy, estimator.base].interval(
-                        sums, base, rewards, found["unsupported"], tail
-                    )
-                    low, high, covers = np.fmin(low, value), np.fmax(high, value), self.aim
+                    low, high = values[policy, estimator.base].interval(sums, base, self.log, tail)
+                    low, high, covers = np.fmin(low, value), np.fmax(high, value), aim
                 elif interval == "normal":
                     reach = -NormalDist().inv_cdf(tail) * job.standard_error(sums, policy, name)
                     low, high = value - reach, value + reach
@@ -150,11 +151,12 @@ class Job:
                 records.append(record | found | {"note": note})
         return records
 
-    def _value_scores(self) -> dict[tuple[str, str], ValueScore]:
+    def _value_scores(self) -> dict[tuple[str, Base], ValueScore]:
         """The scores behind safe intervals. A small first pass finds where to expand ratios."""
         bases = dict.fromkeys(estimator.base for estimator in self.estimators.values())
         shifts = dict.fromkeys(((policy, base) for policy in self.policies for base in bases), 0.0)
-        if ratios := {base: PLAIN[base] for base in bases if base.startswith("sn")}:
+        ratios: dict[str, Estimator] = {b: PLAIN[b] for b in bases if b.self_normalised}
+        if ratios:
             pilot = self.log.where(scatter(pl.col(ROW)) < PILOT_ROWS / len(self.log))
             sums = replace(self, log=pilot, estimators=ratios).tally()
             for policy, base in shifts:

@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from ope.core import Array
+from ope.core.histogram import BINS, bin_of
 from ope.core.sums import Extent
 from ope.data.chunk import Chunk
 from ope.data.log import Log
 from ope.data.roles import ACTION, PROPENSITY, REWARD, ROW
 from ope.data.schema import Schema
+from ope.data.tally import Scores
 from ope.errors import InputError
 from ope.estimators import Coverage, Terms
 from ope.evaluation.diagnostics import Overlap
@@ -73,24 +76,39 @@ class Scorer:
             heaviest = (most / np.where(never, np.inf, logging)).max()
         return chunk.expect(probabilities, never) if never.any() else unsupported, heaviest
 
-    def diagnose(self, name: str, terms: Terms) -> Overlap:
-        """What `diagnostics` needs of a chunk, besides the column of weights."""
+    def diagnose(self, name: str, terms: Terms, scores: Scores[Any], *, by_weight: bool) -> None:
+        """Add what `diagnostics` needs to a chunk's scores. Bounds also need mass `by_weight`."""
         weight, reward = terms.weight, terms.reward
         unsupported, heaviest = terms.coverage or self.coverage(name, terms)
-        return Overlap(
+        scores.bounded[name, "weight"] = weight
+        scores.facts[name] = Overlap(
             rows=len(weight),
             weight=weight.sum(),
             squared_weight=float(weight @ weight),
             seen_weights=Extent.of(weight),
-            possible_weights=Extent(0, heaviest),
+            assumed_weights=Extent(0, heaviest if terms.coverage else 0),
             # A density of 1 is no sign of a logger that never explores.
             propensities=Extent.of(terms.chunk[PROPENSITY] if self.schema.labels else 0),
             rewarded=int(np.count_nonzero(weight * reward)),
-            unsupported=unsupported.sum(),
+            unsupported=float(unsupported.sum()),
+            mass_by_weight=self._mass_by_weight(terms) if by_weight else None,
             reward=reward.sum(),
             squared_reward=float(reward @ reward),
             squared_error=np.nan if self.model is None else float(terms.residual @ terms.residual),
         )
+
+    def knows_support(self, policy: Policy) -> bool:
+        """Whether both the logger and this policy are known action by action."""
+        return self.logger is not None and policy.whole
+
+    def _mass_by_weight(self, terms: Terms) -> Array | None:
+        """The policy's probability in each bin of weight, summed over the rows' contexts."""
+        logging = self.logging(terms.chunk)
+        if terms.coverage or logging is None or not terms.policy.whole:
+            return None
+        mass = terms.policy.on(terms.chunk) * (logging > 0)
+        bins = bin_of(mass / np.maximum(logging, 1e-300))
+        return np.bincount(bins.ravel(), mass.ravel(), BINS) * len(terms.chunk) / len(mass)
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ import ope
 from ope import obd, show
 from ope.data.roles import EPISODE
 from ope.report import plots
-from ope.safety.planning import TRIAL_BUDGET
+from ope.safety.finding import TRIAL_BUDGET
 from ope.settings import files
 from ope.settings.analysis import FEWEST_SEGMENT_ROWS, Analysis
 from ope.settings.names import by_name

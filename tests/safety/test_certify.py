@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import pytest
+from ope.safety.trial import Trial
 from sklearn.linear_model import LogisticRegression
 
 import ope
-from ope.safety.trial import Trial
 
 NEW = ope.Probability("new")
 FIVE = ope.Simulator.from_rates([0.33, 0.3, 0.3, 0.3, 0.3])

@@ -1,0 +1,192 @@
+"""From one candidate's sums to its certificate: each metric's outcome, then the plan and hints."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ope.data.tally import Sums
+from ope.errors import Message, Option
+from ope.evaluation.diagnostics import (
+    FEWEST_EFFECTIVE_ROWS,
+    SMALLEST_GAP,
+    Reach,
+    cautions,
+    diagnostics,
+    weight_faults,
+)
+from ope.safety.budget import ErrorBudget
+from ope.safety.certificate import Certificate
+from ope.safety.finding import TRIAL_BUDGET
+from ope.safety.judging import Judge
+from ope.safety.outcome import Outcome
+from ope.safety.planning import (
+    MOST_GROWTH,
+    POWER,
+    SHARES,
+    TrialSums,
+    growth_needed,
+    in_trial,
+    with_gain,
+)
+from ope.safety.scoring import BASELINE, LiftScorer
+
+FEWEST_REWARDED_ROWS = 10  # for an estimate to plan by
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What is settled before any row is scored."""
+
+    errors: ErrorBudget
+    budget: float
+    expected_lift: float | None
+    unit: str
+    sticky: bool
+    adaptive: bool | None  # None if neither the user nor the log says
+    faults: tuple[str, ...]
+    notes: tuple[str, ...]
+
+
+def answer(
+    sums: Sums[Any], lifts: LiftScorer, name: str, setup: Setup, *, advise: bool
+) -> Certificate:
+    """One candidate's certificate."""
+    errors, found = setup.errors, diagnostics(sums, name)
+    faults = [*setup.faults, *weight_faults(sums, name)]
+    notes, baseline_gap = cautions(sums, name, found), 0.0
+    reach, baseline_reach = lifts.reach(sums, name, errors.lift), Reach(1, 0, 0)
+    if lifts.baseline is not None:
+        faults += weight_faults(sums, BASELINE, "baseline")
+        baseline_reach = lifts.reach(sums, BASELINE, errors.lift)
+        baseline_gap = diagnostics(sums, BASELINE)["unsupported"]
+    if baseline_gap >= SMALLEST_GAP:
+        notes.append(
+            f"{baseline_gap:.1%} of the baseline is on actions that the log doesn't cover."
+        )
+    if max(baseline_gap, found["unsupported"]) >= SMALLEST_GAP:
+        notes.append("The worst is assumed for those actions, so the candidate may do better.")
+
+    difference = sums.facts[name, "difference"]
+    identical = max(-difference.low, difference.high) < 1e-6
+    judges = [
+        Judge(sums, lifts, name, metric, reach, baseline_reach, setup.sticky, identical)
+        for metric in lifts.metrics
+    ]
+    goal, *guardrails = (
+        judge.outcome(errors, (found["unsupported"], baseline_gap), void=bool(faults))
+        for judge in judges
+    )
+    result = Certificate(
+        candidate=name,
+        baseline="the logger" if lifts.baseline is None else "the baseline",
+        goal=goal,
+        guardrails=tuple(guardrails),
+        faults=tuple(faults),
+        notes=(*faults, *notes, *setup.notes),
+        diagnostics=found,
+        rows=sums.rows,
+        unit=setup.unit,
+        users="none" if sums.by_unit is None else "sticky" if setup.sticky else "fresh",
+        delta=errors.delta,
+        looks=errors.looks,
+        tried=errors.tried,
+        budget=setup.budget,
+        identical=identical,
+        expected_lift=setup.expected_lift,
+    )
+    if not advise or result.decision != "wait" or identical:
+        return result
+    return replace(_planned(result, judges, errors), hints=_hints(result, judges, setup))
+
+
+def _planned(result: Certificate, judges: list[Judge], errors: ErrorBudget) -> Certificate:
+    """Add the rows that it would take to ship, under this logger and in a trial."""
+    outcomes, found = list(result.outcomes), result.diagnostics
+    thin = found["ess"] < 10 or found["rewarded_rows"] < FEWEST_REWARDED_ROWS
+    if found["unsupported"] > 0.01 or (thin and result.expected_lift is None):
+        return result  # the lift may be where no row can show it, or the estimate is a row or two
+    pending = [place for place, outcome in enumerate(outcomes) if outcome.status == "open"]
+    power = POWER ** (1 / len(pending))  # all of them must pass
+    # A trial replaces the logger, so it says nothing new of another baseline.
+    share = 0.0 if judges[0].lifts.baseline else result.share(result.budget or TRIAL_BUDGET)
+    goal_sums: TrialSums = judges[0].sums.facts[result.candidate, judges[0].metric]
+    share = min(share, float(SHARES[goal_sums.noise.argmin()]))
+    growths = []
+    for place in pending:
+        judge, outcome = judges[place], outcomes[place]
+        hoped = result.expected_lift if place == 0 and result.expected_lift else outcome.gain
+        gain, tolerated = (
+            hoped / judge.metric.span,
+            outcome.margin * outcome.baseline_value / judge.metric.span,
+        )
+        if gain + tolerated <= 1e-12:
+            continue
+        sums: TrialSums = judge.sums.facts[result.candidate, judge.metric]
+        bound = with_gain(
+            judge.guaranteed(errors), gain, sums.reward_score * judge.metric.sign, result.rows
+        )
+        bounds = [bound, in_trial(bound, share, sums.noise_left(share), sticky=judge.sticky)]
+        growth = [growth_needed(each, gain, tolerated, power) for each in bounds[: 1 + (share > 0)]]
+        if growth[0] < MOST_GROWTH:
+            outcomes[place] = replace(
+                outcome, rows_needed=math.ceil(result.rows * max(growth[0], 1.1))
+            )
+            growths.append(growth)
+    result = replace(result, goal=outcomes[0], guardrails=tuple(outcomes[1:]))
+    if len(growths) < len(pending):
+        return result
+    result = replace(result, rows_needed=max(outcome.rows_needed or 0 for outcome in outcomes))
+    if not share:
+        return result
+    # A trial starts a new log, in which what has passed already must pass again.
+    growth_in_trial = max(*(growth[-1] for growth in growths), len(pending) < len(outcomes))
+    return replace(
+        result, trial_share=share, rows_needed_in_trial=math.ceil(result.rows * growth_in_trial)
+    )
+
+
+def _hints(result: Certificate, judges: list[Judge], setup: Setup) -> tuple[str, ...]:
+    """What the user may know, and the log can't show, that would settle a promising result."""
+    if result.diagnostics["ess"] < FEWEST_EFFECTIVE_ROWS:
+        return ()
+    hints = []
+    once = replace(setup.errors, looks=1)
+
+    def passes_once(judge: Judge, outcome: Outcome) -> bool:
+        return -judge.guaranteed(once).value * judge.metric.span < outcome.tolerated(outcome.margin)
+
+    if (
+        setup.errors.anytime
+        and not setup.adaptive
+        and all(map(passes_once, judges, result.outcomes))
+    ):
+        fixed = (" and ", Option("adaptive", False)) if setup.adaptive is None else ()
+        hints.append(
+            Message(
+                "The bound allows for asking again and again. If you chose beforehand to decide "
+                "once, on these rows",
+                ", and the logger didn't learn as it ran" if fixed else "",
+                ", it would ship: ",
+                Option("looks", 1),
+                *fixed,
+                ".",
+            )
+        )
+    lifts = judges[0].lifts
+    if (
+        result.goal.gain > 0
+        and lifts.baseline
+        and lifts.scorer.schema.labels
+        and not lifts.covers(result.candidate)
+    ):
+        hints.append(
+            Message(
+                "If the logger could always take any action that the policies do, its least "
+                "probability may narrow the bound: ",
+                Option("min_propensity", blank="X"),
+                ".",
+            )
+        )
+    return tuple(hints)
