@@ -27,7 +27,7 @@ def is_positive(scores: Array, tests: int = 1) -> bool:
     if scores.sum() <= 2 * np.sqrt(scores @ scores):  # too weak to be worth the work
         return False
     levels, counts = np.unique(scores.clip(max=1e4).astype(np.float16), return_counts=True)
-    return betting(levels.astype(float) + 1, counts, LEVEL / tests) > 1
+    return betting(levels.astype(float), counts, -1.0, LEVEL / tests) > 0
 
 
 def shares(rows: pl.DataFrame) -> Array:

@@ -17,6 +17,7 @@ from ope.data.roles import ROW
 from ope.data.sampling import scatter
 from ope.data.tally import Scores, Sums, tally
 from ope.estimators import PLAIN, Base, Estimator, Terms, find
+from ope.evaluation import checks
 from ope.evaluation.diagnostics import cautions, diagnostics, weight_faults
 from ope.evaluation.intervals import ValueScore
 from ope.evaluation.scorer import Scorer
@@ -40,6 +41,7 @@ class Job:
     scorer: Scorer
     aim: str = "policy value"  # what an interval covers, with any assumption behind that
     notes: tuple[str, ...] = ()
+    faults: tuple[str, ...] = ()  # of the log itself
     tried: int = 1  # how many such jobs this one was picked from; they share the error rate
 
     @classmethod
@@ -55,7 +57,7 @@ class Job:
         refuse_leaks(
             log, [*((f"Policy {n!r}", p) for n, p in policies.items()), ("The reward model", model)]
         )
-        return cls(wide, policies, estimators, Scorer.of(log, model))
+        return cls(wide, policies, estimators, Scorer.of(log, model), faults=checks.faults(log))
 
     @property
     def policy(self) -> Policy:
@@ -124,7 +126,11 @@ class Job:
         records = []
         for policy in self.policies:
             found = diagnostics(sums, policy)
-            notes = [*self.log.notes, *["The propensities are estimated."] * self.log.estimated]
+            notes = [
+                *self.faults,
+                *self.log.notes,
+                *["The propensities are estimated."] * self.log.estimated,
+            ]
             notes += [*weight_faults(sums, policy), *cautions(sums, policy, found), *self.notes]
             aim = self.aim
             if not (self.scorer.knows_support(self.policies[policy]) or found["unsupported"]):

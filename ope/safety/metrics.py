@@ -131,7 +131,9 @@ def measured(log: Log, metric: Metric) -> Metric:
                 f"The values of {metric.name!r} run from {seen[0]:g} to {seen[1]:g}, which doesn't "
                 f"fit the range {known[0]:g} to {known[1]:g}."
             )
-    return replace(metric, known_range=known, seen_range=(float(seen[0]), float(seen[1])), mean=float(mean))
+    return replace(
+        metric, known_range=known, seen_range=(float(seen[0]), float(seen[1])), mean=float(mean)
+    )
 
 
 def _facts(log: Log, metric: Metric) -> tuple[tuple[float, float], float, bool]:

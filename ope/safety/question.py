@@ -14,6 +14,7 @@ from ope.core.sums import Extent
 from ope.data.log import Log
 from ope.data.tally import Sums
 from ope.errors import InputError, Message, Option, check_between, check_choice
+from ope.evaluation import checks
 from ope.evaluation.scorer import Scorer
 from ope.evaluation.sequences import has_steps, whole_episodes
 from ope.evaluation.stickiness import sticks_to_users
@@ -193,7 +194,7 @@ def _least_propensity(log: Log, stated: float | None) -> float | None:
 
 def _faults(log: Log, goal: Metric) -> tuple[str, ...]:
     """What keeps this log from giving any candidate a guarantee."""
-    faults = []
+    faults: list[str] = list(checks.faults(log))
     if log.estimated:
         faults.append(
             "The propensities are estimated, and that voids any guarantee. Log the probability "
