@@ -35,9 +35,17 @@ def interval(low: float, high: float) -> str:
     return f"[{show.number(low)}, {show.number(high)}]"
 
 
+def columns(log: ope.Log, *names: str) -> pd.DataFrame:
+    """Only some columns of a log, since all of the full release's would not fit in memory."""
+    stored = [log.column(name) for name in names]
+    return (
+        log.query(lambda rows: rows.select(stored)).to_pandas().set_axis(names, axis=1)
+    )
+
+
 def log_facts(log: ope.Log) -> dict[str, float]:
     """A row of Table 1."""
-    propensity = log.to_pandas()["propensity_score"]
+    propensity = columns(log, "propensity_score").squeeze()
     return {
         "rows": len(log),
         "items": len(log.actions),
@@ -80,8 +88,8 @@ def scorecard(
         verdict = SAME if texts[0] == printed else WITHIN if inside else DIFFERENT
         hits = texts[1:].count(printed) / runs
         rows.append((*key, printed, texts[0], low, high, hits, verdict))
-    columns = [*KEY, "paper", "ours", "low", "high", "hits", "verdict"]
-    return pd.DataFrame(rows, columns=columns).sort_values(KEY[:2], ignore_index=True)
+    names = [*KEY, "paper", "ours", "low", "high", "hits", "verdict"]
+    return pd.DataFrame(rows, columns=names).sort_values(KEY[:2], ignore_index=True)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@
 # test takes a few lines, and works on any rule that you are offered.
 
 # %% tags=["parameters"]
-campaign = "women"  # "men" or "women"
+campaign = "women"  # "all", "men" or "women"
+data_dir = None  # the full release, for the last section
 cap = 5
 delta = 0.05
 shuffles = 40
@@ -34,8 +35,8 @@ rng = np.random.default_rng(seed)
 # with [error rate](../book/glossary.md#error_rate) $\delta$ may claim an improvement on at most a
 # share $\delta$ of such logs.
 #
-# Each shuffled log goes through the whole pipeline: split, fit the model, build the
-# ε-greedy candidate.
+# We shuffle the small log of the random logger, as that is what the paper's rule is for. Each
+# shuffle goes through the whole pipeline: split, fit the model, build the ε-greedy candidate.
 
 
 # %%
@@ -111,9 +112,9 @@ compare_rules(
 )
 
 # %% [markdown]
-# The published rule gives nearly all the traffic or none, and here it keeps its promise only
-# without a cap. The safe rule finds too little evidence in this log to claim a gain. It offers a
-# trial instead, small enough to stay within the budget even if the candidate earned nothing.
+# Lower the cap, and the published rule's false gains run far past what $\delta$ allows. The safe
+# rule claims a gain only on evidence. Short of that it offers a trial, small enough to stay
+# within the budget even if the candidate earned nothing.
 #
 # A longer run of the same experiment, `python benchmarks/safety.py published`, covers both of the
 # paper's campaigns.
@@ -144,8 +145,8 @@ show.table(rates, caption, formats=".0%")
 #
 # Here $(z)_+ = \max(z, 0)$. The first factor is positive only for the action that the candidate
 # favours. And the candidate favours it *because* $\hat q$ is highest there: among dozens of noisy
-# predictions, the highest is nearly always [too high](policies.ipynb). So both factors are
-# positive.
+# predictions, the highest is nearly always [too high](policies.ipynb#where-it-breaks). So both
+# factors are positive.
 #
 # On shuffled logs the true $q$ is the overall click rate, so we can check the formula.
 
@@ -244,8 +245,8 @@ show.table(
 # %%
 results = {}
 for logger in ("random", "bts"):
-    for name in ("men", "women"):
-        log = ope.load_obd(name, logger=logger)
+    for name in sorted({"men", "women", campaign}):
+        log = ope.load_obd(name, logger=logger, data_dir=data_dir)
         made = paper.pipeline(log)
         hope = 0.5 * log.mean_reward  # plan for half as many clicks again
         results[f"{logger}/{name}"] = ope.certify(
@@ -268,13 +269,17 @@ show.table(
     "The ε-greedy candidate against the logger, at δ = 0.10.",
 )
 
-# %%
+# %% tags=["remove-input"]
+ours, passed = results[f"random/{campaign}"], sum(map(bool, results.values()))
+roughly = float(f"{ours.rows_needed or 0:.1g}")
+plan = f"""
+    To certify a true lift of 50% on random/{campaign} would take about
+    {roughly:,.0f} rows, and its evaluation part has
+    {ours.rows:,}."""
 show.say(f"""
-    {sum(map(bool, results.values())) or "None"} of the {len(results)} logs certify the candidate,
-    even at the paper's most lenient error rate. That doesn't make it a bad policy: these
-    logs are too small to tell. To certify a true lift of 50% on random/{campaign} would take about
-    {round(results[f"random/{campaign}"].rows_needed, -5):,} rows, and its evaluation part has
-    {results[f"random/{campaign}"].rows:,}.
+    At the paper's most lenient error rate, **{passed or "none"} of the {len(results)} logs**
+    certify the candidate. Where a log doesn't, the policy needn't be a bad one: the log
+    may be too small to tell. {plan if ours.rows_needed else ""}
 """)
 
 # %% [markdown]

@@ -10,6 +10,7 @@
 # %% tags=["parameters"]
 campaign = "women"  # "all", "men" or "women"
 logger = "random"  # "random" or "bts"
+data_dir = None  # the full release: its folder or zip
 epsilon = 0.1
 cap = 5
 delta = 0.10
@@ -23,9 +24,11 @@ import pandas as pd
 import ope
 from _reproduction import count, interval, numbered, published
 from ope import paper, show
+from ope.core.policies import mix
 
 settings = {"epsilon": epsilon, "ipw_learner": True, "seed": seed}
-made = paper.pipeline(ope.load_obd(campaign, logger=logger), **settings)
+log = ope.load_obd(campaign, logger=logger, data_dir=data_dir)
+made = paper.pipeline(log, **settings)
 baseline, candidate = made.policies["uniform"], made.policies["epsilon_greedy"]
 
 # %% [markdown]
@@ -40,7 +43,11 @@ baseline, candidate = made.policies["uniform"], made.policies["epsilon_greedy"]
 # $$
 # \pi_\alpha = (1 - \alpha) \, \pi_b + \alpha \, \pi .
 # $$
-#
+
+# %%
+show.source(mix)
+
+# %% [markdown]
 # **Clip.** A single heavy click can throw DR about, so no weight may exceed a cap $M$:
 #
 # $$
@@ -53,13 +60,14 @@ shown = (np.arange(len(rows)), rows["item_id"])
 clicks, p = rows["click"].to_numpy(), rows["propensity_score"].to_numpy()
 q = made.model.predict(made.test).to_numpy()
 pi_b, pi = (policy.predict(made.test).to_numpy() for policy in (baseline, candidate))
+w_b, w_c = pi_b[shown] / p, pi[shown] / p
+direct_b, direct_c = (pi_b * q).sum(axis=1), (pi * q).sum(axis=1)
 
 
 def scores(alpha, cap, r=clicks):
     """Each row's clipped-DR score for the mixture."""
-    mixture = (1 - alpha) * pi_b + alpha * pi
-    w = mixture[shown] / p
-    return (mixture * q).sum(axis=1) + np.minimum(w, cap) * (r - q[shown])
+    w = np.minimum(mix(w_b, w_c, alpha), cap)
+    return mix(direct_b, direct_c, alpha) + w * (r - q[shown])
 
 
 # %% [markdown]
@@ -139,21 +147,40 @@ for row in search.itertuples():
     assert np.isclose(row.value, scores(row.alpha, row.cap).mean())
 
 # %% tags=["hide-input"]
-is_figure = (campaign, logger) == ("women", "random")
+# The paper's decisions, if it has any for these logs and this candidate.
+theirs = published()[7].xs("alpha", level="column").astype(float).to_dict()
+if (logger, epsilon, data_dir) != ("random", 0.1, None):
+    theirs = {}
+
+
+def papers_share(name, cap, delta):
+    return theirs.get((name, f"M={cap} δ={delta:.2f}"))
+
+
+is_figure = campaign == "women" and bool(theirs)
 grid = search.pivot(index="delta", columns="cap", values="alpha").iloc[::-1]
 fig, ax = show.subplots(height=3)
 ax.imshow(grid, cmap="Blues", vmin=-0.1, vmax=1.2, aspect="auto")
+differing = []
 for (i, j), alpha in np.ndenumerate(grid):
-    ink = "white" if alpha > 0.6 else show.BLACK
-    ax.text(j, i, f"{alpha:.0%}", ha="center", va="center", color=ink)
+    text, ink = f"{alpha:.0%}", "white" if alpha > 0.6 else show.BLACK
+    printed = papers_share(campaign, grid.columns[j], grid.index[i])
+    if printed is not None and not np.isclose(printed, alpha):
+        differing.append(f"M = {grid.columns[j]}, δ = {grid.index[i]:.2f}")
+        text += f"\npaper: {printed:.0%}"
+        box = (j + np.array([-1, 1, 1, -1]) * 0.47, i + np.array([-1, -1, 1, 1]) * 0.45)
+        ax.fill(*box, fill=False, edgecolor=show.ORANGE, linewidth=3)
+    ax.text(j, i, text, ha="center", va="center", color=ink)
 ax.set_xticks(range(4), grid.columns)
 ax.set_yticks(range(3), [f"{each:.2f}" for each in grid.index])
 ax.set(xlabel="Cap M", ylabel="Error rate δ")
 ax.grid(False)
+boxed = f" The paper decides otherwise where there is a box: {'; '.join(differing)}."
 show.figure(
     fig,
     f"The rule rolls the candidate out in {(search['alpha'] > 0).sum()} of 12 settings",
-    caption=f"{numbered('Figure 4', is_figure)} The chosen share α, {logger}/{campaign}.",
+    caption=f"{numbered('Figure 4', is_figure)} The chosen share α, {logger}/{campaign}."
+    + (boxed if differing else ""),
     alt="A grid of four caps by three error rates, darker where the share is larger.",
 )
 
@@ -195,26 +222,25 @@ def tidy(table):
 
 
 other = "women" if campaign == "men" else "men"
-twin = paper.pipeline(ope.load_obd(other, logger=logger), **settings)
+twin = paper.pipeline(ope.load_obd(other, logger=logger, data_dir=data_dir), **settings)
 target = twin.policies["epsilon_greedy"]
 second = paper.cpi_search(twin.test, target, twin.model, **bootstrap)
 for name, table in {campaign: search, other: second}.items():
     label = "Table 7a" if name == "men" else "Table 7b"
     show.table(
         tidy(table),
-        f"{numbered(label, logger == 'random' and name != 'all')} The rule's decisions, "
+        f"{numbered(label, bool(theirs) and name != 'all')} The rule's decisions, "
         f"{logger}/{name}. P(worse) is the share of resamples with a negative lift. Rows "
         "with α = 0 describe the baseline.",
         formats={"δ": ".2f", "α": ".2f", "P(worse)": ".3f"},
     )
 
 # %% tags=["remove-input"]
-theirs = published()[7].xs("alpha", level="column").astype(float)
 agree = [
-    theirs[name, f"M={row.cap} δ={row.delta:.2f}"] == row.alpha
+    np.isclose(printed, row.alpha)
     for name, table in {campaign: search, other: second}.items()
     for row in table.itertuples()
-    if name != "all"
+    if (printed := papers_share(name, row.cap, row.delta)) is not None
 ]
 comparison = f"Our decision is the paper's in {sum(agree)} of {len(agree)} settings."
 note = """
@@ -222,11 +248,12 @@ note = """
     that was running, and its own weights are clipped too. The paper uses only the random
     logs here, and its rule never asks how small the effective sample size is."""
 show.say(f"""
-    {comparison if logger == "random" else ""}
+    {comparison if agree else ""}
     A share is accepted roughly when its P(worse) is below $\\delta$. With {resamples:,}
     resamples, a P(worse) near 0.10 has a standard error of {(0.09 / resamples) ** 0.5:.3f},
-    so close calls depend on the seed. The [scorecard](scorecard.ipynb) shows which of the
-    paper's decisions are close calls. {note if logger == "bts" else ""}
+    so close calls depend on the seed. The
+    [scorecard](scorecard.ipynb#decisions-that-depend-on-the-seed) shows which of the paper's
+    decisions are close calls. {note if logger == "bts" else ""}
 """)
 
 # %% [markdown]
@@ -243,15 +270,16 @@ ranked = {
     for name, study in {campaign: made, other: twin}.items()
 }
 table = pd.concat(ranked, names=["campaign", None]).droplevel(1)
-as_published = (logger, cap, delta) == ("random", 5, 0.10) and campaign != "all"
+as_published = bool(theirs) and (cap, delta) == (5, 0.10) and campaign != "all"
 show.table(
     tidy(table).drop(columns="P(worse)"),
     f"{numbered('Table 11', as_published)} Clipped DR with M = {cap:g} on the {logger} "
-    f"logs, and the bound on the lift over the uniform policy at δ = {delta:g}.",
+    f"logs, and the bound on the lift over the uniform policy at δ = {delta:g}. "
+    "Gaps are taken before rounding.",
 )
 
 # %% tags=["remove-input"]
-seen = ope.evaluate(twin.test, {"greedy": twin.policies["greedy"]}, interval=None)
+seen = ope.evaluate(twin.test, twin.policies["greedy"], estimators="ips", interval=None)
 place = ranked[other]["policy"].tolist().index("greedy")
 show.say(f"""
     On `{other}`, greedy comes **{["first", "second", "third", "fourth", "last"][place]}**.
@@ -264,9 +292,9 @@ show.say(f"""
 #
 # DR is the model's opinion plus a correction from the log. Clipping shrinks the correction and
 # leaves the opinion whole. The tighter the cap, the closer clipped DR comes to the direct method,
-# and the model's opinion of its own favourite is [too high](policies.ipynb). The bootstrap can't
-# notice: it measures how much an estimate varies, not how far off it is. A larger share has
-# larger weights, loses more of its correction, and so can look safer than a small one.
+# and the model's opinion of its own favourite is [too high](policies.ipynb#where-it-breaks). The
+# bootstrap can't notice: it measures how much an estimate varies, not how far off it is. A larger
+# share has larger weights, loses more of its correction, and so can look safer than a small one.
 #
 # There is a quick way to test this. Erase every click from the evaluation rows. In such a world
 # all policies earn nothing, and the true lift is exactly zero.
@@ -323,5 +351,5 @@ show.say(f"""
 # :::{dropdown} Solution
 # Rewards are never negative, so clipping can only lower IPS. DR clips $w (r - \hat q)$, which has
 # either sign. What is left is too high when the model overrates the actions that the candidate
-# favours. [The audit](audit.ipynb) has the formula.
+# favours. [The audit](audit.ipynb#why-clipping-flatters-the-greedy-item) has the formula.
 # :::

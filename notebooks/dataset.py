@@ -11,14 +11,14 @@
 # three lines whether it holds enough.
 #
 # The data is the small release of the Open Bandit Dataset {cite:p}`saito2020`, which ZOZO, Inc.
-# recorded on its fashion shop ZOZOTOWN. It is downloaded on first use. Change the settings below
-# and run the chapter again: every number in the text follows them. In the code, `ope` is this
-# book's package, `ope.show` only formats results, and a module whose name starts with `_` is a
-# file of helpers beside the chapters.
+# recorded on its fashion shop ZOZOTOWN. It is downloaded on first use. Every number in the text
+# follows the settings below. In the code, `ope` is this book's package, `ope.show` only formats
+# results, and a module whose name starts with `_` is a file of helpers that comes with the chapter.
 
 # %% tags=["parameters"]
 campaign = "women"  # "all", "men" or "women"
 logger = "random"  # "random" or "bts"
+data_dir = None  # the full release: its folder or zip
 train_share = 0.7
 resamples = 200
 seed = 12345
@@ -28,10 +28,10 @@ import numpy as np
 import pandas as pd
 
 import ope
-from _reproduction import count, interval, log_facts, numbered
+from _reproduction import columns, count, interval, log_facts, numbered
 from ope import show
 
-log = ope.load_obd(campaign, logger=logger)
+log = ope.load_obd(campaign, logger=logger, data_dir=data_dir)
 log
 
 # %% [markdown]
@@ -41,11 +41,8 @@ log
 # the visitor clicks it.
 
 # %%
-rows = log.to_pandas()
-
-# %%
 show.table(
-    rows[["position", "item_id", "propensity_score", "click"]].head(),
+    log.head(5).to_pandas()[["position", "item_id", "propensity_score", "click"]],
     "The first five rows, without their timestamps and visitor features.",
     formats={"click": ".0f"},
 )
@@ -75,7 +72,7 @@ show.table(
 
 # %% tags=["hide-input"]
 logs = {
-    (name, by): ope.load_obd(name, logger=by)
+    (name, by): ope.load_obd(name, logger=by, data_dir=data_dir)
     for name in ("men", "women", "all")
     for by in ("random", "bts")
 }
@@ -84,7 +81,8 @@ facts.index = pd.MultiIndex.from_tuples(logs, names=["campaign", "logger"])
 facts.columns = ["rows", "items", "click rate", "mean p", "smallest p", "largest p"]
 show.table(
     facts,
-    "Table 1. The logs and their propensities p. The paper uses the first four.",
+    f"{numbered('Table 1', not data_dir)} The logs and their propensities p. "
+    "The paper uses the first four.",
     formats=dict.fromkeys(["mean p", "smallest p", "largest p"], ".6f"),
 )
 
@@ -93,11 +91,13 @@ show.table(
 
 # %% tags=["hide-input"]
 propensities = {
-    by: logs[campaign, by].to_pandas()["propensity_score"] for by in ("random", "bts")
+    by: columns(logs[campaign, by], "propensity_score").squeeze()
+    for by in ("random", "bts")
 }
+bins = np.geomspace(min(1e-6, propensities["bts"].min()) / 1.25, 1, 50)
 fig, ax = show.subplots()
 for (by, p), color in zip(propensities.items(), (show.GREY, show.ORANGE), strict=True):
-    ax.hist(p, bins=np.logspace(-6.1, 0, 50), color=color, alpha=0.8, label=by)
+    ax.hist(p, bins=bins, color=color, alpha=0.8, label=by)
 ax.set(xscale="log", yscale="log", xlabel="Propensity of the item shown", ylabel="Rows")
 ax.legend(title="Logger", loc="upper left")
 span = propensities["bts"].max() / propensities["bts"].min()
@@ -105,8 +105,8 @@ show.figure(
     fig,
     f"Thompson sampling's propensities differ by a factor of {span:,.0f}; "
     "the random logger's are all equal",
-    caption=f"{numbered('Figure 6', campaign == 'women')} Propensities in the "
-    f"'{campaign}' campaign. Both axes are logarithmic.",
+    caption=f"{numbered('Figure 6', campaign == 'women' and not data_dir)} "
+    f"Propensities in the '{campaign}' campaign. Both axes are logarithmic.",
     alt="Two histograms: a single spike, and a broad hill with a long left tail.",
 )
 edges = [0, 0.0001, 0.001, 0.01, 0.1, 1]
@@ -124,7 +124,7 @@ show.table(
 # a **weight** that says how much more often the candidate would have made that choice:
 #
 # $$
-# w_i = \frac{\pi(a_i \mid x_i)}{p_i}, \qquad \hat V = \frac{1}{n} \sum_{i=1}^n w_i r_i .
+# w_i = \frac{\pi(a_i \mid x_i)}{p_i}, \quad \hat V = \frac{1}{n} \sum_{i=1}^n w_i r_i .
 # $$
 #
 # An item that the logger showed ten times too rarely now counts ten times. The price is noise,
@@ -134,7 +134,7 @@ show.table(
 
 # %%
 bts = logs[campaign, "bts"]
-shown = bts.to_pandas()
+shown = columns(bts, "propensity_score", "click")
 
 w = (1 / len(bts.actions)) / shown["propensity_score"]
 value = np.mean(w * shown["click"])
@@ -177,17 +177,19 @@ show.table(
 # ## Where it breaks
 
 # %% tags=["remove-input"]
-worst = marked["ESS"].idxmin()
+best, worst = marked["ESS"].idxmax(), marked["ESS"].idxmin()
+heaviest = columns(logs[worst, "bts"], "propensity_score", "click")
+clicked = heaviest.nsmallest(1, "propensity_score")["click"].item()
+swing = marked["largest w"][worst] / len(heaviest)
 show.say(f"""
     **One tiny propensity can swallow a log.** Even the best of these logs shrinks from
-    {len(bts):,} rows to an effective {marked["ESS"].max():,.0f}. In the `{worst}`
-    campaign, one row weighs {marked["largest w"][worst]:,.0f}. The weights, which should
-    average 1, average {marked["mean w"][worst]:.2f}, and the effective sample size is
-    **{marked["ESS"][worst]:.0f}**. The estimate and its interval look
-    plausible only because that row was not clicked. Read the weights before the estimate.
+    {len(logs[best, "bts"]):,} rows to an effective {marked["ESS"][best]:,.0f}. In the
+    `{worst}` campaign, one row weighs {marked["largest w"][worst]:,.0f}. The weights, which
+    should average 1, average {marked["mean w"][worst]:.2f}, and the effective sample size is
+    **{marked["ESS"][worst]:,.0f}**. That row was {"clicked" if clicked else "not clicked"}.
+    Had it gone the other way, the estimate of {marked["bts, weighted"][worst]:.4f} would
+    have moved by {swing:.4f}. Read the weights before the estimate.
 """)
-heaviest = logs[worst, "bts"].to_pandas().nsmallest(1, "propensity_score")
-assert not heaviest["click"].any()
 
 # %% [markdown]
 # **Clicks are what count, and there are few.** A policy must not be judged on the rows that it
@@ -198,7 +200,8 @@ assert not heaviest["click"].any()
 train, test = log.split(train_share)
 
 # %% tags=["hide-input"]
-parts = {"training": train.to_pandas(), "evaluation": test.to_pandas()}
+wanted = ["timestamp", "item_id", "click"]
+parts = {"training": columns(train, *wanted), "evaluation": columns(test, *wanted)}
 split = pd.DataFrame(
     {
         "part": name,
@@ -211,16 +214,17 @@ split = pd.DataFrame(
 ).set_index("part")
 show.table(split, f"The {logger}/{campaign} log, split by time.")
 
-# %%
+# %% tags=["remove-input"]
+stamps = columns(log, "timestamp").squeeze().nunique()
+apart = ", so pages can't be put back together" if stamps > 0.9 * len(log) else ""
 show.say(f"""
     Everything that follows rests on **{count(split["clicks"]["evaluation"], "click")}**
     in the evaluation rows. Of the {len(log.actions)} items,
     {len(log.actions) - split["items ever clicked"]["evaluation"]} get none there.
 
-    **Pages are taken apart.** Items on one page compete for a click, but the
-    sample holds {rows["timestamp"].nunique():,} distinct timestamps in {len(rows):,} rows,
-    so pages can't be put back together. Like the paper, we treat each row as a decision
-    of its own. [Rankings](rankings.ipynb) takes up whole pages.
+    **Pages are taken apart.** Items on one page compete for a click. This log holds
+    {stamps:,} distinct timestamps in {len(log):,} rows{apart}. Like the paper, we treat each
+    row as a decision of its own. [Rankings](rankings.ipynb) takes up whole pages.
 """)
 
 # %% [markdown]
@@ -261,9 +265,13 @@ show.say(f"""
 #
 # :::{dropdown} Solution
 # The logger takes action $a$ with chance $\pi_0(a \mid x)$, so the expected weight is
-# $\sum_a \pi_0(a \mid x) \, \pi(a \mid x) / \pi_0(a \mid x) = \sum_a \pi(a \mid x) = 1$. This
-# needs the logger to try everything that $\pi$ does. A mean far from 1 therefore points to wrong
-# propensities, to actions that the logger never takes, or to too few rows.
+#
+# $$
+# \sum_a \pi_0(a \mid x) \, \frac{\pi(a \mid x)}{\pi_0(a \mid x)} = 1 .
+# $$
+#
+# This needs the logger to try everything that $\pi$ does. A mean far from 1 therefore points to
+# wrong propensities, to actions that the logger never takes, or to too few rows.
 # :::
 #
 # **2.** A candidate always shows the same item. What is its effective sample size on a uniform log

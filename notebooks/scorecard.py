@@ -28,6 +28,7 @@ fits = 20  # how many IPW learners those runs share
 
 # %%
 import time
+from itertools import product
 
 import pandas as pd
 
@@ -37,9 +38,71 @@ from ope import paper, show
 
 card = scorecard(seed=seed, resamples=resamples, runs=runs, fits=fits)
 
+# %% [markdown]
+# ## Find the paper in the book
+#
+# A figure is judged by the cells that it draws.
+
+# %% tags=["remove-input"]
+women = card[card["campaign"] == "women"]
+of = dict(iter(card.groupby("table")))
+items = {
+    "Table 1": ("dataset", "The logs", of[1]),
+    "Table 2": ("dataset", "Settings", "Followed, but for a misprinted grid step"),
+    "Table 3": ("policies", "The policies", "Definitions, all built"),
+    "Table 4": ("estimators", "The estimators", "Definitions, all built"),
+    "Table 5": ("estimators", "Estimates, men", of[5]),
+    "Table 6": ("estimators", "Estimates, women", of[6]),
+    "Table 7": ("cpi", "CPI decisions", of[7]),
+    "Table 8": ("estimators", "Interval widths", of[8]),
+    "Table 9": ("scorecard", "Running time", "Not comparable across machines"),
+    "Table 10": ("policies", "Reward model", of[10]),
+    "Table 11": ("cpi", "Regret proxy", of[11]),
+    "Figure 1": ("dataset", "The workflow", "Redrawn; it has no numbers"),
+    "Figure 2": (
+        "estimators",
+        "DR estimates",
+        of[6][of[6]["column"].isin(["dr", "dr_low", "dr_high"])],
+    ),
+    "Figure 3": (
+        "cpi",
+        "Return and risk",
+        women[women["row"].str.endswith("δ=0.10")].query(
+            "column in ['alpha', 'value', 'ci_low', 'ci_high']"
+        ),
+    ),
+    "Figure 4": ("cpi", "Chosen shares", women.query("column == 'alpha'")),
+    "Figure 5": ("estimators", "Interval widths", women.query("table == 8")),
+    "Figure 6": (
+        "dataset",
+        "Propensities (mean and extremes)",
+        women[women["column"].str.endswith("propensity")],
+    ),
+}
+
+
+def judge(cells):
+    """One verdict for many cells."""
+    if isinstance(cells, str):
+        return cells
+    verdicts = cells["verdict"].value_counts()
+    if misses := verdicts.get(DIFFERENT):
+        return f"**Different** in {misses} of {len(cells)} cells"
+    if WITHIN not in verdicts:
+        return f"**Same digits** in all {len(cells)} cells"
+    flips = len(cells.query("column == 'alpha' and verdict != @SAME"))
+    text = f"**Within spread**; same digits in {verdicts.get(SAME, 0)} of {len(cells)}"
+    return f"{text}; {count(flips, 'decision')} flipped by the seed" if flips else text
+
+
+lines = ["| In the paper | Shows | Verdict |", "|---|---|---|"]
+for label, (chapter, subject, cells) in items.items():
+    link = f"{chapter}.ipynb#{label.lower().replace(' ', '-')}"
+    lines.append(f"| [{label}]({link}) | {subject} | {judge(cells)} |")
+show.say("\n".join(lines))
+
 # %% tags=["hide-input"]
-subjects = {1: "Logs", 5: "Estimates, men", 6: "Estimates, women", 7: "CPI decisions"}
-subjects |= {8: "Interval widths", 10: "Reward model", 11: "Regret proxy"}
+subjects = {number: items[f"Table {number}"][1] for number in of}
 tally = pd.crosstab(card["table"], card["verdict"])
 tally = tally.reindex(columns=[SAME, WITHIN, DIFFERENT], fill_value=0)
 tally.index = [f"{number}. {subjects[number]}" for number in tally.index]
@@ -61,7 +124,7 @@ show.figure(
     "definitions, and Table 9 holds timings.",
     alt="One stacked bar for each table, divided by verdict.",
 )
-show.table(tally.rename_axis("table"), "Cells by verdict.")
+show.table(tally.rename_axis("table"), "Cells by verdict.", folded=True)
 
 # %% tags=["remove-input"]
 fixed = card[card["low"] == card["high"]]
@@ -78,11 +141,26 @@ assert (estimates.query("row != 'ipw_learner'")["verdict"] == SAME).all()
 
 
 # %% tags=["hide-input"]
+def in_words(column):
+    """A column of the stored tables, as the chapters name it."""
+    words = {"alpha": "α", "auc": "AUC", "lower_bound": "lift bound"}
+    words |= {"p_worse": "P(worse)", "regret": "regret proxy"}
+    words |= {"min_propensity": "smallest p", "max_propensity": "largest p"}
+    words |= {"mean_propensity": "mean p", "ci_low": "low end", "ci_high": "high end"}
+    for name, end in product(["dr", "snips"], ["low", "high"]):
+        words[f"{name}_{end}"] = f"{show.name(name)}, {end} end"
+    return words.get(column, show.name(column).replace("_", " "))
+
+
 def beside(cells):
     """The paper's value, ours, and the range of our reruns."""
     spread = "[" + cells["low"] + ", " + cells["high"] + "]"
-    cells = cells.assign(reruns=spread.where(cells["low"] != cells["high"], "–"))
-    return cells[["campaign", "row", "column", "paper", "ours", "reruns", "verdict"]]
+    what = cells["row"].map(show.name) + ": " + cells["column"].map(in_words)
+    cells = cells.assign(
+        cell=cells["campaign"] + ", " + what,
+        reruns=spread.where(cells["low"] != cells["high"], "–"),
+    )
+    return cells[["cell", "verdict", "paper", "ours", "reruns"]]
 
 
 def cause(cell):
@@ -133,7 +211,7 @@ show.say(f"""
     Of the paper's {len(decisions)} decisions, {len(decisions) - len(close)} came out its
     way in all {runs} reruns, and **{(close["hits"] < 0.9).sum()} changed in more than one
     rerun in ten**. More resamples would settle them, though they would not cure
-    [the rule's bias](cpi.ipynb).
+    [the rule's bias](cpi.ipynb#where-it-breaks).
 """)
 
 # %% [markdown]
@@ -155,6 +233,7 @@ for campaign in seconds.index:
     made, fit = timed(paper.pipeline, ope.load_obd(campaign))
     _, predict = timed(made.model.predict, made.test)
     options = {"reward_model": made.model, "resamples": resamples, "seed": seed}
+    options["estimators"] = ["ips", "snips", "dm", "dr"]
     _, resample = timed(ope.bootstrap, made.test, made.policies, **options)
     ours.loc[campaign] = [fit, predict, resample, fit + predict + resample]
 show.table(
@@ -170,10 +249,10 @@ show.table(
 # - Table 2 gives the step of the $\alpha$ grid as 0.055. The text's 0.05 is the one that fits.
 # - Section IV.K puts the women's result partly down to a higher click rate in the evaluation
 #   rows. Tables 5 and 6 show the same rate for both. What the women's rows have is
-#   [one click](estimators.ipynb) on the greedy item.
+#   [one click](estimators.ipynb#an-estimate-can-be-one-click) on the greedy item.
 # - Table 7 prints P(worse) values such as 0.067, which 200 resamples can't produce and 300 can.
 #   The paper states the number only for Tables 5 and 6. Our default is 200 throughout.
-# - The AUCs of Table 10 depend on [when the optimiser stops](policies.ipynb).
+# - The AUCs of Table 10 depend on [when the optimiser stops](policies.ipynb#the-reward-model).
 #
 # ## Every cell
 #
@@ -192,6 +271,7 @@ for number, cells in card.groupby("table"):
 # - What depends on random numbers is judged against its measured spread, not a lucky seed.
 # - Reproducing a result shows that it was computed as described. Whether the method is sound is
 #   another question, and [the audit](audit.ipynb) asks it.
+#
 # ## Exercises
 #
 # **1.** A setting's true P(worse) is 0.06, and $\delta = 0.05$. How often does a bootstrap of 200
