@@ -14,7 +14,6 @@ dependencies:
   - ipykernel>=6.29
   - jupyter-book>=1.0.4,<2
   - jupytext>=1.16
-  - plotly>=6
   - papermill>=2.6
   - nbval>=0.11
   - pytest>=9

@@ -1,5 +1,6 @@
 """The files that the manual and the command's tests start from."""
 
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +40,12 @@ def write_examples(folder):
     scores.to_csv(folder / "scores.csv", index=False)
 
 
+def write_all(folder):
+    """With the larger files of the chapter "Your own log", which most tests don't need."""
+    write_examples(folder)
+    runpy.run_path(str(Path(__file__).parents[1] / "notebooks/_warehouse.py"))["export"](folder)
+
+
 if __name__ == "__main__":
     Path("examples").mkdir()
-    write_examples(Path("examples"))
+    write_all(Path("examples"))

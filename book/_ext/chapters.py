@@ -1,32 +1,83 @@
 """Sphinx extension that builds the top-level _toc.yml and notebooks/ as part of book/."""
 
+import json
 import re
+import shlex
 from html import escape
 from pathlib import Path
 from typing import Any
 
 import nbformat
-from plotly.offline import get_plotlyjs
+from bundle import write_bundle
+from nbformat import NotebookNode, v4
 from sphinx.application import Sphinx
 from sphinx.config import Config
+from standalone import standalone
 
 TERM = re.compile(r"\[([^][]+)\]\(\.\./book/glossary\.md#([\w-]+)\)")
+# The caption of one of the paper's tables or figures: in an output, in prose, and a link to it.
+CAPTION = re.compile(r"(?:After )?(Table|Figure) (\d+)[ab]?\.")
+BOLD_CAPTION = re.compile(r"^(?:!\[[^]]+\]\S+\n\n)?\*\*(Table|Figure) (\d+)\.\*\*", re.MULTILINE)
+CAPTION_LINK = re.compile(r"\]\([\w./]+\.ipynb(#(?:table|figure)-\d+)\)")
+
+RERUN = """\
+<div class="ope-rerun" data-no-search><p>
+<a href="../_sources/notebooks/{name}.ipynb" download>Download this chapter</a> and change the
+settings below, or run <code>python make.py rerun {name} {setting}</code> with any of them.
+Either way, first <a href="../index.html#get-the-code">get the code</a>.
+</p></div>"""
 
 
 def for_the_web(chapter: Path) -> str:
-    """Return a notebook without its code that only displays, and with its figures described."""
+    """Return a notebook as its page shows it."""
     notebook = nbformat.read(chapter, as_version=4)
+    cells: list[NotebookNode] = []
+    labels: set[str] = set()
     for cell in notebook.cells:
-        if cell.cell_type == "code" and cell.source.startswith(("show.say(", "show.table(")):
-            cell.metadata.setdefault("tags", []).append("remove-input")
-        for output in cell.get("outputs", []):
-            # MyST-NB ignores the alt text in an output's metadata.
-            if image := output.get("metadata", {}).get("image/png"):
-                source = "data:image/png;base64," + output.data.pop("image/png")
-                output.data["text/html"] = (
-                    f'<img class="plot" alt="{escape(image["alt"])}" src="{source}">'
-                )
+        if cell.cell_type == "markdown":
+            cell.source = BOLD_CAPTION.sub(lambda m: target(m, labels) + m[0], cell.source)
+        else:
+            tidy(cell)
+            if before := rerun_note(cell, chapter.stem) + caption_targets(cell, labels):
+                cells.append(v4.new_markdown_cell(before, id=f"before-{cell.id}"))
+        cells.append(cell)
+    notebook.cells = cells
     return nbformat.writes(notebook)
+
+
+def tidy(cell: NotebookNode) -> None:
+    """Drop code that only displays, and describe each figure."""
+    if cell.source.startswith(("show.say(", "show.table(", "show.source(")):
+        cell.metadata.setdefault("tags", []).append("remove-input")
+    for output in cell.outputs:
+        # MyST-NB ignores the alt text in an output's metadata.
+        if image := output.get("metadata", {}).get("image/png"):
+            source = "data:image/png;base64," + output.data.pop("image/png")
+            output.data["text/html"] = (
+                f'<img class="plot" alt="{escape(image["alt"])}" src="{source}">'
+            )
+
+
+def rerun_note(cell: NotebookNode, name: str) -> str:
+    """For the cell of parameters, how to change them, with the first as the example."""
+    if "parameters" not in cell.metadata.get("tags", []):
+        return ""
+    parameter, default = re.findall(r"(?m)^(\w+) = (.+?)(?:  #.*)?$", cell.source)[0]
+    value = "VALUE" if default == "None" else default.strip('"')
+    return RERUN.format(name=name, setting=escape(f"{parameter}={shlex.quote(value)}"))
+
+
+def caption_targets(cell: NotebookNode, labels: set[str]) -> str:
+    texts = [output.get("data", {}).get("text/plain", "") for output in cell.outputs]
+    return "".join(target(caption, labels) for caption in map(CAPTION.match, texts) if caption)
+
+
+def target(caption: re.Match[str], labels: set[str]) -> str:
+    """A place to link to, such as `#table-7`, unless the chapter has it already."""
+    label = f"{caption[1].lower()}-{caption[2]}"
+    is_new = label not in labels
+    labels.add(label)
+    return f"({label})=\n" if is_new else ""
 
 
 def gather(app: Sphinx, config: Config) -> None:
@@ -43,16 +94,21 @@ def gather(app: Sphinx, config: Config) -> None:
 def relink(app: Sphinx, docname: str, source: list[str]) -> None:
     """Let links be written as paths in the repository, so that they work outside the book too."""
     text = TERM.sub(lambda link: f"{{term}}`{link[1]} <{link[2].replace('_', ' ')}>`", source[0])
+    text = CAPTION_LINK.sub(r"](\1)", text)
     source[0] = text.replace("](../book/", "](../").replace("](../notebooks/", "](notebooks/")
 
 
-def add_sliders(app: Sphinx, page: str, template: str, context: dict[str, Any], tree: Any) -> None:
-    """Copy in the installed Plotly's script, which is large, only for a page with sliders."""
-    if 'class="ope-sliders"' in context.get("body", ""):
-        plotly = Path(app.outdir) / "_static" / "plotly.min.js"
-        plotly.parent.mkdir(exist_ok=True)
-        plotly.write_text(get_plotlyjs(), "utf-8")
-        app.add_js_file(plotly.name, loading_method="defer")
+def write_downloads(app: Sphinx, error: Exception | None) -> None:
+    """Put a notebook that runs by itself behind each download button, and the zip beside them."""
+    if error is None:
+        root, site = Path(app.srcdir).parent, Path(app.outdir)
+        for download in site.glob("_sources/notebooks/*.ipynb"):
+            if (chapter := root / "notebooks" / download.name).exists():
+                text = standalone(chapter)
+                download.write_text(text, "utf-8")
+                script = f"saveNotebook({json.dumps(download.name)}, {json.dumps(text)});\n"
+                download.with_suffix(".ipynb.js").write_text(script, "utf-8")
+        write_bundle(root, site / "ope-book.zip")
 
 
 def drop_thebe(app: Sphinx, page: str, template: str, context: dict[str, Any], tree: Any) -> None:
@@ -67,6 +123,6 @@ def drop_thebe(app: Sphinx, page: str, template: str, context: dict[str, Any], t
 def setup(app: Sphinx) -> dict[str, bool]:
     app.connect("config-inited", gather, priority=100)  # before the contents are read
     app.connect("source-read", relink)
-    app.connect("html-page-context", add_sliders)
+    app.connect("build-finished", write_downloads)
     app.connect("html-page-context", drop_thebe, priority=900)
     return {"parallel_read_safe": True, "parallel_write_safe": True}

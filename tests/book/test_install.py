@@ -30,7 +30,7 @@ def distribution(wheel):
 def test_the_wheel_holds_the_package_its_templates_and_the_command(wheel):
     packed = {name for name in wheel.namelist() if ".dist-info/" not in name}
     assert packed == {path.relative_to(ROOT).as_posix() for path in SOURCES}
-    assert {"ope/report/template.py", "ope/report/report.html"} <= packed
+    assert {"ope/report/template.py", "ope/report/html/report.html"} <= packed
     assert distribution(wheel).entry_points["ope"].value == "ope.cli:main"
 
 
@@ -39,7 +39,7 @@ def test_every_import_is_a_dependency_without_extras(wheel):
         return re.match(r"[\w.-]+", name)[0].lower().replace("_", "-")
 
     required = {plain(line) for line in distribution(wheel).requires if "extra ==" not in line}
-    required |= {"ipython", "jupyter-client", "nbformat"}  # part of ipykernel and papermill
+    required |= {"ipython", "jupyter-client", "jupyter-core", "nbformat"}  # come with papermill
     required |= {"dask", "distributed"}  # only for a cluster, which asks for its extra
     trees = [ast.parse(path.read_bytes()) for path in SOURCES if path.suffix == ".py"]
     nodes = [node for tree in trees for node in ast.walk(tree)]

@@ -20,11 +20,14 @@ from example_files import write_examples
 from ope.cli import main
 
 ROOT = Path(__file__).parents[2]
-MANUAL = ["index", "command", "formats", "guarantees", "api"]
+MANUAL = re.findall(r"(?m)(?:file|root): (\w+)$", (ROOT / "_toc.yml").read_text("utf-8"))
 PAGES = ["README.md", *(f"book/{name}.md" for name in MANUAL)]
 BLOCK = re.compile(r"(?:<!-- (\w+): (.+) -->\s*)?^```(\w+)\n((?s:.*?))^```$", re.MULTILINE)
-SETUP = r"git|cd|source|\.|export|(python3? -m |uv )?(pip|venv)|conda|(micro)?mamba|dask|pytest"
-SETUP += r"|jupyter-book|papermill|python3? (make\.py|benchmarks/\S+)"
+SETUP = (
+    r"git|cd|unzip|source|\.|export|(python3? -m |uv )?(pip|venv)|conda|(micro)?mamba|dask|pytest"
+)
+SETUP += r"|jupyter(-book)?|papermill|python3? (make\.py|benchmarks/\S+)"
+SHELLS = ("console", "bash", "sh", "shell")
 LOOSE = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 
 
@@ -66,18 +69,22 @@ def run(command, shown):
     assert matches or not shown.strip(), f"$ {command}\n{output}"
 
 
+def run_shell(steps, mark):
+    for command, shown in steps:
+        if mark == "needs" or re.match(rf"({SETUP})(\s|$)", command):
+            check_only(command)
+        else:
+            run(command, shown)
+
+
 def run_page(text):
     """Run a page's blocks in the current folder."""
     names = {"__name__": "__main__"}
     for mark, value, language, body in BLOCK.findall(text):
         if mark == "file":
             Path(value).write_text(body, "utf-8")
-        elif language in ("console", "bash", "sh", "shell"):
-            for command, shown in commands(language, body):
-                if mark == "needs" or re.match(rf"({SETUP})(\s|$)", command):
-                    check_only(command)
-                else:
-                    run(command, shown)
+        elif language in SHELLS:
+            run_shell(commands(language, body), mark)
         elif language in ("python", "pycon") and body.startswith(">>>"):
             test = doctest.DocTestParser().get_doctest(body, names, "the manual", None, 0)
             runner = doctest.DocTestRunner(optionflags=LOOSE)
@@ -93,6 +100,10 @@ def run_page(text):
 def examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_examples(tmp_path)
+
+
+def test_the_contents_list_every_page():
+    assert sorted(MANUAL) == sorted(path.stem for path in ROOT.glob("book/*.md"))
 
 
 @pytest.mark.parametrize("page", PAGES)

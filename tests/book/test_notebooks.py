@@ -1,7 +1,6 @@
 """What nbval cannot see: that each .ipynb is its .py, fully run, and that nbval itself bites."""
 
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 import jupytext
 import nbformat
 import pytest
+from standalone import standalone
 
 import ope
 from ope import estimators
@@ -23,6 +23,10 @@ each_chapter = pytest.mark.parametrize("name", CHAPTERS)
 
 def stored(name):
     return nbformat.read(NOTEBOOKS / f"{name}.ipynb", as_version=4)
+
+
+def download(name):
+    return nbformat.reads(standalone(NOTEBOOKS / f"{name}.ipynb"), as_version=4)
 
 
 def code_cells(notebook):
@@ -81,6 +85,38 @@ def test_parameters_come_first(name):
     assert [i for i, cell in enumerate(cells) if "parameters" in tags(cell)] == [0]
 
 
+@each_chapter
+def test_the_download_needs_no_myst(name):
+    notebook = download(name)
+    nbformat.validate(notebook)
+    outputs = [output.get("data", {}) for cell in code_cells(notebook) for output in cell.outputs]
+    prose = [cell.source for cell in notebook.cells if cell.cell_type == "markdown"]
+    prose += [data["text/markdown"] for data in outputs if "text/markdown" in data]
+    myst = r"(?m)^:::.*|^```\{.*|\{[a-z:]+\}`.*|!\[[^]]*\]\((?!attachment:).*"
+    assert re.findall(myst, "\n".join(prose)) == []
+    assert str(prose).count("<summary>") == str(stored(name).cells).count("{dropdown}")
+
+
+def test_the_download_spells_out_its_citations():
+    text = " ".join(cell.source for cell in download("dataset").cells)
+    assert "Open Bandit Dataset (Saito et al., 2020)" in text
+    assert "- Li et al. (2010). A Contextual-Bandit Approach" in text
+
+
+def test_nbval_runs_a_chapter_alone_in_a_folder(tmp_path):
+    """In a copy of the project's settings, with a chapter that looks around."""
+    for name in ("conftest.py", "pyproject.toml", "book/references.bib", "book/_ext/standalone.py"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes((ROOT / name).read_bytes())
+    (tmp_path / "notebooks").mkdir()
+    (tmp_path / "notebooks/beside.txt").touch()
+    cell = nbformat.v4.new_code_cell("import os\nassert os.listdir() == ['probe.ipynb']")
+    nbformat.write(nbformat.v4.new_notebook(cells=[cell]), tmp_path / "notebooks/probe.ipynb")
+    command = [sys.executable, "-m", "pytest", "notebooks"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
+    assert " 1 passed" in result.stdout, result.stdout
+
+
 def test_every_table_and_figure_of_the_paper_is_there():
     part = ["dataset", "policies", "estimators", "cpi", "scorecard"]
     text = " ".join(str(stored(name).cells) for name in part)
@@ -90,7 +126,7 @@ def test_every_table_and_figure_of_the_paper_is_there():
 
 def test_one_changed_digit_fails_nbval(tmp_path):
     """The canary: in a real chapter, with the project's own pytest settings."""
-    notebook = stored("dataset")
+    notebook = download("dataset")
     cell = next(cell for cell in code_cells(notebook) if "Table 1." in str(cell.outputs))
     del notebook.cells[notebook.cells.index(cell) + 1 :]
     data = cell.outputs[0].data
@@ -98,7 +134,6 @@ def test_one_changed_digit_fails_nbval(tmp_path):
         assert "0.0069" in data[kind]
         data[kind] = data[kind].replace("0.0069", "0.0068", 1)
     nbformat.write(notebook, tmp_path / "canary.ipynb")
-    shutil.copy(NOTEBOOKS / "_reproduction.py", tmp_path)
 
     command = [sys.executable, "-m", "pytest", "-c", ROOT / "pyproject.toml", "canary.ipynb"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")

@@ -3,7 +3,6 @@
 import runpy
 from pathlib import Path
 
-import papermill
 import pytest
 
 import ope
@@ -67,26 +66,3 @@ def test_the_library_gives_the_scorecards_numbers(card, campaign):
     ranked = paper.regret_proxy(made.test, made.policies, made.model).set_index("policy")
     for column, name in {"value": "value", "lower_bound": "lcb", "regret": "regret_proxy"}.items():
         assert ranked[name].round(4).to_dict() == ours[11, column].to_dict()
-
-
-def rerun(chapter, folder, **parameters):
-    source = NOTEBOOKS / f"{chapter}.ipynb"
-    return papermill.execute_notebook(
-        source, folder / source.name, parameters, cwd=NOTEBOOKS, progress_bar=False
-    )
-
-
-def test_a_rerun_rewrites_the_prose(tmp_path):
-    notebook = rerun("estimators", tmp_path, campaign="men", logger="bts", resamples=50)
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    text = " ".join(" ".join(o.get("data", {}).get("text/plain", "") for o in outputs).split())
-    assert "After Table 5. Estimated click rates with 95% bootstrap intervals, bts/men." in text
-    assert "rests on **2 clicks**" in text
-    assert "random/" not in text
-
-
-def test_a_mistyped_campaign_lists_the_choices(tmp_path):
-    with pytest.raises(papermill.PapermillExecutionError) as error:
-        rerun("dataset", tmp_path, campaign="woman")
-    assert error.value.ename == "InputError"
-    assert all(f"'{choice}'" in error.value.evalue for choice in ("all", "men", "women"))

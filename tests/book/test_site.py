@@ -5,16 +5,24 @@ import re
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import nbformat
 import pytest
 from bs4 import BeautifulSoup
+from example_files import write_all
+from hatchling.builders.wheel import WheelBuilder
 from playwright.sync_api import expect, sync_playwright
+from standalone import standalone
+from test_manual import BLOCK, SHELLS, commands, run_shell
+
+import ope
 
 ROOT = Path(__file__).parents[2]
 PAGES = re.findall(r"(?:file|root): (\S+)", (ROOT / "_toc.yml").read_text("utf-8"))
+CHAPTERS = [page for page in PAGES if page.startswith("notebooks/")]
 PHONE, DESKTOP = {"width": 375, "height": 700}, {"width": 1300, "height": 900}
 
 
@@ -29,7 +37,7 @@ def site(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def browser():
-    """A phone-sized browser, offline."""
+    """A phone-sized browser, offline, in the dark theme."""
     with sync_playwright() as playwright:
         names = ["chromium", "chromium-browser", "google-chrome"]
         found = filter(None, map(shutil.which, [*names, playwright.chromium.executable_path]))
@@ -37,7 +45,7 @@ def browser():
             stop = pytest.fail if os.getenv("CI") else pytest.skip
             stop("No browser. Install Chromium, or run: playwright install chromium")
         chromium = playwright.chromium.launch(executable_path=executable)
-        yield chromium.new_context(offline=True, viewport=PHONE)
+        yield chromium.new_context(offline=True, viewport=PHONE, color_scheme="dark")
 
 
 @pytest.fixture
@@ -58,6 +66,32 @@ def stored_outputs(page):
         c for c in cells if not {"remove-cell", "remove-output"} & {*c.metadata.get("tags", [])}
     ]
     return str([output.get("data") for cell in shown for output in cell.get("outputs", [])])
+
+
+# The text whose contrast with its ground is below the 4.5 that WCAG asks for.
+FAINT = r"""article => {
+    const channels = color => color.match(/[\d.]+/g).map(Number);
+    const light = color => 0.05 + [0.2126, 0.7152, 0.0722]
+        .reduce((sum, share, i) => sum + share * (channels(color)[i] / 255) ** 2.2, 0);
+    const ground = element => {
+        const color = getComputedStyle(element).backgroundColor;
+        return channels(color)[3] < 1 ? ground(element.parentElement) : color;
+    };
+    const hasText = each => [...each.childNodes].some(node => node.data?.trim());
+    return [...article.querySelectorAll(":not(mjx-container *)")]
+        .filter(each => hasText(each) && each.checkVisibility({ visibilityProperty: true }))
+        .filter(each => {
+            const ratio = light(getComputedStyle(each).color) / light(ground(each));
+            return Math.max(ratio, 1 / ratio) < 4.5;
+        })
+        .map(each => each.outerHTML.slice(0, 80));
+}"""
+# The formulas that are wider than their paragraph. Those in a table scroll with it.
+CUT_OFF = """all => all.filter(formula => {
+    const edge = formula.closest("p, div.math").getBoundingClientRect().right;
+    const end = formula.querySelector("mjx-math").getBoundingClientRect().right;
+    return end > edge + 1;
+}).map(formula => formula.querySelector("mjx-assistive-mml").textContent)"""
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -82,6 +116,10 @@ def test_a_page_reads_offline_on_a_phone(site, tab, page):
     assert article.evaluate("a => a.scrollWidth - a.clientWidth") <= 1
     assert tab.problems == []
 
+    article.locator("details").evaluate_all("all => all.forEach(each => (each.open = true))")
+    assert article.locator(".math").evaluate_all(CUT_OFF) == []
+    assert article.evaluate(FAINT) == []
+
     tab.set_viewport_size(DESKTOP)  # where not even a table may need scrolling
     wide = "all => all.filter(e => e.scrollWidth > e.clientWidth + 1).map(e => e.textContent)"
     assert article.locator(".ope-table:visible, div.math, div.math > *").evaluate_all(wide) == []
@@ -100,6 +138,14 @@ def test_formulas_are_typeset(site, tab):
     expect(tab.locator("article div.math mjx-container").first).to_be_visible()
 
 
+def bar_lengths(figure):
+    """Each bar as a percentage of its track, as drawn."""
+    length = (
+        "bar => Math.round(100 * bar.getBoundingClientRect().width / bar.parentNode.clientWidth)"
+    )
+    return [f"{bar.evaluate(length)}%" for bar in figure.locator(".bar").all()]
+
+
 @pytest.mark.parametrize("label", ["Cap M", "Error rate δ", "Loss budget"])
 def test_a_slider_redraws_the_figure_from_its_table(site, tab, label):
     tab.goto((site / "notebooks/audit.html").as_uri())
@@ -112,17 +158,121 @@ def test_a_slider_redraws_the_figure_from_its_table(site, tab, label):
     for key in ("Home", "ArrowRight", "End", "ArrowLeft"):
         slider.press(key)
         setting = tuple(figure.locator("label b").all_text_contents())
-        expect(figure.locator(".bartext")).to_have_text(numbers[setting])
-        drawings.add(str([bar.get_attribute("d") for bar in figure.locator(".point path").all()]))
+        expect(figure.locator("output")).to_have_text(numbers[setting])
+        assert bar_lengths(figure) == numbers[setting]
+        drawings.add(tuple(numbers[setting]))
     assert len(drawings) > 1
     assert tab.problems == []
 
 
-def test_only_the_audit_loads_plotly(site):
-    loads = [
-        page for page in PAGES if "plotly.min.js" in (site / f"{page}.html").read_text("utf-8")
+def test_the_figure_survives_turning_the_phone_after_a_move(site, tab):
+    tab.goto((site / "notebooks/audit.html").as_uri())
+    figure = tab.locator(".ope-sliders")
+    figure.get_by_role("slider", name="Cap M").press("Home")
+    for size in ({"width": PHONE["height"], "height": PHONE["width"]}, PHONE):
+        tab.set_viewport_size(size)
+        assert bar_lengths(figure) == figure.locator("output").all_text_contents()
+        boxes = [track.bounding_box() for track in figure.locator(".track").all()]
+        assert [box["height"] > 15 and box["width"] > 100 for box in boxes] == [True] * 4
+
+
+def test_the_sliders_of_the_download_need_nothing_from_the_site(site, tab):
+    cells = nbformat.read(site / "_sources/notebooks/audit.ipynb", as_version=4).cells
+    outputs = [o.get("data", {}).get("text/html", "") for c in cells for o in c.get("outputs", [])]
+    tab.set_content(next(output for output in outputs if "ope-sliders" in output))
+    expect(tab.get_by_role("slider")).to_have_count(3)
+
+
+def downloaded(tab, link):
+    with tab.expect_download() as download:
+        tab.get_by_role("link", name=link).first.click()
+    return download.value.path()
+
+
+def test_a_chapter_offers_the_notebook_that_nbval_runs(site, tab):
+    """The top conftest.py runs `standalone` of each chapter in an empty folder."""
+    for page in CHAPTERS:
+        soup = BeautifulSoup((site / f"{page}.html").read_text("utf-8"), "html.parser")
+        links = [
+            link["href"]
+            for link in soup.select(".ope-rerun a[download], .btn-download-source-button")
+        ]
+        assert links == [f"../_sources/{page}.ipynb"] * 2
+        assert (site / f"_sources/{page}.ipynb").read_text("utf-8") == standalone(
+            ROOT / f"{page}.ipynb"
+        )
+    tab.goto((site / "notebooks/cpi.html").as_uri())
+    text = downloaded(tab, "Download this chapter").read_text("utf-8")
+    assert text == standalone(ROOT / "notebooks/cpi.ipynb")
+
+
+def test_the_zip_holds_the_package_the_chapters_and_the_examples(site, tab, tmp_path):
+    tab.goto((site / "index.html").as_uri())
+    with zipfile.ZipFile(downloaded(tab, "ope-book.zip")) as bundle:
+        bundle.extractall(tmp_path)
+    top = tmp_path / "ope-book"
+    wheels = [
+        next(WheelBuilder(str(root)).build(directory=str(tmp_path / name), versions=["standard"]))
+        for name, root in {"ours": ROOT, "readers": top}.items()
     ]
-    assert loads == ["notebooks/audit"]
+    ours, readers = (zipfile.ZipFile(wheel).namelist() for wheel in wheels)
+    assert readers == ours
+    assert {f"notebooks/{path.stem}" for path in top.glob("chapters/*.ipynb")} == set(CHAPTERS)
+    assert len(ope.read_log(top / "examples/log.csv")) == 6000
+
+
+# Presses each copy button, and notes the block's language, its text, and what was copied.
+PRESS_COPY = """buttons => buttons.map(button => {
+    const block = button.closest("[class*=highlight-]");
+    let copied;
+    const note = () => (copied = document.activeElement.value);
+    document.execCommand = () => note() !== undefined;
+    button.closest("details")?.setAttribute("open", "");
+    button.click();
+    const language = block.className.match(/highlight-(\\w+)/)[1];
+    return [language, block.querySelector("pre").textContent, copied];
+})"""
+
+
+@pytest.fixture(scope="module")
+def examples(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("examples")
+    write_all(folder)
+    return folder
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_what_a_copy_button_gives_runs(site, tab, page, examples, tmp_path, monkeypatch):
+    tab.goto((site / f"{page}.html").as_uri())
+    monkeypatch.chdir(shutil.copytree(examples, tmp_path / "examples"))
+    is_chapter = page in CHAPTERS
+    if is_chapter:
+        cells = [cell.source for cell in nbformat.read(ROOT / f"{page}.ipynb", 4).cells]
+    else:
+        cells = [(ROOT / f"book/{page}.md").read_text("utf-8")]
+    marks = {}
+    for mark, value, _, body in BLOCK.findall("\n".join(cells)):
+        marks[body.strip()] = mark
+        if mark == "file":
+            Path(value).write_text(body, "utf-8")
+
+    names = {"__name__": "__main__"}
+    for language, shown, copied in tab.locator(".copybtn").evaluate_all(PRESS_COPY):
+        mark = marks.get(shown.strip())
+        assert copied.strip()
+        if language == "ipython3":
+            assert copied in cells  # which nbval runs
+        elif language in SHELLS:
+            outputs = [output for _, output in commands(language, shown)]
+            errors = ["Error:..." if output.startswith("Error:") else "" for output in outputs]
+            pasted = [command for command, _ in commands("bash", copied)]
+            run_shell(zip(pasted, errors, strict=True), mark)
+        elif language in ("python", "pycon", "default") and mark != "file":
+            code = compile(copied, page, "exec")
+            if mark != "needs" and not is_chapter:
+                exec(code, names)
+        else:
+            assert copied.strip() == shown.strip()
 
 
 def test_a_term_links_to_its_place_in_the_glossary(site):
@@ -137,15 +287,59 @@ def test_the_menu_opens_on_a_phone(site, tab):
     expect(tab).to_have_url(re.compile("notebooks/dataset.html"))
 
 
-def test_search_finds_a_chapter(site, tab):
-    tab.set_viewport_size(DESKTOP)
+def test_the_contents_drawer_closes_after_a_choice(site, tab):
+    tab.goto((site / "notebooks/cpi.html").as_uri())
+    tab.locator(".secondary-toggle:visible").first.click()
+    tab.locator("dialog[open]").get_by_role("link", name="Recap").click()
+    expect(tab.locator("dialog[open]")).to_have_count(0)
+    expect(tab.locator("#recap h2")).to_be_in_viewport()
+
+
+def test_a_signature_that_was_linked_to_can_be_read_in_the_dark(site, tab):
+    tab.goto((site / "api.html").as_uri() + "#ope.certify")
+    assert tab.locator(":target:has(.default_value)").evaluate(FAINT) == []
+
+
+def search(site, tab, query):
     tab.goto((site / "index.html").as_uri())
     tab.locator(".search-button__button:visible").first.click()
-    tab.keyboard.type("bootstrap")
+    tab.keyboard.type(query)
     tab.keyboard.press("Enter")
-    hit = tab.locator('#search-results a[href*="notebooks/estimators.html"]').first
-    hit.click()
-    expect(tab).to_have_url(re.compile("notebooks/estimators.html"))
+    expect(tab.locator("#search-results [role=status]")).to_contain_text(query)
+    return tab.locator("#search-results li")
+
+
+@pytest.mark.parametrize(
+    ("query", "page", "passage"),
+    [
+        ("Table 7", "notebooks/cpi", "Table 7b. The rule's decisions"),
+        ("table 2", "notebooks/dataset", "Table 2. The paper"),
+        ("Figure 4", "notebooks/cpi", "Figure 4. The chosen share"),
+        ("rollouts", "glossary", "Rollout"),
+        ("practically never", "notebooks/scorecard", "practically never does"),  # a folded solution
+    ],
+)
+def test_search_lands_on_the_hit_and_highlights_it(site, tab, query, page, passage):
+    search(site, tab, query).first.locator("a").click()
+    expect(tab).to_have_url(re.compile(f"/{page}.html"))
+    expect(tab.locator(":target")).to_contain_text(passage)
+    expect(tab.locator(":target mark").first).to_be_in_viewport()
+    assert tab.problems == []
+
+
+def test_search_matches_whole_words_and_shows_only_prose(site, tab):
+    results = search(site, tab, "DR")
+    assert results.count() > 10
+    assert set(results.locator("mark").all_text_contents()) <= {"DR", "dr"}
+    assert [
+        text
+        for text in results.all_inner_texts()
+        if not re.search(r"(?i)(?<![a-z])dr(?![a-z])", text)
+    ] == []
+    assert not re.findall(
+        r".{20}(?:\\hat|\\pi|\\frac|\\\(|import numpy)", (site / "passages.js").read_text("utf-8")
+    )
+    assert search(site, tab, "<b>undre</b>").count() == 0
 
 
 def test_no_link_is_broken(site):

@@ -1,0 +1,18 @@
+// On a phone the theme leaves its Contents drawer over the page after a choice. Close it.
+document.addEventListener("click", ({ target }) => {
+  if (target.closest("a[href]")) target.closest("dialog")?.close();
+});
+
+// From disk, a browser shows a notebook as text instead of saving it, and won't fetch it either.
+// So each notebook also comes as a script that calls this function (see _ext/chapters.py).
+function saveNotebook(name, text) {
+  const href = URL.createObjectURL(new Blob([text], { type: "application/x-ipynb+json" }));
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+}
+
+document.addEventListener("click", (event) => {
+  const link = event.target.closest('a[href*="_sources/"][href$=".ipynb"]');
+  if (!link) return;
+  event.preventDefault();
+  document.head.append(Object.assign(document.createElement("script"), { src: `${link.href}.js` }));
+});
