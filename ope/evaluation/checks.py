@@ -139,6 +139,9 @@ def _sharing(log: Log, columns: list[str]) -> tuple[pl.DataFrame, int]:
 
 def _sticks(log: Log, rows: pl.DataFrame) -> bool:
     """Whether rows with one key repeat its action more often than fresh draws would."""
+    # A few rows of each key will do, and then no heavy user drowns out the rest.
+    draw = pl.col(ROW).hash().rank().over("key")
+    rows = rows.filter(draw <= 4 + 1000 // pl.col("key").n_unique())
     keys, actions = rows["key"].to_numpy(), rows[ACTION].hash().to_numpy()
     # A density bounds no probability, but an amount that is drawn afresh seldom comes up again.
     chance = rows[PROPENSITY].to_numpy() if log.labels else np.full(rows.height, 0.5)
@@ -202,7 +205,7 @@ def _looks_sticky(top: pl.DataFrame, name: str, unit: str) -> bool:
         rows = rows.unique([name, unit], maintain_order=True)
     value, action = rows[name].hash().to_numpy(), rows[ACTION].hash().to_numpy()
     weights = repeat_weights(value, action, rows[PROPENSITY].to_numpy())
-    if len(weights) < 5 or weights.mean() < STICKY:
+    if not is_positive(weights - 1):
         return False
     within, values = np.mean(weights > 0), rows[name].n_unique()
     for_each_action = rows.select(name, ACTION).n_unique() / rows[ACTION].n_unique()
