@@ -7,12 +7,14 @@ weights average at most 1. "Repeat this id's last action" is such a policy, and 
 from __future__ import annotations
 
 import re
+from functools import reduce
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import polars as pl
 
 from ope.core import Array
+from ope.core.lift import repeat_weights
 from ope.data.log import Log
 from ope.data.names import plain_name
 from ope.data.roles import (
@@ -31,6 +33,7 @@ from ope.errors import Message, Option
 from ope.evaluation.frequencies import contradiction, is_positive, shares
 
 REQUEST_NAME = r"(req|request|impression|decision|event|auction)_?(id|uuid|key)|request|uuid|id"
+BARE_IDS = ("id", "uuid")  # these may as well be a user's
 SLOT_NAME = r"(slot|rank|step|pos|position)(_?(id|index|number))?"
 ITEM_NAME = r"(.*[_.])?(item|product|sku|creative|ad|offer|price|url|title|category|brand)([_.].*)?"
 STICKY = 1.3  # the mean weight of repeating that counts as a fault; one draw for each id gives 2+
@@ -63,7 +66,9 @@ def _repeats(log: Log, top: pl.DataFrame) -> Message | None:
     """Rows that share a request, or else a time, and have the same action too often for chance."""
     request = REQUEST if REQUEST in log.columns else _request_column(log, top)
     column = request or (TIME if TIME in log.columns else _unique_column(log, top))
-    if column is None or (column == TIME and log.schema.name(TIME) in _unit_names(log)):
+    if column is None or (
+        column == TIME and log.schema.name(TIME) == log.schema.name(log.schema.unit)
+    ):
         return None
     slots = [c for c in log.columns if c == POSITION or re.fullmatch(SLOT_NAME, plain_name(c))]
     units = [role for role in (USER, EPISODE) if role in log.columns and not request]
@@ -73,8 +78,9 @@ def _repeats(log: Log, top: pl.DataFrame) -> Message | None:
     later = rows.height - rows["key"].n_unique()
     same = rows.height - rows.select("key", ACTION, PROPENSITY).n_unique()
     copies = rows.group_by("key", ACTION, PROPENSITY, REWARD).len()["len"].to_numpy()
+    # Where chance repeats are common, as with dates for times, only this shows a copied file.
     doubled = len(copies) >= FEWEST_IDS and np.gcd.reduce(copies) > 1 and 2 * repeats >= len(log)
-    if request:
+    if request:  # a single repeat is enough where the id never repeats in any other way
         certain = same == later and repeats < 0.9 * len(log) and EPISODE not in log.columns
         failed = doubled or certain or _sticks(log, rows)
     else:  # with one draw for each user, a user's rows at one time rightly agree
@@ -89,13 +95,9 @@ def _repeats(log: Log, top: pl.DataFrame) -> Message | None:
         f"{'About ' * (repeats > later)}{counted} an earlier row's {name!r}, action and "
         "propensity. A join or a copied file does that, and a decision that counts twice biases "
         "the result. Keep one row for each decision, with its rewards added up. If the rows are ",
-        slotted if request or units else shared,
+        slotted if units or (request and plain_name(name) not in BARE_IDS) else shared,
         ".",
     )
-
-
-def _unit_names(log: Log) -> list[str]:
-    return [log.schema.name(role) for role in (USER, EPISODE) if role in log.columns]
 
 
 def _free_columns(log: Log, top: pl.DataFrame) -> list[str]:
@@ -107,7 +109,9 @@ def _request_column(log: Log, top: pl.DataFrame) -> str | None:
     """The column that is named like a decision's id. A bare "id" is the last resort."""
     named = [c for c in _free_columns(log, top) if re.fullmatch(REQUEST_NAME, plain_name(c))]
     ids = [name for name in named if 20 * top[name].n_unique() > top.height]
-    return max(ids, key=lambda name: (plain_name(name) != "id", top[name].n_unique()), default=None)
+    return max(
+        ids, key=lambda name: (plain_name(name) not in BARE_IDS, top[name].n_unique()), default=None
+    )
 
 
 def _unique_column(log: Log, top: pl.DataFrame) -> str | None:
@@ -123,9 +127,10 @@ def _sharing(log: Log, columns: list[str]) -> tuple[pl.DataFrame, int]:
     In a long log they are all the rows of some keys, picked by their hash.
     """
     first, *rest = map(log.key, columns)
-    key = pl.when(first.is_not_null()).then(pl.struct(first, *rest).hash()).alias("key")
+    mixed = reduce(lambda key, other: key.hash() ^ other.fill_null(0), rest, first)
+    key = pl.when(first.is_not_null()).then(mixed).alias("key")
     every = -(-len(log) // MOST_KEYS)
-    sampled = pl.col("key") % every == 0
+    sampled = pl.col("key") <= pl.lit((2**64 - 1) // every, pl.UInt64)
     keys = np.sort(log.query(lambda rows: rows.select(key).filter(sampled))["key"].to_numpy())
     repeats = keys[1:][keys[1:] == keys[:-1]]
     if not len(repeats):
@@ -208,6 +213,7 @@ def _looks_sticky(top: pl.DataFrame, name: str, unit: str) -> bool:
     if not is_positive(weights - 1):
         return False
     within, values = np.mean(weights > 0), rows[name].n_unique()
+    # An item has a price or two and shares its category with others. An arm has many ids.
     for_each_action = rows.select(name, ACTION).n_unique() / rows[ACTION].n_unique()
     if for_each_action < 3 or (within < 0.9 and values < 10 * rows[ACTION].n_unique()):
         return False
@@ -217,14 +223,3 @@ def _looks_sticky(top: pl.DataFrame, name: str, unit: str) -> bool:
     neighbours = np.mean(firsts[1:] == firsts[:-1])
     anyone = np.sum((np.unique(firsts, return_counts=True)[1] / len(firsts)) ** 2)
     return bool(neighbours - anyone <= (within - anyone) / 2 + 1e-9)
-
-
-def repeat_weights(user: Array, action: Array, propensity: Array) -> Array:
-    """The weights of the policy "do what this user got last time", for rows in the order taken.
-
-    If each action is drawn afresh they average at most 1. If actions stick to users, more.
-    """
-    order = np.argsort(user, kind="stable")
-    user, action, propensity = user[order], action[order], propensity[order]
-    weights = (action[1:] == action[:-1]) / propensity[1:]
-    return np.asarray(weights[user[1:] == user[:-1]])

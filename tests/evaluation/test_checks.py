@@ -186,6 +186,10 @@ BROKEN = {
         lambda rng, n: ab_test(rng, n).sort_values("action"),
         "user='subject'",
     ),
+    "sticky users called id": (
+        lambda rng, n: ab_test(rng, n).rename(columns={"subject": "id"}),
+        "user='id'",
+    ),
     "sticky households": (
         lambda rng, n: (rows := ab_test(rng, n)).assign(
             user_id=rows.subject * 9 + rng.integers(0, 9, n)
