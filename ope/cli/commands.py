@@ -12,7 +12,6 @@ import ope
 from ope.cli import output
 from ope.cli.parsing import Command, Group
 from ope.cli.running import DONE, NOT_CERTIFIED, complain
-from ope.errors import Message
 from ope.settings import files, options
 from ope.settings.notes import about_estimates
 
@@ -28,7 +27,8 @@ def main() -> None:
     """Off-policy evaluation: from a log and a candidate policy to "is it safe to ship?".
 
     LOG has a row for each decision: the action, its reward, and the probability with which it was
-    chosen. It can be CSV, Parquet, JSON Lines, Excel or Vowpal Wabbit, or a folder of such files.
+    chosen. It can be CSV, Parquet, JSON Lines, Excel or Vowpal Wabbit, a folder of such files, or
+    - for standard input.
 
     \b
       ope evaluate log.csv --candidate new_p
@@ -36,7 +36,7 @@ def main() -> None:
       ope report log.csv --candidate new_p --out report.html
       ope report --campaign women --out women.html
 
-    Exit status: 0 done or certified, 1 not certified, 2 bad input, 3 any other failure.
+    Exit status: 0 done or ship, 1 any other decision, 2 bad input, 3 any other failure.
     """
 
 
@@ -64,34 +64,32 @@ def evaluate(settings: dict[str, Any]) -> int:
         files.write({Path(out): output.as_csv(table)})
     today = f"today's policy has a mean reward of {analysis.today:.4g} per {analysis.per}"
     lines = [f"{len(analysis.log):,} rows; {today}.", output.as_text(table)]
-    records = [record | {"notes": analysis.notes} for record in table.to_dict("records")]
-    output.answer(settings, records, [*lines, *about_estimates(table), *analysis.notes])
+    lines += [*about_estimates(table, analysis.notes), *analysis.notes]
+    output.answer(settings, table.to_dict("records"), lines)
     return DONE
 
 
 @command(options.SHARED | options.CERTIFYING)
 def certify(settings: dict[str, Any]) -> int:
-    """Say whether a candidate is shown to beat the logger.
+    """Decide whether to ship a candidate, reject it or wait for more rows.
 
-    Exits with 0 if it is and 1 if not. Of several candidates the best is reported, and the error
-    rate allows for the choice.
+    Exits with 0 to ship, and with 1 otherwise. Of several candidates the best is reported, and the
+    error rate allows for the choice.
 
     \b
       ope certify log.csv --candidate new_p && echo ship it
       ope certify log.csv --candidate new_p --candidate new_action --budget 0.02 --json
       ope certify shop.csv --action item --propensity p --candidate new_p \\
-          --reward revenue --reward-range 0 200
+          --reward click --guardrail revenue:fall=2%:range=0,200
     """
-    analysis = _analysis(settings)
-    result = analysis.certificate
-    lines = [result.verdict, *result.notes, *result.advice, *analysis.notes]
-    output.answer(settings, result.to_dict(), lines)
+    result = _analysis(settings).certificate
+    output.answer(settings, result.to_dict(), result.lines)
     return DONE if result.certified else NOT_CERTIFIED
 
 
 @command(options.REPORTING, options.PAGE, options.PARAMETERS)
 def report(settings: dict[str, Any]) -> int:
-    """Write the verdict and its evidence as one page to share.
+    """Write the decision and its evidence as one page to share.
 
     The page needs no network and holds no row of the log. The executed notebook is saved beside it.
 
@@ -114,9 +112,9 @@ def _one_report(settings: dict[str, Any]) -> int:
     from ope.report.writing import write_page
 
     out = Path(settings.get("out", "report.html"))
-    found = write_page(out, _without_output(settings), named="out" in settings).certificate
+    found = write_page(out, _without_output(settings), named="out" in settings)
     wrote = f"Wrote {out} and {out.with_suffix('.ipynb')}."
-    output.answer(settings, found, [found["verdict"], *found["notes"], wrote])
+    output.answer(settings, found.certificate, [*found.lines, wrote])
     return DONE
 
 
@@ -134,7 +132,7 @@ def _many_reports(settings: dict[str, Any]) -> int:
             lines.append(f"{name}: Failed.")
         else:
             data.append({"name": name, "page": result.page} | result.certificate)
-            lines.append(Message(f"{name}: ", result.certificate["verdict"]))
+            lines.append(f"{name}: {result.lines[0]} Decision: {result.brief['decision']}.")
     output.answer(settings, data, [*lines, f"Wrote {folder / 'index.html'}."])
     return status
 

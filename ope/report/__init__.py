@@ -1,10 +1,12 @@
 """Reports: a notebook run by papermill, then saved as one page that needs no network.
 
-`writing` has the `kernel` run the `notebook` made from `template`, whose cells call `sections`.
+`writing` has the `kernel` run the `notebook` made from `template`, whose cells call `sections`,
+`crosschecks` and `provenance`.
 """
 
 from __future__ import annotations
 
+from datetime import timedelta
 from numbers import Real
 from os import PathLike
 from pathlib import Path
@@ -14,7 +16,7 @@ from ope.errors import InputError, Option
 from ope.report.writing import write_page
 from ope.settings import guardrails
 from ope.settings.options import PLURALS
-from ope.settings.spelling import plain
+from ope.settings.spelling import pairs_as_text, plain
 
 
 def write_report(
@@ -24,10 +26,6 @@ def write_report(
 
     `log` is a path, and the settings are the options of `ope report`, such as `candidate="new_p"`.
     `guardrails` takes a list of `ope.Guardrail`, as `certify` does.
-
-    >>> write_report(campaign="women", out="women.pdf")
-    Traceback (most recent call last):
-    ope.errors.InputError: out= must name a .html file, not 'women.pdf'.
     """
     given = {PLURALS.get(name, name): value for name, value in ({"log": log} | settings).items()}
     data = {name: _as_data(name, value) for name, value in given.items() if value is not None}
@@ -39,6 +37,10 @@ def _as_data(name: str, value: Any) -> Any:
     values = value if isinstance(value, list | tuple) else [value]
     if name == "guardrail":
         return [guardrails.as_text(each) for each in values]
+    if name == "propensity" and isinstance(value, dict):
+        return pairs_as_text(value)
+    if name == "window" and isinstance(value, timedelta):
+        return f"{value // timedelta(microseconds=1)}us"
     if all(isinstance(each, str | PathLike | Real) for each in values):
         return plain(value)
     if name in ("log", "join", "events", "items"):

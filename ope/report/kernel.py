@@ -52,7 +52,7 @@ def started_kernel() -> Iterator[Kernel]:
         kernel.start_kernel(
             # It imports the numerical stack while this process imports papermill.
             extra_arguments=[
-                "--IPKernelApp.exec_lines=import ope.report.sections",
+                "--IPKernelApp.exec_lines=import ope.report.sections, ope.report.crosschecks",
                 "--HistoryManager.enabled=False",
                 "--IPKernelApp.ignore_cwd=True",
             ],

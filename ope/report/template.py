@@ -1,7 +1,9 @@
-# %%
-from ope.report import sections
+# %% tags=["style"]
+from ope.report import crosschecks, provenance, sections
 from ope.settings.analysis import Analysis
 from ope.settings.names import in_folder
+
+sections.style()
 
 # %% tags=["parameters"]
 settings = {"campaign": "women"}  # the options of `ope report`
@@ -10,27 +12,28 @@ folder = None  # where the files that they name are, if they are given by name a
 # %%
 # See its .log, .candidates, .certificate and .estimates
 analysis = Analysis(**in_folder(settings, folder))
-
-# %% tags=["verdict"]
-sections.verdict(analysis)
+sections.decision(analysis)
 
 # %%
-sections.next_steps(analysis)
+sections.evidence(analysis)
 
 # %%
-sections.lifts(analysis)
+sections.over_time(analysis)
 
 # %%
-sections.estimates(analysis)
-
-# %%
-sections.overlap(analysis)
+sections.candidates(analysis)
 
 # %%
 sections.segments(analysis)
 
 # %%
-sections.published_rule(analysis)
+crosschecks.estimates(analysis)
 
 # %%
-sections.provenance(analysis)
+crosschecks.weights(analysis)
+
+# %%
+crosschecks.published_rule(analysis)
+
+# %%
+provenance.to_reproduce(analysis)

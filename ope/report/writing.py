@@ -24,7 +24,10 @@ class Written:
 
     page: str  # its file's name
     certificate: dict[str, Any]
-    summary: dict[str, Any]  # its first screen, which the index repeats
+    lines: list[str]  # for the terminal
+    brief: dict[str, Any]  # its first screen, which the index repeats
+    title: str
+    size: str
 
 
 def write_page(out: Path, settings: Mapping[str, Any], *, named: bool) -> Written:
@@ -48,9 +51,10 @@ def write_pages(
     with started_kernel() as kernel:  # one for all, since starting it is most of a report's time
         for name, page in track(_page_names(runs).items(), "Reports"):
             settings = runs[name]
+            if isinstance(settings, InputError):
+                results[name], failures[name] = settings, _reason(settings, {})
+                continue
             try:
-                if isinstance(settings, InputError):
-                    raise settings
                 _check(folder / page, settings, named=False)
                 results[name] = _write(kernel, folder / page, settings, index=INDEX)
             except Exception as error:
@@ -73,11 +77,11 @@ def _page_names(reports: Iterable[str]) -> dict[str, str]:
     return pages
 
 
-def _reason(error: Exception, settings: Mapping[str, Any] | InputError) -> str:
+def _reason(error: Exception, settings: Mapping[str, Any]) -> str:
     """Why a run failed, for a page that others will read."""
     if not isinstance(error, InputError):
         return "ope failed unexpectedly. The command's own output has the details."
-    return names.without_folders(in_options(error.message), {} if settings is error else settings)  # type: ignore[arg-type]
+    return names.without_folders(in_options(error.message), settings)
 
 
 def _check(out: Path, settings: Mapping[str, Any], *, named: bool) -> None:
@@ -91,6 +95,6 @@ def _write(kernel: Any, out: Path, settings: Mapping[str, Any], index: str | Non
     executed = notebook.execute(kernel, settings)
     found = kernel.fetch("sections.result(analysis)")
     notebook.make_shareable(executed, settings, out.parent)
-    page = render("report.html", cells=executed.cells, index=index, **found["summary"])
+    page = render("report.html", cells=executed.cells, index=index, title=found["title"])
     files.write({out.with_suffix(".ipynb"): nbformat.writes(executed), out: page})
     return Written(out.name, **found)

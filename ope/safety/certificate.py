@@ -6,8 +6,11 @@ import html
 from dataclasses import dataclass
 from typing import Any
 
-from ope.safety import sentences
+from ope.safety import advice, sentences
+from ope.safety.brief import Brief
 from ope.safety.finding import Finding
+
+COLORS = {"ship": "#009E73", "reject": "#D55E00", "wait": "#E69F00", "unusable": "#767676"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,32 +42,49 @@ class Certificate(Finding):
 
     @property
     def advice(self) -> list[str]:
-        """What can be done next, a sentence each."""
-        return sentences.advice(self)
+        """How much traffic to give the candidate, the next step, and what else could help."""
+        return advice.advice(sentences.in_plain_words(self))
 
     @property
     def basis(self) -> str:
         """What the bound rests on, in a line."""
         return sentences.basis(self)
 
+    @property
+    def lines(self) -> list[str]:
+        """All that the terminal shows."""
+        brief = Brief.of(self)
+        return [self.verdict, f"Decision: {self.decision}.", *brief.table(), *self._sentences]
+
     def to_dict(self) -> dict[str, Any]:
-        """Every field as plain data."""
+        """Every field as plain data. `traffic` is the share that the advice gives."""
         words = {"verdict": self.verdict, "advice": self.advice, "basis": self.basis}
-        return super().to_dict() | words | {"candidates": [c.to_dict() for c in self.candidates]}
+        steps = {"traffic": advice.traffic(self), "next_step": advice.next_step(self)}
+        candidates = [each.to_dict() for each in self.candidates]
+        return super().to_dict() | words | steps | {"candidates": candidates}
+
+    @property
+    def _sentences(self) -> list[str]:
+        """The advice, then the notes. The fault to mend is among both, and is said once."""
+        basis = [] if self.faults else [self.basis]
+        return list(dict.fromkeys([*self.advice, *self.notes, *basis]))
 
     def __repr__(self) -> str:
-        return "\n".join([self.verdict, *self.notes, *self.advice])
+        return "\n".join(self.lines)
 
     def _repr_html_(self) -> str:
-        head, _, rest = html.escape(self.verdict).partition(":")
-        items = "".join(f"<li>{html.escape(line)}</li>" for line in (*self.notes, *self.advice))
-        style = f"border-left:4px solid {'#009E73' if self.certified else '#E69F00'};"
+        brief = Brief.of(self)
+        style = f"border-left:4px solid {COLORS[self.decision]};"
         style += "padding:.4em .9em;margin:.4em 0;background:#8881;overflow-wrap:anywhere"
+        rows = [
+            f"{row.name} needs to {row.needs}: estimate {row.estimate}, at worst {row.worst}."
+            for row in brief.rows
+            if self.guardrails
+        ]
+        items = "".join(f"<li>{html.escape(line)}</li>" for line in (*rows, *self._sentences))
         return (
-            f'<div class="tex2jax_ignore mathjax_ignore" style="{style}"><b>{head}:</b>{rest}'
-            + (f'<ul style="margin:.4em 0">{items}</ul>' if items else "")
-            + ("" if self.faults else f"<div><small>{self.basis}</small></div>")
-            + "</div>"
+            f'<div class="tex2jax_ignore mathjax_ignore" style="{style}"><b>{brief.headline}.</b> '
+            f'{html.escape(self.verdict)}<ul style="margin:.4em 0">{items}</ul></div>'
         )
 
     def __bool__(self) -> bool:

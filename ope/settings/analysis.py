@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,15 +12,14 @@ import numpy as np
 import ope
 from ope.data.roles import EPISODE
 from ope.errors import InputError, Option
-from ope.policies.builtin import Policy
-from ope.policies.candidates import as_policy
 from ope.policies.loggers import known_logger
+from ope.safety.question import Question
 from ope.settings.study import Study
 
 if TYPE_CHECKING:
     import pandas as pd
 
-MOST_SEGMENTS, FEWEST_SEGMENT_ROWS = 30, 20  # a tiny segment would give away single rows
+PAPER_ESTIMATORS = ["ips", "snips", "dm", "dr"]
 
 
 class Analysis(Study):
@@ -43,7 +43,10 @@ class Analysis(Study):
     @cached_property
     def estimates(self) -> pd.DataFrame:
         """The table of `ope.evaluate`."""
-        return ope.evaluate(self.log, self.candidates, **self._with_model(ope.evaluate))
+        options = self._with_model(ope.evaluate)
+        if self.campaign and self.pipeline:
+            options.setdefault("estimators", PAPER_ESTIMATORS)
+        return ope.evaluate(self.log, self.candidates, **options)
 
     @cached_property
     def across(self) -> Any:
@@ -54,51 +57,26 @@ class Analysis(Study):
         return ope.evaluate_across(self.log, *self.candidates.values(), **options)
 
     @cached_property
-    def best(self) -> Policy:
-        """The candidate that the certificate is about."""
-        return as_policy(self.log, self.candidates[self.certificate.candidate])
+    def question(self) -> Question:
+        """What `ope.certify` would be asked."""
+        policies, fixed = dict(self.candidates), self.log.fixed_logger
+        options = self._with_model(ope.certify)
+        if self.pipeline and "baseline" not in options:
+            if fixed is not None and np.ptp(fixed) < 1e-6:
+                del policies["uniform"]  # it is today's policy, and can't beat itself
+            if known_logger(self.log) is None:
+                del options["reward_model"]  # the bound can't use it, and nobody asked for that
+        return Question.ask(self.log, policies, **options)
 
     @cached_property
     def certificate(self) -> ope.Certificate:
         """The best candidate's certificate, corrected for the choice among them."""
-        policies, fixed = dict(self.candidates), self.log.fixed_logger
-        uniform = fixed is not None and np.ptp(fixed) < 1e-6
-        if self.pipeline and uniform and "baseline" not in self.settings:
-            del policies["uniform"]  # it is the logger, and can't beat itself
-        return ope.certify(self.log, policies, **self._certifying)
-
-    @cached_property
-    def segments(self) -> dict[str, ope.Certificate | None]:
-        """The best candidate in each segment; None where there are too few rows to show."""
-        name, best = self.settings["segment"], self.certificate
-        column = self.log.column(name)
-        self.log.schema.check_known_beforehand([column], "The segment")
-        if (count := self.count(column)) > MOST_SEGMENTS:
-            raise InputError(
-                f"Column {name!r} has {count:,} values; ",
-                Option("segment"),
-                f" takes at most {MOST_SEGMENTS}.",
-            )
-        if EPISODE in self.log.columns and self.count(EPISODE, column) > self.count(EPISODE):
-            raise InputError(f"Column {name!r} changes within an episode, so it is no segment.")
-        logs = self.log.groups(name)
-        policy = {best.candidate: self.best if self.log.labels else self.candidates[best.candidate]}
-        options: dict[str, Any] = self._certifying | {"tried": best.tried * len(logs)}
-        return {
-            value: ope.certify(log, policy, **options) if len(log) >= FEWEST_SEGMENT_ROWS else None
-            for value, log in logs.items()
-        }
+        result = self.question.answer(self.question.tally())
+        return replace(result, notes=tuple(dict.fromkeys([*result.notes, *self.notes])))
 
     def count(self, *columns: str) -> int:
         """How many different values these columns take together."""
         return self.log.query(lambda rows: rows.select(*set(columns)).unique()).n_unique()
-
-    @cached_property
-    def _certifying(self) -> dict[str, Any]:
-        options = self._with_model(ope.certify)
-        if self.pipeline and known_logger(self.log) is None and "baseline" not in options:
-            del options["reward_model"]  # the bound can't use it, and nobody asked for that
-        return options
 
     def _with_model(self, function: Callable[..., Any]) -> dict[str, Any]:
         fitted = {"reward_model": self.pipeline.model} if self.pipeline else {}

@@ -39,13 +39,16 @@ def many(value: Any) -> list[Any]:
     return [] if value is None else [value] if isinstance(value, str) else list(value)
 
 
-def _column_or_none(text: Any) -> Any:
+def _or_none(text: Any) -> Any:
     return False if text == "" else text
 
 
-def _column_or_number(text: Any) -> Any:
-    """0.5 is a probability. A whole number can only be a column's name."""
-    return float(text) if re.fullmatch(r"\d*\.\d+|[\d.]+e-\d+", str(text)) else text
+def _column_or_shares(text: Any) -> Any:
+    """ACTION=SHARE,ACTION=SHARE gives each action's probability."""
+    pairs = [pair.rpartition("=")[::2] for pair in str(text).split(",")]
+    if pairs[1:] and all(action and re.fullmatch(r"\d*\.?\d+", share) for action, share in pairs):
+        return {action.strip(): float(share) for action, share in pairs}
+    return text
 
 
 def _guardrails(texts: Any) -> list[Any]:
@@ -68,13 +71,14 @@ def _with_commas(texts: Any) -> list[str]:
 
 
 FORMS: dict[str, Callable[[Any], Any]] = {
-    "time": _column_or_none,
-    "position": _column_or_none,
-    "user": _column_or_none,
-    "available": _column_or_none,
-    "weight": _column_or_none,
-    "request": _column_or_none,
-    "propensity": _column_or_number,
+    "time": _or_none,
+    "position": _or_none,
+    "user": _or_none,
+    "available": _or_none,
+    "weight": _or_none,
+    "window": _or_none,
+    "event_time": _or_none,
+    "propensity": _column_or_shares,
     "guardrails": _guardrails,
     "loggers": _loggers,
     "estimators": _with_commas,

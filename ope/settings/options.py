@@ -53,7 +53,8 @@ READING = group(
     REWARD,
     option(
         "--propensity",
-        "The probability with which it was chosen: a column, a number such as 0.5 for an A/B test, or estimate. [propensity]",
+        "The probability with which it was chosen: a column, a number such as 0.5 or "
+        "a=0.9,b=0.1 for an A/B test, or estimate. [propensity]",
     ),
     option(
         "--context",
@@ -65,7 +66,12 @@ READING = group(
     option("--request", "The id of each decision."),
     option("--chosen", "With a row for each request and item on offer: marks the one taken."),
     option("--events", "A table of what happened afterwards, which holds the rewards.", "FILE"),
-    option("--window", "How long after a decision an event counts, such as 7d.", "TIME"),
+    option(
+        "--window",
+        "How long after a decision an event counts, such as 7d; '' if all are in.",
+        "TIME",
+    ),
+    option("--event-time", "When an event happened. [the column of times]"),
     option("--weight", "How many rows each stands for, if the log was sampled."),
     option("--time", "Orders the rows for a split. [timestamp or time]"),
     option("--user", "Marks rows that belong together; '' for none. [user_id and the like]"),
@@ -135,6 +141,7 @@ CERTIFYING = group(
         multiple=True,
     ),
     number("--margin", "Ship if no worse by more than this share, such as 0.01. [0: better]"),
+    number("--cap", "In place of a range: count any reward above this as this much."),
     number("--budget", "The share of today's reward that a rollout may lose, such as 0.02."),
     number("--looks", "How often you may ask as the log grows; 0 for no limit. [0]", int),
     number("--tried", "How many candidates were tried on these rows, if more than given.", int),

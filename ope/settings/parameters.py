@@ -10,6 +10,7 @@ from ope.errors import InputError, check_choice
 from ope.settings import guardrails
 from ope.settings.files import PATHS
 from ope.settings.options import BY_NAME, PLURALS, given
+from ope.settings.spelling import pairs_as_text
 
 OPTIONS = BY_NAME | {"log": click.Option(["--log"], multiple=True)}
 
@@ -64,6 +65,8 @@ def _settings(entry: Any, what: str, folder: Path) -> dict[str, Any]:
         option, values = OPTIONS[name], value if isinstance(value, list) else [value]
         if name == "guardrail":
             values = [guardrails.as_text(each) for each in values]
+        if name == "propensity" and isinstance(value, dict):
+            values = [pairs_as_text(value)]
         many = option.multiple or option.nargs > 1
         if not all(isinstance(text, str) for text in values) or not (many or len(values) == 1):
             raise InputError(f"{name} takes {'a list of values' if many else 'one value'}.")

@@ -58,7 +58,14 @@ def _text(option: click.Option, value: Any) -> str:
     """Python says "none" with None or False, and the command with 0 or with empty text."""
     if value is None or value is False:
         return "" if option.type is click.STRING else "0" if option.type is click.INT else "none"
-    return guardrails.as_text(value) if option is EVERY["guardrail"] else str(value)
+    if option is EVERY["guardrail"]:
+        return guardrails.as_text(value)
+    return pairs_as_text(value) if isinstance(value, Mapping) else str(value)
+
+
+def pairs_as_text(pairs: Mapping[Any, Any]) -> str:
+    """A mapping, such as each action's propensity, as one word."""
+    return ",".join(f"{key}={value}" for key, value in pairs.items())
 
 
 def plain(value: Any, word: Callable[[str], str] = str) -> Any:

@@ -11,6 +11,7 @@ import ope
 from ope.data.log import Log
 from ope.data.roles import POSITION, TIME
 from ope.errors import InputError, Message, Option, check_choice
+from ope.models.reward import needs_fitting
 from ope.policies.candidates import as_policy
 from ope.policies.patterns import matching
 from ope.settings.keywords import keywords_for, many
@@ -53,6 +54,8 @@ class Study:
         named = [name for _, name in self.given] + many(settings.get("baseline")) + many(logger)
         taken = {column for name in named for column in matching(log, name).values()}
         log = log.with_schema(context=tuple(c for c in log.context if c not in taken))
+        if "segment" in settings:
+            log.column(settings["segment"])  # asked for now, it is read along with the others
         if logger:
             log = replace(log, logger=as_policy(log, logger, "The logger"))
         return log.distribute(settings["scheduler"]) if "scheduler" in settings else log
@@ -81,7 +84,7 @@ class Study:
     @property
     def notes(self) -> list[str]:
         """What happened to the rows as they were read, and where learned policies came from."""
-        return [*getattr(self.whole_log, "notes", ()), *self._how_learned()]
+        return [*self.whole_log.notes, *self._how_learned()]
 
     def _candidate(self, kind: str, column: str) -> tuple[str, Any]:
         if kind == "greedy":
@@ -117,6 +120,10 @@ class Study:
         if ("log" in settings) == ("campaign" in settings):
             choices = ", one of all, men and women."
             raise InputError("Give either a log file or ", Option("campaign"), choices)
+        if "reward_model" in settings:
+            needs_fitting(
+                settings["reward_model"]
+            )  # a wrong name is refused even if none is fitted
         if "data_dir" in settings and not self.campaign:
             needs = " says where a campaign is, so it needs "
             raise InputError(Option("data_dir"), needs, Option("campaign"), ".")

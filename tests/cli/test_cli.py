@@ -51,7 +51,7 @@ def data(command, status=0):
     ],
 )
 def test_every_form_of_a_candidate_gives_the_same_value(arguments):
-    first = data(f"evaluate {arguments}")[0]
+    first = data(f"evaluate {arguments} --estimator ips")[0]
     assert (first["estimator"], first["value"]) == ("ips", pytest.approx(IPS, rel=1e-12))
 
 
@@ -66,7 +66,6 @@ def test_json_is_the_library_s_table_at_full_precision():
         resamples=50,
         seed=3,
     )
-    assert all(record.pop("notes") == [] for record in printed)
     assert printed == table.replace(np.nan, None).to_dict("records")
     assert data("evaluate log.csv --candidate new_p --interval none")[0]["ci_low"] is None
 

@@ -11,19 +11,24 @@ from pathlib import Path
 
 import nbformat
 import pytest
+from bs4 import BeautifulSoup
 from click.testing import CliRunner
-from example_files import example_log, write_examples
+from example_files import ACTIONS, example_log, write_examples
 
-from ope import InputError, Uniform
+from ope import Guardrail, InputError, Uniform
 from ope.cli import main
 from ope.paper import cpi_search
 from ope.report import write_report
+from ope.report.slices import periods, segments
+from ope.safety.brief import HEADLINES
 from ope.settings import files
 from ope.settings.analysis import Analysis
+from ope.settings.names import by_name
 from ope.settings.parameters import read_runs
+from ope.settings.spelling import in_options
 
 PAIRS = [f"{logger}-{name}" for logger in ("random", "bts") for name in ("all", "men", "women")]
-LABELS = ["<script>alert(1)</script>", r"$\x$ {{ 7*7 }}", "=1+1 **a** [b](c)"]
+LABELS = ["<script>alert(1)</script>", r"$\x$ {{ 7*7 }} 优惠券", "=1+1 **a** [b](c)"]
 CANDIDATE = '<img src=x> "{0}" $y$'
 RUNS = f"""
 defaults: {{delta: 0.1}}
@@ -36,7 +41,12 @@ reports:
     candidate: {json.dumps(CANDIDATE)}
     segment: device
   tiny: {{log: tiny.csv}}
-  worse: {{log: odd.csv, candidate: uniform, segment: device}}
+  guarded:
+    log: odd.csv
+    candidate: p_*
+    guardrails: [{{column: returned, rise: 5%}}]
+    segment: device
+  unbounded: {{log: odd.csv, candidate: uniform, reward: basket}}
 """ + "".join("  {0}-{1}: {{logger: {0}, campaign: {1}}}\n".format(*p.split("-")) for p in PAIRS)
 
 
@@ -65,6 +75,8 @@ def batch(tmp_path_factory):
     folder, rows = tmp_path_factory.mktemp("batch"), example_log()
     odd = rows.replace(["banner", "coupon", "video"], LABELS)
     odd = odd.replace(["phone", "desktop", "tablet"], LABELS).rename(columns={"new_p": CANDIDATE})
+    odd = odd.rename(columns={f"p_{a}": f"p_{b}" for a, b in zip(ACTIONS, LABELS, strict=True)})
+    odd["returned"] = (rows.action == "coupon") * rows.reward
     odd.loc[5, "device"] = "one person"
     odd.to_csv(folder / "odd.csv", index=False)
     rows.head(6).to_csv(folder / "tiny.csv", index=False)
@@ -83,7 +95,11 @@ def examples(tmp_path, monkeypatch):
 @pytest.mark.parametrize("pair", PAIRS)
 def test_a_campaign_leads_with_the_safe_verdict(batch, pair):
     text = Page(batch[0] / f"{pair}.html").text
-    assert text.index("Not certified") < text.index("IPW learner") < text.index("The paper's rule")
+    assert (
+        text.index(batch[2][pair]["next_step"])
+        < text.index("IPW learner")
+        < text.index("The paper's rule")
+    )
     assert batch[2][pair]["delta"] == 0.1
 
 
@@ -96,7 +112,7 @@ def test_the_paper_s_numbers_are_in_the_report(batch):
 
 
 def test_bts_women_is_too_small_to_conclude_anything(batch):
-    top = Page(batch[0] / "bts-women.html").text.partition("What to do next")[0]
+    top = Page(batch[0] / "bts-women.html").text.partition("The candidates")[0]
     assert re.search(r"effective sample size \(\d+\) is too small to conclude anything", top)
 
 
@@ -107,8 +123,9 @@ def test_failures_are_listed_and_lose_no_other_report(batch):
     assert "Traceback" not in result.stderr
     for name, said in {"missing": "nowhere.csv", "mistyped": "'campaign'", "kids": "'men'"}.items():
         assert said in found[name]["error"] and said in index.text
-    pages = {f"{name}.html" for name in [*PAIRS, "b-odd", "tiny", "worse"]}
+    pages = {f"{name}.html" for name in [*PAIRS, "b-odd", "tiny", "guarded", "unbounded"]}
     assert set(index.addresses) == pages
+    assert all(Page(out / page).addresses == ["index.html"] for page in pages)
     notebooks = {page.replace("html", "ipynb") for page in pages}
     assert {path.name for path in out.iterdir()} == {"index.html", *pages, *notebooks}
 
@@ -117,34 +134,118 @@ def test_users_text_stays_text(batch):
     page, index = Page(batch[0] / "b-odd.html"), Page(batch[0] / "index.html")
     assert all(label in page.text for label in [*LABELS, CANDIDATE])
     assert "../<b>odd" in index.text and CANDIDATE in index.text
-    assert not page.tags & {"script", "a", "link", "iframe"} and "img" not in index.tags
-    assert [address[:15] for address in page.addresses] == ["data:image/png;"] * 3
+    assert not page.tags & {"script", "img", "link", "iframe"} and "img" not in index.tags
 
 
-def test_segments_that_are_not_certified_are_shown(batch):
-    text = Page(batch[0] / "worse.html").text.partition("By device")[2]
-    assert all(re.search(rf"{re.escape(label)} \S+ \S+ no ", text) for label in LABELS)
+def test_a_broken_guardrail_rejects_a_candidate_that_wins(batch):
+    text, found = Page(batch[0] / "guarded.html").text, batch[2]["guarded"]
+    assert (found["decision"], found["goal"]["status"]) == ("reject", "passed")
+    assert "Reject it 'p_*' breaks the guardrail on 'returned'." in text
+    assert all(label in text.partition("By device")[2] for label in LABELS)
     assert "under 20 rows: 1 of them" in text
+
+
+def test_the_index_repeats_each_report_s_first_screen(batch):
+    out, _, found = batch
+    rows = BeautifulSoup((out / "index.html").read_text("utf-8"), "html.parser").select("tbody tr")
+    for row in (row for row in rows if row.a):
+        page = BeautifulSoup((out / row.a["href"]).read_text("utf-8"), "html.parser")
+        _, lift, share, decision = (cell.text.split()[0] for cell in row.select("td"))
+        assert decision.lower() == found[row.a.text]["decision"] and decision in page.h1.text
+        assert lift == page.select_one("[data-label='Best estimate']").text
+        assert share == page.select_one("dd b").text
+        assert row.small.text.startswith(f"{found[row.a.text]['rows']:,} rows")
+        assert row.small.text in page.small.text
+    assert {each.get("decision") for each in found.values()} >= {*HEADLINES}
+
+
+def test_the_page_speaks_the_command_s_words(batch):
+    assert "--reward-range LOW HIGH" in Page(batch[0] / "unbounded.html").text
+    assert "--reward-range LOW HIGH" in batch[2]["unbounded"]["next_step"]
+
+
+def test_no_path_is_given_away(batch):
+    for path in batch[0].iterdir():
+        text = html.unescape(path.read_text("utf-8"))
+        assert not re.search(rf"{batch[0].parent.name}|site-packages|Warning", text), path.name
+
+
+def test_a_notebook_runs_again_from_its_own_folder(batch, tmp_path, monkeypatch):
+    def rerun(folder, **parameters):
+        monkeypatch.chdir(folder)
+        cells, names = nbformat.read(batch[0] / "b-odd.ipynb", as_version=4).cells, {}
+        for cell in cells[:4]:
+            injected = "injected-parameters" in cell.metadata.tags and parameters
+            names.update(parameters) if injected else exec(cell.source, names)
+        return names["analysis"].certificate.lift
+
+    assert rerun(batch[0]) == batch[2]["../<b>odd"]["lift"]
+    with pytest.raises(InputError, match="Set the notebook's parameter `folder`"):
+        rerun(tmp_path)
+    assert rerun(tmp_path, folder=str(batch[0].parent)) == batch[2]["../<b>odd"]["lift"]
+
+
+@pytest.mark.parametrize(
+    ("given", "short"),
+    [
+        ("/home/al/log.csv", "log.csv"),
+        ("/home/al/day=*/*.csv", "day=*/*.csv"),
+        (["/home/al/a/part.csv", "/home/al/b/part.csv"], ["a/part.csv", "b/part.csv"]),
+    ],
+)
+def test_files_are_named_from_their_own_folder(given, short):
+    assert by_name({"log": given, "delta": 0.1}) == {"log": short, "delta": 0.1}
 
 
 def test_no_row_is_given_away(batch):
     for suffix in ("html", "ipynb"):
         text = html.unescape((batch[0] / f"b-odd.{suffix}").read_text("utf-8"))
-        assert not re.search(r"\br0\d{4}\b[^+/]|2025-03-13|one person", text)
+        assert not re.search(r"\br0\d{4}\b[^+/]|2025-03-13 00:0|one person", text)
+
+
+def lift_by_hand(rows, mean):
+    return ((rows.new_p / rows.propensity - 1) * (rows.reward - mean)).mean()
 
 
 def test_segments_share_the_error_rate(examples):
-    rows, analysis = example_log(), Analysis(log="log.csv", candidate="new_p", segment="device")
-    for device, result in analysis.segments.items():
+    rows, found = (
+        example_log(),
+        segments(Analysis(log="log.csv", candidate="new_p", segment="device")),
+    )
+    assert len(found) == 3
+    for device, result in found.items():
         own = rows[rows.device == device]
-        assert result.lift == pytest.approx(((own.new_p / own.propensity - 1) * own.reward).mean())
+        assert result.lift == pytest.approx(lift_by_hand(own, rows.reward.mean()))
         assert (result.rows, result.tried) == (len(own), 3)
     for column, said in {"reward": "unknown until", "request_id": "at most 30"}.items():
         with pytest.raises(InputError, match=said):
-            Analysis(log="log.csv", candidate="new_p", segment=column).segments  # noqa: B018
-    rows.assign(visit=rows.index // 3, position=rows.index % 3).to_csv("steps.csv", index=False)
+            segments(Analysis(log="log.csv", candidate="new_p", segment=column))
+
+
+def test_episodes_are_counted_and_sliced_whole(examples):
+    rows = example_log().assign(visit=lambda f: f.index // 3, position=lambda f: f.index % 3)
+    rows.assign(half=rows.visit % 2).to_csv("steps.csv", index=False)
+    steps = {"log": "steps.csv", "episode": "visit", "candidate": "new_p"}
     with pytest.raises(InputError, match="within an episode"):
-        Analysis(log="steps.csv", episode="visit", candidate="new_p", segment="device").segments  # noqa: B018
+        segments(Analysis(**steps, segment="device"))
+    analysis = Analysis(**steps, segment="half")
+    assert "per episode" in analysis.certificate.verdict
+    assert not re.search(r"per row|\d rows", repr(analysis.certificate))
+    assert [result.rows for result in segments(analysis).values()] == [1000, 1000]
+    assert sum(period.alone.rows for period in periods(analysis)) == 2000
+
+
+def test_periods_show_novelty_that_wears_off(examples):
+    rows = example_log()
+    late_coupons = (rows.index >= 3000) & (rows.action == "coupon")
+    rows.loc[late_coupons & (rows.index % 4 > 0), "reward"] = 0
+    rows.sample(frac=1, random_state=0).to_csv("novel.csv", index=False)
+    found = list(periods(Analysis(log="novel.csv", candidate="new_p")))
+    assert [period.alone.lift > 0 for period in found] == [True] * 4 + [False] * 4
+    for place, period in enumerate(found):
+        own, so_far = rows[750 * place : 750 * (place + 1)], rows[: 750 * (place + 1)]
+        assert period.alone.lift == pytest.approx(lift_by_hand(own, rows.reward.mean()))
+        assert period.so_far.lift == pytest.approx(lift_by_hand(so_far, rows.reward.mean()))
 
 
 def test_one_report_whatever_kernels_and_modules_are_about(examples, monkeypatch):
@@ -160,7 +261,7 @@ def test_one_report_whatever_kernels_and_modules_are_about(examples, monkeypatch
     assert json.loads(result.stdout) == certificate
 
     text = Page("new/{x}.html").text
-    assert certificate["verdict"] in text
+    assert certificate["verdict"].replace("the logger", "today's policy") in text
     assert hashlib.sha256(Path("log.csv").read_bytes()).hexdigest() in text
     again = re.search(r"ope report (log.csv .*?) The SHA", text)[1]
     assert json.loads(run(f"certify {again} --json").stdout) == certificate
@@ -170,13 +271,22 @@ def test_one_report_whatever_kernels_and_modules_are_about(examples, monkeypatch
 
 
 def test_python_takes_the_log_first_as_the_command_does(examples):
-    found = write_report(Path("log.csv"), candidate="new_p", user=False, out="r.html")
+    limits = [Guardrail("basket", rise=0.5, range=(0, 1000))]
+    found = write_report(
+        Path("log.csv"), candidate="new_p", user=False, guardrails=limits, out="r.html"
+    )
     again = re.search(r"ope report (log.csv .*?) The SHA", Page("r.html").text)[1]
     assert json.loads(run(f"certify {again} --json").stdout) == found
     with pytest.raises(InputError, match="give its path"):
         write_report(example_log(), candidate="new_p", out="r.html")
     with pytest.raises(InputError, match="Save a policy as columns"):
         write_report("log.csv", candidate=Uniform(), out="r.html")
+
+
+def test_an_error_in_the_kernel_reaches_each_caller_in_its_own_words(examples):
+    with pytest.raises(InputError, match="segment= takes at most") as caught:
+        write_report("log.csv", candidate="new_p", segment="request_id", out="r.html")
+    assert "--segment takes at most" in in_options(caught.value.message)
 
 
 def test_a_users_own_notebook_is_not_replaced(examples):
@@ -218,3 +328,26 @@ def test_a_wrong_parameter_file_is_explained(tmp_path, text, said):
     (tmp_path / "runs.yml").write_text(text)
     with pytest.raises(InputError, match=said):
         read_runs(tmp_path / "runs.yml", {})
+
+
+def test_a_parameter_file_of_the_first_release_opens_unchanged(examples):
+    Path("runs.yml").write_text(
+        """
+        defaults:
+          delta: 0.05
+        reports:
+          women: {campaign: women, logger: random, looks: 0}
+          revenue:
+            log: shop.csv
+            action: item
+            propensity: p
+            reward: revenue
+            reward-range: [0, 200]
+            candidate: [new_p, new_action]
+        """
+    )
+    women, revenue = (
+        Analysis(**run).certificate for run in read_runs(Path("runs.yml"), {}).values()
+    )
+    assert (women.certified, women.looks, women.rows) == (False, None, 3000)
+    assert (revenue.certified, revenue.tried, revenue.reward_range) == (True, 2, (0, 200))

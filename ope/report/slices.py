@@ -1,0 +1,85 @@
+"""The best candidate on parts of the log: in each period, and in each segment."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from typing import Any
+
+import polars as pl
+
+from ope.core.sums import merge
+from ope.data.roles import EPISODE, TIME
+from ope.errors import InputError, Option
+from ope.safety.certificate import Certificate
+from ope.safety.question import Question
+from ope.settings.analysis import Analysis
+
+MOST_SEGMENTS, PERIODS = 30, 8
+FEWEST_ROWS = 20  # a smaller slice would give away single rows
+
+
+@dataclass(frozen=True)
+class Period:
+    end: str
+    alone: Certificate  # on this period's rows
+    so_far: Certificate  # on all the rows up to its end
+
+
+def periods(analysis: Analysis) -> Iterator[Period]:
+    """Equal spans of time, each scored once. One with too few rows joins the next."""
+    question = _about_the_best(analysis)
+    log, time = question.log, pl.col(TIME)
+    if TIME not in log.columns:
+        return
+    limits = log.query(lambda rows: rows.select(first=time.min(), last=time.max()))
+    first: Any = limits["first"].min()
+    last: Any = limits["last"].max()
+    span = (last - first) / PERIODS
+    earlier, before, left = pl.lit(False), None, len(log)
+    for end in [*(first + span * k for k in range(1, PERIODS)), last]:
+        rows = log.where(~earlier & (time <= end))
+        size = len(rows)
+        if size < FEWEST_ROWS or 0 < left - size < FEWEST_ROWS:
+            continue
+        sums = question.tally(rows)
+        earlier, before, left = time <= end, merge(before, sums), left - size
+        # The last bound is the decision's own, to the digit.
+        so_far = question.answer(before, advise=False) if left else analysis.certificate
+        yield Period(_written(end, span), question.answer(sums, advise=False), so_far)
+
+
+def segments(analysis: Analysis) -> dict[str, Certificate | None]:
+    """Each segment's certificate, or None if it has too few rows. They share the error rate."""
+    name, whole = analysis.settings["segment"], analysis.log
+    column = whole.column(name)
+    whole.schema.check_known_beforehand([column], "The segment")
+    if (count := analysis.count(column)) > MOST_SEGMENTS:
+        most = f" takes at most {MOST_SEGMENTS}."
+        raise InputError(f"Column {name!r} has {count:,} values; ", Option("segment"), most)
+    if EPISODE in whole.columns and analysis.count(EPISODE, column) > analysis.count(EPISODE):
+        raise InputError(f"Column {name!r} changes within an episode, so it is no segment.")
+    question = _about_the_best(analysis)
+    return {
+        value: question.answer(question.tally(rows), advise=False, among=count)
+        if len(rows) >= FEWEST_ROWS
+        else None
+        for value, rows in question.log.groups(name).items()
+    }
+
+
+def _about_the_best(analysis: Analysis) -> Question:
+    """The same question, with its error rate, about the candidate that the report leads with."""
+    question, best = analysis.question, analysis.certificate.candidate
+    only = {best: question.lifts.candidates[best]}
+    return replace(question, lifts=replace(question.lifts, candidates=only))
+
+
+def _written(time: Any, span: Any) -> str:
+    """A time, as finely as it takes to tell periods of this length apart."""
+    if not isinstance(time, datetime):
+        return f"{time:,.0f}" if span >= 1 else f"{time:.12g}"
+    if span >= timedelta(days=1):
+        return f"{time:%Y-%m-%d}"
+    return f"{time:%Y-%m-%d %H:%M}" if span >= timedelta(minutes=1) else f"{time:%Y-%m-%d %X}"
