@@ -134,7 +134,7 @@ class Design:
     def logged(self, log: Log) -> Any:
         """The features of each row with the action that it took."""
         parts = log.summaries(
-            lambda chunk: [self.features(chunk, None, chunk.action_column)],
+            lambda chunk: [self.features(chunk, np.arange(len(chunk)), chunk.action_column)],
             by_action=bool(self.affinities or self.offer.width),
         )
         # Buffers grow in place, whereas stacking the pieces would hold the matrix twice.
@@ -150,18 +150,24 @@ class Design:
         entries = np.frombuffer(values), np.frombuffer(columns, np.int32), starts
         return sparse.csr_array(entries, shape=(len(log), self.width))
 
-    def features(self, chunk: Chunk, rows: Array | None, columns: Array) -> Any:
-        """The features of some cells of a chunk's matrix. No `rows` means one cell in each."""
+    def features(self, chunk: Chunk, rows: Array, columns: Array) -> Any:
+        """The features of some cells of a chunk's matrix, given in the order of their rows."""
         form = sparse.csr_array if self.sparse else dense
-        context = form(chunk.once(self.context, lambda _: self.context.transform(chunk.frame)))
-        context, rows = (context, np.arange(len(chunk))) if rows is None else (context[rows], rows)
+        context = chunk.once(self.context, lambda _: self.context.transform(chunk.frame))
         item = [form(block) for block in self._item(chunk, rows, columns)]
-        own = [form(table[rows, columns, None]) for table in self._affinities(chunk)]
-        blocks = [context, *item, *own]
+        rest = [*item, *(form(table[rows, columns, None]) for table in self._affinities(chunk))]
         if len(self.paired):
             right = sparse.hstack([sparse.csr_array(block) for block in item], format="csr")
-            blocks.append(form(row_products(sparse.csr_array(context), right[:, self.paired])))
-        return sparse.hstack(blocks, format="csr") if self.sparse else np.hstack(blocks)
+            rest.append(form(row_products(sparse.csr_array(context)[rows], right[:, self.paired])))
+        if self.sparse:
+            return sparse.hstack([sparse.csr_array(context)[rows], *rest], format="csr")
+        # The large matrix is written only once, and by column, which trees read twice as fast.
+        counts = np.bincount(rows - rows[0])
+        widened = np.empty((self.width, len(counts)))
+        widened[: self.context.width] = dense(context[rows[0] : rows[-1] + 1]).T
+        matrix = np.repeat(widened, counts, axis=1).T
+        matrix[:, self.context.width :] = np.hstack(rest)
+        return matrix
 
     def linear_scores(self, chunk: Chunk, weights: Array) -> list[Array]:
         """Every cell's features times `weights`, as terms that add up to a chunk's matrix."""
