@@ -10,6 +10,7 @@
 # %% tags=["parameters"]
 campaign = "women"  # "all", "men" or "women"
 logger = "random"  # "random" or "bts"
+data_dir = None  # the full release: its folder or zip
 epsilon = 0.1
 temperature = 0.05
 resamples = 200
@@ -24,8 +25,9 @@ from sklearn.metrics import log_loss, roc_auc_score
 import ope
 from _reproduction import count, numbered
 from ope import paper, show
+from ope.core import policies as formulas
 
-log = ope.load_obd(campaign, logger=logger)
+log = ope.load_obd(campaign, logger=logger, data_dir=data_dir)
 train, test = log.split(0.7)
 earlier, later = train.to_pandas(), test.to_pandas()
 
@@ -69,7 +71,7 @@ q.shape
 # %% tags=["hide-input"]
 quality = {}
 for name in dict.fromkeys(["men", "women", campaign]):
-    fitted = paper.pipeline(ope.load_obd(name, logger=logger))
+    fitted = paper.pipeline(ope.load_obd(name, logger=logger, data_dir=data_dir))
     clicks = fitted.test.to_pandas()["click"]
     constant = np.full(len(clicks), fitted.train.mean_reward)
     scores = fitted.model.score(fitted.test)
@@ -81,13 +83,13 @@ for name in dict.fromkeys(["men", "women", campaign]):
 quality = pd.DataFrame.from_dict(quality, orient="index").rename_axis("campaign")
 show.table(
     quality,
-    f"{numbered('Table 10', logger == 'random')} The reward model on the evaluation "
+    f"{numbered('Table 10', logger == 'random' and not data_dir)} The reward model on the evaluation "
     f"rows of the {logger} logs. The last column is our addition.",
     formats={"AUC": ".3f"},
 )
 
 # %% [markdown]
-# With so few clicks, even a useless model won't score exactly 0.5. Shuffling the predictions
+# When clicks are few, even a useless model won't score exactly 0.5. Shuffling the predictions
 # shows how far chance alone can go.
 
 # %%
@@ -120,15 +122,18 @@ show.say(f"""
 # | IPW learner | A classifier's $P(a \mid x)$ | Imitate the log, above all its clicked rows |
 # | Mixture | $(1 - \alpha)\,\pi_b + \alpha\,\pi$ | Give a candidate a share $\alpha$ of traffic |
 #
-# The **baseline** $\pi_b$ is the policy to beat. The three policies that use the model take a
-# line each.
+# The **baseline** $\pi_b$ is the policy to beat. Each formula takes a few lines of NumPy, and
+# this is the code that the package runs.
+
+# %% tags=["remove-input"]
+show.source(formulas.uniform, formulas.epsilon_greedy, formulas.softmax, formulas.mix)
 
 # %%
 K = q.shape[1]
-greedy = np.eye(K)[q.argmax(axis=1)]
-epsilon_greedy = (1 - epsilon) * greedy + epsilon / K
-odds = np.exp((q - q.max(axis=1, keepdims=True)) / temperature)
-softmax = odds / odds.sum(axis=1, keepdims=True)
+every_item, best = np.ones((1, K), dtype=bool), q.argmax(axis=1)
+greedy = formulas.epsilon_greedy(best, every_item, 0)
+epsilon_greedy = formulas.epsilon_greedy(best, every_item, epsilon)
+softmax = formulas.softmax(q, temperature)
 
 # %% [markdown]
 # In `ope` a policy is an object, so that it can be applied to any log. The IPW (inverse
@@ -190,7 +195,7 @@ show.table(habits, "The policies' habits.", formats=".1%")
 # can never change their order, so the item with the largest $b_a$ wins for every visitor. Even
 # the affinities can't help, since the model isn't told which one belongs to the item at hand.
 #
-# **The winner is picked on a handful of clicks.** Here are the model's five best items.
+# **The winner is picked on a few of the clicks.** Here are the model's five best items.
 
 # %% tags=["hide-input"]
 items = pd.DataFrame({"predicted rate": q.mean(axis=0)}).rename_axis("item")
@@ -218,7 +223,7 @@ show.say(f"""
 patient = LogisticRegression(tol=1e-8, max_iter=2000)
 stopping = quality[["AUC"]].rename(columns={"AUC": "default"})
 for name in stopping.index:
-    early, late = ope.load_obd(name, logger=logger).split(0.7)
+    early, late = ope.load_obd(name, logger=logger, data_dir=data_dir).split(0.7)
     converged = ope.fit_reward_model(early, patient, **as_published)
     stopping.loc[name, "converged"] = converged.score(late)["roc_auc"]
 show.table(stopping, "AUC under two stopping rules.", formats=".3f")

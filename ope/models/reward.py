@@ -37,9 +37,11 @@ def fit_reward_model(
         log: The rows to learn from. Beyond a million, a sample of them is used.
         estimator: "linear" (the default: logistic for clicks, else ridge), "boosted", "constant",
             or any scikit-learn estimator. A pipeline with an encoder of its own gets a DataFrame
-            of the context and action columns; all others get numbers.
-        interactions: Add item features and context-by-action terms. Without them a linear model
-            prefers the same action in every context.
+            of the context and action columns; all others get numbers. A context column with a
+            value for each item on offer gives the value of the item that is being scored.
+        interactions: Add item features and, unless the estimator finds them itself as trees do,
+            context-by-action terms. Without them a linear model prefers the same action in
+            every context.
         rescale: Bring the context's numbers to a common scale.
         weights: A function from a chunk of training rows to their weights. They multiply the
             log's own row weights.

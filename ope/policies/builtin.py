@@ -16,7 +16,7 @@ from ope.data.roles import AVAILABLE
 from ope.errors import InputError, Option, check_between
 from ope.models.base import RewardModel, Source
 from ope.policies.base import TOLERANCE, Bound, Policy
-from ope.policies.patterns import Scores
+from ope.policies.patterns import ColumnScores
 
 
 class Uniform(Policy):
@@ -61,7 +61,7 @@ class _FromScores(Policy):
     """A policy that chooses by a model's predicted rewards, or by a column of scores."""
 
     def __init__(self, model: RewardModel | str, lower_is_better: bool | None) -> None:
-        model = Scores(model) if isinstance(model, str) else model
+        model = ColumnScores(model) if isinstance(model, str) else model
         if not isinstance(model, RewardModel):
             raise InputError(
                 "This policy needs a reward model from `ope.fit_reward_model`, or the name of a "

@@ -71,8 +71,8 @@ class PerAction:
             cells = (chunk.frame[name].cast(pl.Float64, strict=False) for name in self.columns)
             return chunk.align(np.column_stack([c.to_numpy() for c in cells]), self.labels)
         (column,) = self.columns
-        if (uneven := chunk.uneven(column)).any():
-            self.refuse(chunk, uneven, "must list one number for each item on offer")
+        uneven = chunk.uneven(column) | (not chunk.frame[column].dtype.is_nested())
+        self.refuse(chunk, uneven, "must list one number for each item on offer")
         return chunk.per_offer(column)
 
     def refuse(self, chunk: Chunk, bad: Array, rule: str) -> None:
@@ -81,7 +81,7 @@ class PerAction:
             raise InputError(f"{self.what} {rule}: see {self.row_name(chunk[ROW][bad.argmax()])}.")
 
 
-class Scores(RewardModel):
+class ColumnScores(RewardModel):
     """A ranker's scores, which stand in for predicted rewards when a policy chooses."""
 
     def __init__(self, name: str, source: Source | None = None) -> None:
@@ -89,7 +89,7 @@ class Scores(RewardModel):
         self.labels = self.columns.labels if self.columns else ()
 
     def bind(self, source: Source) -> RewardModel:
-        return Scores(self.name, source)
+        return ColumnScores(self.name, source)
 
     def rewards(self, chunk: Chunk) -> Array:
         assert self.columns, "a policy is bound before it is asked"

@@ -149,6 +149,11 @@ def test_a_bad_list_is_named(catalogue, column, spoil, fault):
         ips(read(frame), ope.Greedy(column) if column == "score" else column)
 
 
+def test_one_score_for_a_whole_request_is_refused():
+    with pytest.raises(ope.InputError, match="'thrifty' must list one number for each item"):
+        ips(read(requests(8, 100)), ope.Greedy("thrifty"))
+
+
 @pytest.mark.parametrize("catalogue", CATALOGUES)
 def test_mass_on_an_item_that_is_not_on_offer_is_refused(catalogue):
     frame = requests(catalogue, 100)

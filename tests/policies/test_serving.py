@@ -123,3 +123,17 @@ def test_a_saved_policy_works_in_another_process_and_holds_no_rows(tmp_path):
     )
     done = subprocess.run([sys.executable, "-c", code], input=saved, capture_output=True)
     assert done.stdout.decode().split() == policy.draw(REQUESTS, rng=1).to_csv().split()
+
+
+def test_a_policy_from_a_long_log_is_served_from_lists():
+    rng = np.random.default_rng(0)
+    lists = TRAIN[["offered", "basket", "reward"]].rename(columns={"offered": "item"})
+    lists = lists.assign(price=rng.random((1000, 2)).tolist(), shown=[[1, 0]] * 1000, p=0.5)
+    long = lists.explode(["item", "price", "shown"]).rename_axis("id").reset_index().infer_objects()
+    long["reward"] = long.reward * long.shown
+    roles = {"request": "id", "chosen": "shown", "action": "item", "propensity": "p"}
+    log = ope.read_log(long, context=["basket", "price"], **roles)
+    policy = learned("linear", log)
+    assert policy.predict(lists).to_numpy() == pytest.approx(policy.predict(log).to_numpy())
+    with pytest.raises(ope.InputError, match="needs a list of items in column 'item'"):
+        policy.predict(long)
