@@ -143,7 +143,8 @@ class _ByLabel(RewardModel):
 def roles_of(schema: Schema) -> dict[str, str]:
     """The user's names for the columns with a role that choosing an action depends on."""
     wanted = [ACTION, *({AVAILABLE} & {*schema.columns}), *schema.context]
-    return {column: schema.name(column) for column in wanted if column.startswith("ope:")}
+    roles = (column for column in wanted if column.startswith("ope:"))
+    return {role: schema.names.get(role, schema.name(role)) for role in roles}
 
 
 def spread(chunk: Chunk, matrix: Array) -> Array:

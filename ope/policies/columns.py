@@ -78,7 +78,7 @@ class Distribution(Bound):
         table = self.columns.table(chunk)
         rule = "must hold numbers from 0 to 1 that sum to 1 over the actions"
         self.columns.refuse(chunk, improper(table), rule)
-        return table
+        return self.columns.aligned(chunk, table)
 
 
 def from_values(log: Log, values: pl.Series, what: str) -> Policy:

@@ -65,11 +65,15 @@ class PerAction:
         if isinstance(source, Log):
             source.schema.check_known_beforehand(self.columns, "The policy")
 
+    def aligned(self, chunk: Chunk, table: Array) -> Array:
+        """What `table` gave, as a matrix of the chunk."""
+        return chunk.align(table, self.labels) if self.labels else table
+
     def table(self, chunk: Chunk) -> Array:
-        """The numbers, with NaN for a gap."""
+        """The numbers, with NaN for a gap. A pattern's follow its own labels."""
         if self.labels:
             cells = (chunk.frame[name].cast(pl.Float64, strict=False) for name in self.columns)
-            return chunk.align(np.column_stack([c.to_numpy() for c in cells]), self.labels)
+            return np.column_stack([column.to_numpy() for column in cells])
         (column,) = self.columns
         uneven = chunk.uneven(column) | (not chunk.frame[column].dtype.is_nested())
         self.refuse(chunk, uneven, "must list one number for each item on offer")
@@ -93,7 +97,7 @@ class ColumnScores(RewardModel):
 
     def rewards(self, chunk: Chunk) -> Array:
         assert self.columns, "a policy is bound before it is asked"
-        scores = self.columns.table(chunk)
+        scores = self.columns.aligned(chunk, self.columns.table(chunk))
         # Minus infinity rules an item out, but something must be left.
         best = np.where(chunk.offered(self.labels), scores, -np.inf).max(axis=1)
         self.columns.refuse(chunk, ~np.isfinite(best), "must hold a score for each action on offer")

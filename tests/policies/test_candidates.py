@@ -177,3 +177,10 @@ def test_near_misses_are_refused():
     ]:
         with pytest.raises(ope.InputError, match=fault):
             ips(log, candidate)
+
+
+def test_a_logger_s_columns_may_name_an_action_that_no_row_took():
+    frame, _ = case(["hat", "coat"])
+    frame = frame.assign(p_hat=0.49, p_coat=0.49, p_sock=0.02, propensity=0.49)
+    log = ope.read_log(frame, logger="p_*")
+    assert ips(log, {"hat": 1}) == pytest.approx(expected(frame, frame["action"] == "hat"))
