@@ -34,6 +34,7 @@ parts:
     chapters:
       - file: command
       - file: formats
+      - file: sources
       - file: serving
       - file: guarantees
       - file: api

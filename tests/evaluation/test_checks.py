@@ -119,6 +119,17 @@ def rounded(rng, n):
     return rows.assign(propensity=rows.propensity.round(2), subject=rng.integers(0, 50, n))
 
 
+def shop(rng, n, **design):
+    rows = ope.Shop(tail=1.1).rows(n, seed=rng, **design).to_pandas()
+    return rows.rename(columns={"click": "reward"})
+
+
+def simulated(rng, n):
+    world = ope.Simulator(seed=rng.integers(1000))
+    logger = ope.Softmax(world.model, temperature=0.05)
+    return world.log(n, logger, users=n // 20, seed=rng).to_pandas()
+
+
 def plain(rows):
     return rows[["action", "reward", "propensity"]]
 
@@ -155,6 +166,9 @@ SOUND = {
     "row weights": thinned,
     "rounded propensities": rounded,
     "bids": bids,
+    "the simulator": simulated,
+    "the shop": shop,
+    "the shop's A/B test": lambda rng, n: shop(rng, n, share=0.1, by_user=True),
 }
 
 BROKEN = {
@@ -189,6 +203,10 @@ BROKEN = {
     "sticky users called id": (
         lambda rng, n: ab_test(rng, n).rename(columns={"subject": "id"}),
         "user='id'",
+    ),
+    "the shop's A/B test, with subjects": (
+        lambda rng, n: shop(rng, n, share=0.5, by_user=True).rename(columns={"user_id": "subject"}),
+        "user='subject'",
     ),
     "sticky households": (
         lambda rng, n: (rows := ab_test(rng, n)).assign(

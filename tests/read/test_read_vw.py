@@ -1,6 +1,7 @@
 """Vowpal Wabbit's logs. Labels, tags, scales and weights are as its 9.11.9 parser reads them."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -65,6 +66,11 @@ def test_dsjson(read):
     assert table.value.tolist() == pytest.approx([(1 / 3) / 0.6 / 5, 1 / 5])
 
 
+def test_a_dropped_event_counts_in_the_loggers_value(read):
+    miss = EVENT | {"_label_cost": 0, "pdrop": 0.9}
+    assert read("\n".join(map(json.dumps, [EVENT, miss]))).mean_reward == pytest.approx(1 / 11)
+
+
 def test_a_word_after_a_colon_is_a_category(read):
     log = read("1:0:0.5 |u city:paris n:nan\n2:0:0.5 |u city:oslo n:2\n")
     features = log.to_pandas()[list(log.context)].to_dict("list")
@@ -107,9 +113,15 @@ def test_tags_name_the_actions_in_any_order(content, read):
         ),
     ],
 )
-def test_lines_without_a_label_are_left_out_and_counted(content, skipped, read, tmp_path):
-    assert read(content).to_pandas().reward.tolist() == [1, 0]
-    assert sum(batch.skipped for batch in batches(tmp_path / "log.txt", Format())) == skipped
+def test_lines_without_a_label_are_left_out_and_counted(content, skipped, read):
+    log = read(content)
+    assert log.to_pandas().reward.tolist() == [1, 0]
+    assert re.match(f"{skipped} lines? w.* decision", log.notes[0])
+
+
+def test_a_log_with_no_label_has_no_rows(read):
+    with pytest.raises(ope.InputError, match="no rows"):
+        read("shared | u\n| a\n| b\n")
 
 
 def test_a_bag_of_words_is_counted_in_one_small_batch(read, tmp_path):
@@ -130,6 +142,7 @@ def test_a_bag_of_words_is_counted_in_one_small_batch(read, tmp_path):
         ("0:0:0.5 | a\n| b\n| a\n0:1:0.5 | b\n", "line 1 of .* it has 2"),
         (json.dumps(EVENT) + '\n{"_label_probability": 1}', "line 2 of .* no '_label_cost'"),
         (json.dumps(EVENT | {"_labelIndex": 3}), "action 4, and it has 3"),
+        ("0:0:0.5 a|i x\nb|i y\n\n0:0:0.5 b|i y\n|i x\n", "line 4 of .* a tag of its own"),
         ("ccb shared |u a\nccb action |i p\nccb slot 0:-1:0.5 |\n", "multi-slot"),
         ("slates shared 0.8 |u a\nslates action 0 |i p\nslates slot 0:0.5 |\n", "slates format"),
         ("ca 185.1:0.65:0.01 | a\n", "CATS"),

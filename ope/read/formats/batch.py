@@ -60,6 +60,7 @@ class Format:
     sheet: str | None = None
     wanted: Sequence[str] = ()  # the header is the row that has most of these names
     text: Collection[str] | None = ()  # folded names of columns to leave as written; None for all
+    labels: Collection[str] = ()  # folded names of columns with few distinct values
     features: bool = True
     keep: Callable[[str], bool] | None = None  # which columns to read; None for all
     head: int | None = None  # a hint that only this many rows are wanted

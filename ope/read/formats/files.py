@@ -99,7 +99,9 @@ def _text_kind(top: bytes, file: str) -> str:
     text = top.decode(errors="ignore").lstrip()
     if looks_like_dsjson(text):
         return "dsjson"
-    if re.match(r'\{\s*"|\[\s*[\[{\]]', text):
+    # Something above the first record is a fault of a JSON file, but may be a table's header.
+    find = re.search if ".json" in file.lower() else re.match
+    if find(r'(?m)^(\{\s*"|\[\s*[\[{\]])', text):
         return "json"
     if file.endswith(".cb_adf"):  # events of a single line look like the plain format
         return "cb_adf"

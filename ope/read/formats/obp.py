@@ -21,23 +21,23 @@ def from_feedback(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The feedback as a dict of columns, and the options of `read_log` that it implies.
 
-    The propensity that is implied already allows for the one that was asked for.
+    `propensity` is the one that the user asked for, which decides whose logger is implied.
     """
     feedback = {key: value for key, value in feedback.items() if value is not None}
     columns = {key: np.asarray(value) for key, value in feedback.items() if np.ndim(value) == 1}
     context = _columns(feedback, "context")
     implied: dict[str, Any] = {"context": list(context)}
-    usual = [name for name in ("propensity", *LOGGERS) if name in columns]
     if "slate_id" in columns:
         slates = np.unique(columns["slate_id"], return_inverse=True)[1]
         context = {name: c if len(c) == len(slates) else c[slates] for name, c in context.items()}
-        columns["propensity"], usual = _slot_propensities(columns, slates), ["propensity"]
+        columns["pscore"] = _slot_propensities(columns, slates)
         implied["episode"] = "slate_id"
     if "stratum_idx" in columns:
         implied["domain"] = "stratum_idx"
-    implied["propensity"] = propensity = (
-        usual[0] if usual and propensity == "propensity" else propensity
-    )
+    key = next((k for k in LOGGERS if k in columns and propensity in (k, "propensity")), "")
+    if key:
+        columns["propensity"] = columns.pop(key)
+    implied["propensity"] = "propensity" if key else propensity
 
     if count := feedback.get("n_actions", feedback.get("n_unique_action")):
         implied["actions"] = range(count)
@@ -45,7 +45,7 @@ def from_feedback(
             implied["items"] = {"action": implied["actions"], **features}
     elif (action := columns.get("action")) is not None and action.dtype.kind == "f":
         implied["continuous"] = bool((action % 1).any())
-    logger = np.asarray(feedback.get(LOGGERS.get(propensity, "")))
+    logger = np.asarray(feedback.get(LOGGERS.get(key, "")))
     if logger.ndim == 3:  # rows x actions x positions
         slots = columns.get("position", 0) if logger.shape[2] > 1 else 0
         implied["logger"] = logger[np.arange(len(columns["action"])), :, slots]

@@ -177,7 +177,11 @@ def _refuse_copies(files: Sequence[File]) -> None:
         twin = by_name.setdefault(ENDING.sub("", f"{file.path}/{file.member}".rstrip("/")), file)
         if twin is file and not file.member and (size := file.path.stat().st_size) > CHANCE_BYTES:
             alike = by_size.setdefault((size, *file.keys.items()), file)
-            twin = alike if filecmp.cmp(alike.path, file.path, shallow=False) else file
+            twin = (
+                alike
+                if alike is not file and filecmp.cmp(alike.path, file.path, shallow=False)
+                else file
+            )
         if twin is not file:
             raise InputError(
                 f"{twin} and {file} look like copies, and would count each decision twice. "

@@ -6,6 +6,7 @@ from itertools import chain, groupby
 from math import isnan
 from typing import Any
 
+from ope.data.labels import label as as_label
 from ope.data.roles import AVAILABLE, COUNT
 from ope.errors import InputError
 from ope.read.formats.batch import Batch, Format
@@ -13,6 +14,7 @@ from ope.read.formats.records import Record, from_records, json_lines
 from ope.read.formats.text import numbered_lines
 
 LABEL = r"(\d+):([^:\s|]+):([^:\s|]+)"  # action:cost:probability
+TAGGED = "tagged"  # in a record: its actions go by their tags, not their places
 # Other kinds of log, by the first word of a line, or by a key of an event.
 OTHERS = {"ccb": "multi-slot (CCB)", "slates": "slates", "ca": "continuous-action (CATS)"}
 OTHER_KEYS = {"_label_ca": OTHERS["ca"], "_slots": "multi-slot (CCB) or slates"}
@@ -36,9 +38,14 @@ def _decisions(
     """`parse` gives None for an event with no label, which Vowpal Wabbit doesn't learn from."""
 
     def records() -> Iterator[tuple[int, Record | None]]:
+        tagged = set()
         for line, event in events:
             try:
-                yield line, parse(event)
+                if record := parse(event):
+                    tagged.add(record.pop(TAGGED, False))
+                if len(tagged) > 1:
+                    raise ValueError("each action needs a tag of its own in all events, or in none")
+                yield line, record
             except (LookupError, TypeError, ValueError, AttributeError) as error:
                 fault = f"it has no {error}" if isinstance(error, KeyError) else error
                 raise InputError(f"Can't read line {line} of {file}: {fault}.") from error
@@ -124,7 +131,8 @@ def _event(lines: list[str], features: bool) -> Record | None:
     if shared[1:]:
         raise ValueError("a blank line must come before each shared line")
     place, _, record = outcome
-    offered = _names([tag for _, tag in heads]) or list(map(str, range(len(heads))))
+    names = _names([tag for _, tag in heads])
+    offered, record[TAGGED] = names or list(map(str, range(len(heads)))), bool(names)
     context = _features(shared[0]) if shared and features else {}
     return {"action": offered[place], **record, AVAILABLE: offered, **context}
 
@@ -175,20 +183,21 @@ def _decision(event: Record, features: bool) -> Record | None:
     if lacking := {"cost", "probability"} - set(label):
         raise KeyError(f"_label_{min(lacking)}")
     entries = context.get("_multi") or [{}] * len(event["a"])
-    places = range(1, 1 + len(entries))
-    offered = event.get("a") or list(places)
-    action = offered[0]
-    if all(number in places for number in offered):  # or else they are ids of the logger's own
-        action = event["_labelIndex"] + 1 if "_labelIndex" in event else label.get("action", action)
+    places = [str(place) for place in range(1, 1 + len(entries))]
+    offered = list(map(as_label, event.get("a") or places))
+    action, names = offered[0], []
+    if set(offered) <= set(places):  # or else they are ids of the logger's own
+        index = event.get("_labelIndex")
+        action = as_label(label.get("action", action) if index is None else float(index) + 1)
         if action not in places:
             raise ValueError(f"its label is for action {action}, and it has {len(places)}")
         if names := _names([entry.get("_tag") for entry in entries]):
-            action, offered = names[action - 1], [names[number - 1] for number in offered]
+            action, *offered = (names[int(place) - 1] for place in (action, *offered))
     dropped = float(event.get("pdrop", 0))
     if not 0 <= dropped < 1:
         raise ValueError("pdrop must be at least 0 and below 1")
-    record = {"action": str(action), "reward": 0 - float(label["cost"])}
-    record |= {"propensity": float(label["probability"]), AVAILABLE: list(map(str, offered))}
+    record = {"action": action, TAGGED: bool(names), "reward": 0 - float(label["cost"])}
+    record |= {"propensity": float(label["probability"]), AVAILABLE: offered}
     record |= {COUNT: 1 / (1 - dropped)} if dropped else {}
     record |= {key: event[key] for key in ("Timestamp", "EventId") if key in event}
     return record | (dict(_json_features("c", context)) if features else {})
