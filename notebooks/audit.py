@@ -259,7 +259,7 @@ summary = {
         "click rate": result.baseline_value,
         "lift": result.lift,
         "lower bound": result.lower_bound,
-        "certified": result.certified,
+        "decision": result.decision,
         "effective rows": round(result.diagnostics["ess"]),
     }
     for name, result in results.items()

@@ -12,7 +12,7 @@ from bundle import write_bundle
 from nbformat import NotebookNode, v4
 from sphinx.application import Sphinx
 from sphinx.config import Config
-from standalone import standalone
+from standalone import only_displays, standalone
 
 TERM = re.compile(r"\[([^][]+)\]\(\.\./book/glossary\.md#([\w-]+)\)")
 # The caption of one of the paper's tables or figures: in an output, in prose, and a link to it.
@@ -47,7 +47,7 @@ def for_the_web(chapter: Path) -> str:
 
 def tidy(cell: NotebookNode) -> None:
     """Drop code that only displays, and describe each figure."""
-    if cell.source.startswith(("show.say(", "show.table(", "show.source(")):
+    if only_displays(cell):
         cell.metadata.setdefault("tags", []).append("remove-input")
     for output in cell.outputs:
         # MyST-NB ignores the alt text in an output's metadata.

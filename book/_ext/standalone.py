@@ -17,7 +17,7 @@ UNPACKED = "ope-book-files"
 IMPORT = re.compile(r"^\s*(?:from|import) (_[a-z]\w*)", re.MULTILINE)
 DROPDOWN = re.compile(r"^:::\{dropdown\} (.+)\n((?s:.*?))\n:::$", re.MULTILINE)
 CITATION = re.compile(r"\{cite:(p|t|authors)\}`([^`]+)`")
-IMAGE = re.compile(r"\]\((\.\./book/_static/([\w-]+\.svg))\)")
+IMAGE = re.compile(r"(?<=\]\()\.\./book/_static/[\w-]+\.svg")
 
 SETUP = """\
 # Unpacks this chapter's helpers and stored results into {folder}/.
@@ -59,10 +59,10 @@ def standalone(chapter: Path) -> str:
         cell.source = DROPDOWN.sub(
             r"<details><summary>\1</summary>\n\n\2\n\n</details>", cell.source
         )
-        attach_images(cell, chapter.parent)
+        cell.source = IMAGE.sub(lambda path: embed(chapter.parent / path[0]), cell.source)
     for cell in code:
         cell.source = relocate(cell.source)
-        if {"hide-input", "remove-input"} & {*cell.metadata.get("tags", [])}:
+        if only_displays(cell) or {"hide-input", "remove-input"} & {*cell.metadata.get("tags", [])}:
             cell.metadata.jupyter = {"source_hidden": True}
 
     top = [v4.new_markdown_cell(NOTE, id="note")]
@@ -78,6 +78,10 @@ def standalone(chapter: Path) -> str:
     return nbformat.writes(notebook)
 
 
+def only_displays(cell: NotebookNode) -> bool:
+    return cell.source.startswith(("show.say(", "show.table(", "show.source("))
+
+
 def needed_files(code: str, folder: Path) -> dict[str, str]:
     """The text of every helper that some code imports, and of the data that any of it reads."""
     paths: dict[str, Path] = {}
@@ -88,7 +92,7 @@ def needed_files(code: str, folder: Path) -> dict[str, str]:
                 if path.name not in paths:
                     paths[path.name] = path
                     sources.append(path.read_text("utf-8"))
-        if '"published"' in source:
+        if 'with_name("published")' in source:
             paths |= {f"published/{p.name}": p for p in (folder / "published").glob("*.csv")}
         if RESULTS in source:
             paths |= {f"results/{p.name}": p for p in (folder / RESULTS).glob("*.csv")}
@@ -99,11 +103,8 @@ def relocate(code: str) -> str:
     return code.replace(RESULTS, f"{UNPACKED}/results")
 
 
-def attach_images(cell: NotebookNode, folder: Path) -> None:
-    for path, name in IMAGE.findall(cell.source):
-        image = b64encode((folder / path).read_bytes()).decode()
-        cell.setdefault("attachments", {})[name] = {"image/svg+xml": image}
-    cell.source = IMAGE.sub(r"](attachment:\2)", cell.source)
+def embed(image: Path) -> str:
+    return f"data:image/svg+xml;base64,{b64encode(image.read_bytes()).decode()}"
 
 
 def keys_of(citation: re.Match[str]) -> list[str]:

@@ -92,7 +92,7 @@ def test_the_download_needs_no_myst(name):
     outputs = [output.get("data", {}) for cell in code_cells(notebook) for output in cell.outputs]
     prose = [cell.source for cell in notebook.cells if cell.cell_type == "markdown"]
     prose += [data["text/markdown"] for data in outputs if "text/markdown" in data]
-    myst = r"(?m)^:::.*|^```\{.*|\{[a-z:]+\}`.*|!\[[^]]*\]\((?!attachment:).*"
+    myst = r"(?m)^:::.*|^```\{.*|\{[a-z:]+\}`.*|!\[[^]]*\]\((?!data:).*"
     assert re.findall(myst, "\n".join(prose)) == []
     assert str(prose).count("<summary>") == str(stored(name).cells).count("{dropdown}")
 
