@@ -15,7 +15,7 @@ from ope.data.labels import places_in
 from ope.data.log import CHUNK_CELLS, Log
 from ope.data.roles import ACTION, CODE, COUNT, EPISODE, POSITION, PROPENSITY, ROW, TIME, USER
 from ope.errors import InputError, Option
-from ope.evaluation.regroup import mapped, regrouped
+from ope.evaluation.regroup import PART_ROWS, mapped, regrouped
 from ope.policies.base import Bound, Policy
 
 STEP = "ope:step"  # a row's place in its episode, from 0
@@ -32,10 +32,9 @@ def has_steps(log: Log) -> bool:
     """Whether some slate or episode has more than one row."""
     if EPISODE not in log.columns:
         return False
-    repeated = pl.col(EPISODE).n_unique() < pl.len()
-    if log.query(lambda rows: rows.select(repeated)).to_series().any():
-        return True
-    return len(log.parts) > 1 and Episodes.of(log).longest > 1
+    share = PART_ROWS / len(log)  # a sample of whole episodes nearly always settles it
+    sample = log.query(lambda rows: rows.select(EPISODE).filter(_SCATTERED.lt(share))).to_series()
+    return sample.n_unique() < len(sample) or (share < 1 and Episodes.of(log).longest > 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,9 +80,9 @@ class Steps:
             combine(result, earlier, out=result, where=self.step > 2**power)
         return result
 
-    def as_rows(self, columns: Columns) -> pl.DataFrame:
-        """A row of a log for each episode, with these columns."""
-        firsts = self.frame.select(c for c in INHERITED if c in self.frame)[self.first]
+    def as_rows(self, inherited: Sequence[str], columns: Columns) -> pl.DataFrame:
+        """A row of a log for each episode: some columns of its first step, and these others."""
+        firsts = self.frame.select(inherited)[self.first]
         logged = {ACTION: np.zeros(len(self.first)), PROPENSITY: np.ones(len(self.first))}
         return firsts.with_columns(**logged, **columns).sort(ROW)
 
@@ -120,13 +119,15 @@ class Episodes:
             rankings = not arranged.query(lambda rows: rows.select(repeats)).to_series().any()
         return cls(arranged, reached[0], int((reached == reached[0]).sum()), len(reached), rankings)
 
-    def scored(self, score: Callable[[Chunk, Ranked], Columns]) -> Log:
+    def scored(self, score: Callable[[Chunk, Ranked], Columns], keep: Sequence[str] = ()) -> Log:
         """Some numbers for each step, in parts that `Steps` can hold.
 
         `score` is given a chunk, and a function that makes a policy choose among the actions left.
+        The result's `columns` are those that an episode will inherit, with `keep` among them.
         """
         labels, own = self.log.labels + self.log.schema.extra_labels, len(self.log.labels)
-        rankings, kept = self.rankings, [c for c in INHERITED if c in self.log.columns]
+        kept = [c for c in dict.fromkeys([*INHERITED, *keep]) if c in self.log.columns]
+        rankings = self.rankings
 
         def work(rows: pl.DataFrame) -> pl.DataFrame:
             if labels:
@@ -147,12 +148,16 @@ class Episodes:
         self, steps: Log, total: Callable[[Steps], Columns], rewards: tuple[float, float] | None
     ) -> Log:
         """A log with one row for each episode, from scored steps and the range of their rewards."""
+        inherited = steps.columns
 
         def work(rows: pl.DataFrame) -> pl.DataFrame:
             some = Steps(rows)
-            return some.as_rows(total(some))
+            return some.as_rows(inherited, total(some))
 
-        log = Log(mapped(steps, work), self.log.schema, estimated=self.log.estimated)
+        source = self.log
+        log = Log(
+            mapped(steps, work), source.schema, estimated=source.estimated, notes=source.notes
+        )
         columns = tuple(log.query(lambda rows: rows.head(0)).columns)
         if rewards is not None:
             # Where lengths vary, the steps that never happened count as rewards of 0.

@@ -15,6 +15,7 @@ from ope.data.parts import Parts
 from ope.read.store import MEMORY_BYTES, Shelf
 
 PART_ROWS = 250_000
+ROUND_PARTS = 4  # how many parts' worth of rows are dealt before they are written, to spare files
 PART = "ope:part"
 
 Work = Callable[[pl.DataFrame], pl.DataFrame]
@@ -59,8 +60,12 @@ def regrouped(log: Log, place: pl.Expr, work: Work) -> Parts:
         stacks = [dask.delayed(pl.concat)(list(hands)) for hands in zip(*dealt, strict=True)]
         return mapped(replace(log, parts=_on_cluster(log, stacks), steps=()), work)
     keep = _keeper(spill=count > 1)
-    dealt = list(each_part(log.on_part(lambda rows: list(map(keep, deal(rows)))), parts))
-    stacks = [pl.concat(hand.lazy() for hand in hands) for hands in zip(*dealt, strict=True)]
+    at_once, rounds = max(1, len(parts) * ROUND_PARTS // count), []
+    for start in range(0, len(parts), at_once):
+        dealt = list(each_part(log.on_part(deal), parts[start : start + at_once]))
+        rounds.append([keep(pl.concat(hands, rechunk=True)) for hands in zip(*dealt, strict=True)])
+        dealt.clear()
+    stacks = [pl.concat(hand.lazy() for hand in hands) for hands in zip(*rounds, strict=True)]
     return mapped(replace(log, parts=stacks, steps=()), work)
 
 

@@ -105,11 +105,12 @@ def by_episode(
 
 
 def whole_episodes(
-    log: Log, policies: Mapping[str, Policy], columns: Sequence[str] = ()
+    log: Log, policies: Mapping[str, Policy], columns: Sequence[str] = (), keep: Sequence[str] = ()
 ) -> tuple[Log, dict[str, Any]]:
     """One row for each episode, with its total reward and each policy's chance of all of it.
 
-    `columns`, by their stored names, are summed over each episode too.
+    `columns` are summed over each episode too, and those to `keep` come from its first step, as
+    its user and time do. Both go by their stored names.
     """
     summed = list(dict.fromkeys([REWARD, *columns]))
     # Each chance is over the logger's, which is left at 1: a long product would underflow.
@@ -124,7 +125,8 @@ def whole_episodes(
         return products | {column: steps.total(steps[column]) for column in summed}
 
     episodes = Episodes.of(log)
-    whole = episodes.as_log(episodes.scored(score), total, log.reward_range)
+    steps = episodes.scored(score, [column for column in keep if column not in summed])
+    whole = episodes.as_log(steps, total, log.reward_range)
     if len(whole.parts) > 1:  # a bound for a logger that adapts takes the episodes in order
         end = whole.query(lambda rows: rows.select(pl.col(ROW).max())).max().item() + 1
         parts = regrouped(whole, pl.col(ROW) / end, lambda rows: rows.sort(ROW))

@@ -40,7 +40,7 @@ def test_unbiased_for_the_blurred_policy(bandwidth):
     assert table.value[0] == pytest.approx(blurred_value(bandwidth), abs=0.01)
     assert table.value[1:3].tolist() == pytest.approx([blurred_value(bandwidth)] * 2, abs=1e-4)
     assert table.value[3] == pytest.approx(blurred_value(bandwidth), abs=2e-3)  # cross-fitting
-    assert table.covers.str.endswith(f"blurred by up to {bandwidth}").all()
+    assert table.covers.str.contains(f"blurred by up to {bandwidth},").all()
 
 
 def test_the_models_part_of_kernel_dr_cancels_exactly():
@@ -62,7 +62,7 @@ def test_a_tuned_bandwidth_shrinks_with_more_rows_and_its_interval_covers():
     widths = []
     for rows in (500, 50_000):
         row = ope.evaluate(read(sample(rows, 1)), "new", estimators="kernel_snips").iloc[0]
-        widths.append(float(row.covers.split()[-1]))
+        widths.append(float(row.covers.split(",")[0].split()[-1]))
         assert row.ci_low < blurred_value(widths[-1]) < row.ci_high
     assert widths[1] < widths[0]
     assert row.ci_high - row.ci_low < 0.05

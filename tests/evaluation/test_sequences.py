@@ -76,7 +76,7 @@ def test_each_is_unbiased_just_when_its_assumption_holds(user):
     table = evaluate(frame, RANKER, None, reward_model=MODEL[frame.position - 1], **MARGINALS)
     table = table.drop("auto")
     assert set(table.index[abs(table.value - truth) < 1e-12]) == unbiased
-    assert table.covers["sips"] == "policy value"
+    assert ", if " not in table.covers["sips"]
     assert table.covers.drop("sips").str.contains(", if ").all()
 
 
@@ -166,7 +166,7 @@ def ragged(seed, episodes=300):
     frame["position"] = frame.groupby("slate").cumcount()
     frame["action"] = rng.integers(2, size=len(frame))
     frame["reward"] = frame.groupby("slate").action.cumsum() + rng.random(len(frame))
-    frame["cost"] = rng.random(len(frame))
+    frame["cost"], frame["shop"] = rng.random(len(frame)), rng.choice(["a", "b"], len(frame))
     return frame.sample(frac=1, random_state=seed).reset_index(drop=True)
 
 
@@ -181,8 +181,8 @@ def test_episodes_scattered_over_parts_match_a_plain_loop(place, monkeypatch):
     log.read_all()
     expected = ope.evaluate(log, PATIENT, estimators=names)
     if place == "disk":
-        monkeypatch.setattr(regroup, "PART_ROWS", 500)
-    log = in_pieces(log, 700)
+        monkeypatch.setattr(regroup, "PART_ROWS", 200)
+    log = in_pieces(log, 400)
     if place == "dask":
         dask = pytest.importorskip("dask")
         log = replace(log, parts=[dask.delayed(part, traverse=False) for part in log.parts])
@@ -194,12 +194,14 @@ def test_episodes_scattered_over_parts_match_a_plain_loop(place, monkeypatch):
         scores.append([prefix[-1] * steps.reward.sum(), prefix @ steps.reward])
         firsts[steps.index[0]] = steps.cost.sum()
     assert expected.value[:2].tolist() == pytest.approx(np.mean(scores, axis=0))
-    episodes, _ = whole_episodes(log, {"patient": PATIENT}, [log.column("cost")])
+    episodes, _ = whole_episodes(log, {"patient": PATIENT}, ["cost"], keep=["shop"])
     costs = episodes.query(lambda rows: rows.select("cost"))["cost"].to_list()
     assert costs == pytest.approx([firsts[row] for row in sorted(firsts)])
+    assert episodes.to_pandas().shop.tolist() == frame.shop[sorted(firsts)].tolist()
 
 
-def test_steps_are_noticed_when_no_part_holds_two_of_an_episode():
+def test_steps_are_noticed_when_a_sample_shows_none(monkeypatch):
+    monkeypatch.setattr("ope.evaluation.episodes.PART_ROWS", 0)
     log = ope.read_log(THREE.iloc[[0, 2, 4, 1, 3, 5]], episode="slate", position="position")
     assert "rips" in ope.evaluate(in_pieces(log, 3), RANKER).estimator.tolist()
 
