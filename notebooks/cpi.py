@@ -128,9 +128,9 @@ show.table(
 chosen = chosen_share(cap)
 if refused := [a for a in shares if a < chosen and lift(a, cap)[1] < 0]:
     show.say(f"""
-        Look at the dip in the left panel. The rule refuses a rollout of {refused[0]:.0%}
-        as too risky, and accepts one of {chosen:.0%}. That should make you uneasy: more
-        of the same policy can't be safer. We will come back to it.
+        In the left panel the bound dips below zero before it rises. The rule refuses a
+        rollout of {refused[0]:.0%} as too risky, and accepts one of {chosen:.0%}. That should
+        make you uneasy: more of the same policy can't be safer. We will come back to it.
     """)
 
 # %% [markdown]
@@ -315,10 +315,13 @@ show.table(
     formats={"M": "g", "α": ".2f"},
 )
 fooled = (sabotage["α"][:4] > 0).sum()
+uncapped = """
+    On this log even the uncapped rule is fooled, since a bootstrap can't judge
+    [rare, heavy rows](audit.ipynb#removing-the-cap-is-not-enough)."""
 show.say(f"""
     With no click to go on, the rule **rolls the candidate out at {fooled} of the paper's
     4 caps**. At $M = 1$ its bound on the lift is {sabotage["lift bound"][0]:.4f}, where
-    the real clicks give {lift(1, 1)[1]:.4f}.
+    the real clicks give {lift(1, 1)[1]:.4f}. {uncapped if sabotage["α"][4] else ""}
 """)
 
 # %% [markdown]
