@@ -29,6 +29,7 @@ from scipy.special import ndtr
 
 import ope
 from ope import show
+from ope.core import scores
 
 rng = np.random.default_rng(seed)
 
@@ -115,6 +116,9 @@ show.say(f"""
 # where $\kappa(u) = \tfrac34 (1 - u^2)$ for $|u| < 1$, and 0 beyond. This is exact IPS for a
 # slightly different policy: the candidate, with its bid blurred by up to $h$.
 
+# %% tags=["remove-input"]
+show.source(scores.kernel_density)
+
 # %%
 smooth = pd.DataFrame(
     {"worth": worth, "action": rng.uniform(0.4, 1, auctions), "new": 0.65}
@@ -169,14 +173,14 @@ show.table(
 # %% [markdown]
 # Leave `bandwidth` out and `ope` picks it by [SLOPE](does_it_work.ipynb): the widest kernel that
 # still agrees with all narrower ones. `ope.Chooses` says that the column holds bids, not
-# densities. Kernel DR adds a model of profit, fitted on the bids sorted into bins.
+# densities. Kernel DR and `auto` add a model of profit, fitted on the bids sorted into bins.
 
 # %%
 tuned = ope.evaluate(log, ope.Chooses("new"), reward_model="linear")
 
 # %%
 show.table(
-    tuned[["estimator", "value", "ci_low", "ci_high"]], tuned.note[0], formats=".3f"
+    tuned[["estimator", "value", "ci_low", "ci_high"]], tuned.note[1], formats=".3f"
 )
 
 # %%

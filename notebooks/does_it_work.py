@@ -8,6 +8,7 @@
 # confirm. Then it ranks estimators where the truth is exact. It ends with a guide to which to use.
 
 # %% tags=["parameters"]
+data_dir = None  # the full release: its folder or zip
 draws = 20_000  # runs of the Thompson sampler, to find its probabilities
 repeats = 30  # simulated logs in each experiment
 seed = 0
@@ -31,12 +32,13 @@ from scipy.stats import binomtest
 
 import ope
 from ope import show
+from ope.core import scores
 from ope.obd import thompson_priors
 
 rng = np.random.default_rng(seed)
 campaigns = ["all", "men", "women"]
-random = {c: ope.load_obd(c, logger="random") for c in campaigns}
-thompson = {c: ope.load_obd(c, logger="bts") for c in campaigns}
+random = {c: ope.load_obd(c, logger="random", data_dir=data_dir) for c in campaigns}
+thompson = {c: ope.load_obd(c, logger="bts", data_dir=data_dir) for c in campaigns}
 
 
 # %% tags=["hide-input"]
@@ -79,10 +81,13 @@ def check(campaign, log, candidates, other):
 
 
 # %% tags=["hide-input"]
+def by_slot(table):
+    return lambda context: table[context["position"] - 1]
+
+
 checks = []
 for c in campaigns:
-    slot = random[c].to_pandas().position - 1
-    sampler = {name: table[slot] for name, table in samplers[c].items()}
+    sampler = {name: by_slot(table) for name, table in samplers[c].items()}
     checks.append(check(c, thompson[c], {"uniform": ope.Uniform()}, random[c]))
     checks.append(check(c, random[c], sampler, thompson[c]))
 checks = pd.concat(checks).set_index(["campaign", "policy"])
@@ -101,9 +106,11 @@ ax.set(
 fig.legend(loc="outside lower right", ncols=2)
 show.figure(
     fig,
-    "The estimates fit the real rates, but both are too noisy to say more",
-    caption="The intervals for the uniform policy run off the right edge.",
-    alt="Nine pairs of intervals. Each estimate's interval overlaps that of the real click rate.",
+    "Each logger's click rate, and its estimate from the other's log"
+    if data_dir
+    else "The estimates fit the real rates, but both are too noisy to say more",
+    caption="An interval that reaches the right edge runs on beyond it.",
+    alt="Nine pairs of intervals: a real click rate, and under it the estimate.",
 )
 estimates = checks.set_index("estimator", append=True).value.unstack(sort=False)
 summary = ips[["real", "real_low", "real_high"]].join(estimates)
@@ -126,18 +133,18 @@ miss = ((fair.value / fair.real - 1) ** 2).groupby(fair.estimator).mean() ** 0.5
 inside = fair.real.between(fair.ci_low, fair.ci_high)[fair.estimator == "ips"]
 noise = np.mean((1 - fair.real) / (fair.real * len(random["all"]))) ** 0.5
 
-# %%
+# %% tags=["remove-input"]
+too_few = f"""
+    Six such tests can show that nothing is grossly wrong, but they can't rank estimators.
+    `auto` leans towards the log's own click rate, which pays here only because the two loggers
+    earn much the same. The wildest estimates come from
+    [one row](dataset.ipynb) with a weight of {fair.max_weight.max():,.0f}."""
 show.say(f"""
     In the six fair tests, the IPS interval holds the real rate {inside.sum()} times. The
     typical miss (root mean square) is {miss["ips"]:.0%} of the real rate for IPS,
     {miss["snips"]:.0%} for SNIPS, {miss["dr"]:.0%} for DR and {miss["auto"]:.0%} for `auto`.
-    But each real rate rests on a few dozen clicks, and is itself
-    uncertain by about {noise:.0%}.
-
-    Six such tests can show that nothing is grossly wrong, but they can't rank estimators.
-    `auto` leans towards the log's own click rate, which pays here only because the two loggers
-    earn much the same. The wildest estimates come from
-    [one row](dataset.ipynb) with a weight of {fair.max_weight.max():,.0f}.
+    But each real rate is itself uncertain by about {noise:.0%}.
+    {"" if data_dir else too_few}
 """)
 
 # %% [markdown]
@@ -166,7 +173,11 @@ show.say(f"""
 #
 # Switching is due to Wang, Agarwal and Dudík, optimistic shrinkage to Su and others, and the
 # sub-Gaussian weights to Metelli, Russo and Restelli.
-#
+
+# %% tags=["remove-input"]
+show.source(scores.clipped, scores.switched, scores.shrunk, scores.subgaussian)
+
+# %% [markdown]
 # To try them we need an exact truth, and labelled data gives one. Take scikit-learn's handwritten
 # digits. The context is an image, the action a guess at its digit, and a right guess earns 1. The
 # logger is a poor classifier that seldom explores; the candidate is a good one. The reward model
@@ -224,12 +235,27 @@ show.table(
 # moves from the noisiest setting to steadier ones, and stops before an estimate disagrees with an
 # earlier one by more than their noise explains.
 #
-# **`auto`** leaves the weights alone, and shrinks the correction instead. It fits the model's
-# errors with a small ridge regression (on a constant, the candidate's probability, the log
-# propensity and the weight), and adds the error that this predicts for the candidate to DM. With
-# no penalty the result is SNDR, which is DR with self-normalised weights. With an infinite
-# penalty it is DM. `auto` averages over penalties, favouring those that explain the errors best,
-# and the `note` column reports the outcome:
+# ## How auto works
+#
+# DM is off by the candidate's average of the model's error, $e = r - \hat q$. DR estimates that
+# average with the raw weights. **`auto`** estimates it with a small regression:
+#
+# 1. Suppose that $e$ is linear in four features $f$ of a row: a constant, the candidate's
+#    probability, the log propensity and the weight.
+# 2. Fit the coefficients $b$ by ridge regression, with a penalty $\Lambda$.
+# 3. Add the error that they predict for the candidate, whose average of $f$ is $\bar f_\pi$:
+#
+# $$
+# \begin{aligned}
+# b &= \Bigl(\sum_i f_i f_i^\top + \Lambda\Bigr)^{-1} \sum_i f_i e_i, \\
+# \hat V &= \text{DM} + \bar f_\pi^\top b .
+# \end{aligned}
+# $$
+#
+# With no penalty this is SNDR, which is DR with self-normalised weights. With an infinite penalty
+# it is DM. A penalty amounts to a prior on how wrong the model is, so `auto` averages over several,
+# each by how well it explains the errors. With more rows, any penalty matters less and the bias
+# fades. `ope/evaluation/auto.py` has the derivation, and the `note` column reports the outcome:
 
 # %%
 show.say(f"> {table.note['auto'][table.note['auto'].index('Auto') :]}")
@@ -282,19 +308,19 @@ for place, (name, values) in enumerate(shown.items()):
         alpha=0.6,
         color=show.BLUE if name == "auto" else show.GREY,
     )
-ax.plot(typical(shown), range(shown.shape[1]), "D", color=show.RED, label="Typical")
+ax.plot(typical(shown), range(shown.shape[1]), "D", color=show.RED)
 ax.axvline(1, color=show.BLACK, linewidth=1)
 ax.set_yticks(range(shown.shape[1]), shown.columns)
 ax.set(
     xscale="log", xlabel="Mean squared error, as a multiple of DR's", ylim=(9.6, -0.6)
 )
 ax.xaxis.set_major_formatter("{x:g}")
-ax.legend(loc="upper right")
 show.figure(
     fig,
     f"Auto typically has {typical(ratios.auto):.2f} times DR's squared error, "
     "but no estimator always wins",
-    caption="Each dot is a problem. Left of the black line is better than DR.",
+    caption="Each dot is a problem, and each red diamond the typical one. Left of the black "
+    "line is better than DR.",
     alt="Auto is furthest left. DM and clipped IPS spread over several orders of magnitude.",
 )
 summary = {"all": typical(shown), "simulated": typical(shown[simulated])}
@@ -399,58 +425,41 @@ show.table(
 #
 # ## Which to use when
 #
-# :::{list-table}
-# :header-rows: 1
+# **Use `auto`.** It is the first row of `ope.evaluate`'s table when you name no estimator. It takes
+# a candidate in any form, on single decisions, [slates, episodes](rankings.ipynb#the-default) and
+# [bids](bidding.ipynb). It accepts a little bias for less noise, so quote its interval with it.
+# To decide whether to ship, use [`certify`](certify.ipynb): no estimate is a certificate.
 #
-# * - You want, or have
-#   - Use
-#   - Keep in mind
-# * - To decide whether to ship
-#   - [`certify`](certify.ipynb)
-#   - No point estimate is a certificate.
-# * - The best single number
-#   - `auto`
-#   - It is biased, so quote its interval.
-# * - A number that anyone can check
-#   - `snips` or `ips`
-#   - Look at `ess` first.
-# * - No bias, and a good model
-#   - `dr`; `sndr` is nearly unbiased
-#   - A bad model adds noise.
-# * - No model, and rewards far from 0
-#   - `beta_ips`
-#   - It subtracts the constant that leaves the least variance, much as SNIPS does.
-# * - A model too simple to be right everywhere
-#   - `mrdr`
-#   - It refits the model for each policy, to cut DR's variance.
-# * - A cautious score for ranking policies
-#   - `log_smoothing`
-#   - It averages $\log(1 + \lambda w r) / \lambda$, which errs low for rewards of 0 or more.
-# * - A uniform logger
-#   - `replay`
-#   - It averages the rows where policy and log agree, and is wrong for other loggers.
-# * - Several loggers
-#   - `balanced_ips`, `balanced_dr`
-#   - They need `loggers=`. `weighted_ips` and `weighted_dr` don't, but lean low on rare clicks.
-# * - Thousands of actions
-#   - `mips`, `snmips`
-#   - They need `embedding=`, and are biased if items differ within a category.
-# * - [Slates or episodes](rankings.ipynb)
-#   - `rips`, `cascade_dr`, `sips`
-#   - `iips` is steadier, but ignores how slots interact.
-# * - [Continuous bids](bidding.ipynb)
-#   - `kernel_snips`, `kernel_dr`
-#   - The estimate is for a blurred policy.
-# * - Actions that the logger never takes
-#   - [COPE](cope_estimator.ipynb)
-#   - It needs logs from other domains.
-# :::
+# Given no reward model, `auto` fits a linear one if the log has context and the candidate is a
+# whole policy. Otherwise it starts from the mean reward. It uses `loggers=` if you give them.
+#
+# A candidate comes in one of two forms:
+#
+# - A **column** of its probability of each logged action. That is all that a weight needs.
+# - A **whole policy**, which gives every action's probability, as a reward model needs. That is a
+#   policy object, a classifier, a function, a table, or a column of the actions that it chooses.
+#
+# | The exception | Use | It needs |
+# |---|---|---|
+# | Anyone must be able to check the sum | `snips` | Either form |
+# | No bias at all, with no model | `ips` | Either form |
+# | No bias at all, with a good model | `dr` | A whole policy |
+# | Ranking by a score that errs low | `log_smoothing` | Either form; no negative reward |
+# | No bias, with several known loggers | `balanced_ips` | Either form; `loggers=` |
+# | Many actions, alike within a category | `mips` | A whole policy and logger; `embedding=` |
+# | No bias, on episodes or slates read from the top | `rips` | Either form |
+# | Slots known not to interact | `iips` | Columns of marginals |
+# | A page whose parts are known to add up | `pseudo_inverse` | Columns of marginals |
+# | Actions never logged here | [COPE](cope_estimator.ipynb) | A whole policy; other domains' logs |
+#
+# [The reference](../book/api.md#estimators) lists the rest, which are there for comparison.
 #
 # ## Recap
 #
-# - On real logs the estimates agree with the real rates, as far as a few dozen clicks can tell.
+# - Two loggers can check each other, but a few dozen clicks show only gross errors.
 # - Where the truth is exact, taming the weights or shrinking the correction usually beats DR, and
 #   sometimes does far worse.
+# - Start from `auto`, and leave it only for a reason in the guide.
 # - A better point estimate is not more evidence. Decide with an interval or a certificate.
 #
 # ## Exercises
@@ -467,5 +476,5 @@ show.table(
 # :::{dropdown} Solution
 # The relative standard error of a rare rate is one over the square root of the number of clicks.
 # For 2% that is 2,500 clicks, or half a million rows at a rate of 0.5%. The dataset's full release
-# is of that order or larger: pass its folder to `ope.load_obd` as `data_dir`.
+# is of that order or larger: rerun this chapter with its folder as `data_dir`.
 # :::

@@ -4,12 +4,14 @@
 # You have [five policies](policies.ipynb), and rows that none of them has seen. What click rate
 # would each one earn, and how sure can you be?
 #
-# This chapter builds the four standard estimators, a line of NumPy each, and puts intervals round
-# them. Then it takes the paper's most promising result apart to see what it is made of.
+# This chapter starts from the one formula that everything rests on. It builds the four standard
+# estimators, a line of NumPy each, and puts intervals round them. Then it takes the paper's most
+# promising result apart to see what it is made of.
 
 # %% tags=["parameters"]
 campaign = "women"  # "all", "men" or "women"
 logger = "random"  # "random" or "bts"
+data_dir = None  # the full release: its folder or zip
 epsilon = 0.1
 temperature = 0.05
 resamples = 200
@@ -22,43 +24,55 @@ import pandas as pd
 import ope
 from _reproduction import count, interval, numbered
 from ope import paper, show
+from ope.core import scores
 
 settings = {"epsilon": epsilon, "temperature": temperature, "seed": seed}
-log = ope.load_obd(campaign, logger=logger)
+log = ope.load_obd(campaign, logger=logger, data_dir=data_dir)
 # The whole of the last chapter, in one call.
 made = paper.pipeline(log, ipw_learner=True, **settings)
 
 # %% [markdown]
-# ## Four numbers for each row
+# ## The one formula
 #
-# Take ε-greedy as the candidate $\pi$. All that any estimator needs from a row is its reward
-# $r_i$, its [weight](../book/glossary.md#weight) $w_i = \pi(a_i \mid x_i) / p_i$, the
-# [reward model's](../book/glossary.md#reward_model) prediction $\hat q(x_i, a_i)$ for the item
-# shown, and the model's prediction for the candidate:
+# A log holds $n$ decisions. In row $i$, a visitor arrived with the *context* $x_i$. The *logger*,
+# the policy that was running, chose the *action* $a_i$ with probability $p_i$, the *propensity*.
+# It got the *reward* $r_i$: here, 1 for a click and 0 for none.
+#
+# A *candidate* $\pi$ would have chosen that same action with probability $\pi(a_i \mid x_i)$. Its
+# *value* $V$ is the mean reward that it would earn. To estimate that, count each row by how much
+# more often the candidate would have made it than the logger did:
 #
 # $$
-# \hat q(x_i, \pi) = \sum_a \pi(a \mid x_i) \, \hat q(x_i, a) .
+# \hat V = \frac{1}{n} \sum_{i=1}^n w_i \, r_i, \qquad w_i = \frac{\pi(a_i \mid x_i)}{p_i} .
 # $$
+#
+# This importance-weighted mean is called **inverse propensity scoring** (IPS), and $w_i$ is the
+# row's [weight](../book/glossary.md#weight). Say that the logger shows an item in 10% of visits
+# and the candidate would in 30%. Each row with that item then counts three times.
+#
+# IPS is right on average: an action turns up with probability $p$, its weight divides by $p$, and
+# what is left is the candidate's own probability. That needs true propensities, and a logger that
+# gives some chance to every action that the candidate takes. Everything else in this book makes
+# this mean less noisy, or says how far to trust it. Here it is with ε-greedy as the candidate.
 
 # %%
 rows = made.test.to_pandas()
 shown = (np.arange(len(rows)), rows["item_id"])
 pi = made.policies["epsilon_greedy"].predict(made.test).to_numpy()
-q = made.model.predict(made.test).to_numpy()
 
 r = rows["click"].to_numpy()
 w = pi[shown] / rows["propensity_score"].to_numpy()
-q_shown = q[shown]
-q_policy = (pi * q).sum(axis=1)
-
-# %% [markdown]
-# **Inverse propensity scoring** (IPS) trusts the log alone. It is the weighted average from
-# [the first chapter](dataset.ipynb): right on average, and noisy.
-
-# %%
 ips = np.mean(w * r)
 
+# %% tags=["remove-input"]
+show.say(f"""
+    IPS puts ε-greedy's click rate at **{ips:.2%}**. On the same rows, the logger's was
+    {r.mean():.2%}.
+""")
+
 # %% [markdown]
+# ## Three ways to cut the noise
+#
 # **Self-normalised IPS** (SNIPS) divides by the weights' actual total instead of their expected
 # one. If the candidate's items happened to be logged unusually often, that luck cancels
 # {cite:p}`swaminathan2015snips`.
@@ -67,10 +81,19 @@ ips = np.mean(w * r)
 snips = np.sum(w * r) / np.sum(w)
 
 # %% [markdown]
-# The **direct method** (DM) trusts the model alone. It is very steady, and exactly as wrong as the
-# model is.
+# The other two use a [reward model](../book/glossary.md#reward_model), whose prediction for
+# action $a$ in context $x$ is $\hat q(x, a)$. Its prediction for the candidate is
+#
+# $$
+# \hat q(x, \pi) = \sum_a \pi(a \mid x) \, \hat q(x, a) .
+# $$
+#
+# The **direct method** (DM) averages that, and so trusts the model alone. It is very steady, and
+# exactly as wrong as the model is.
 
 # %%
+q = made.model.predict(made.test).to_numpy()
+q_shown, q_policy = q[shown], (pi * q).sum(axis=1)
 dm = np.mean(q_policy)
 
 # %% [markdown]
@@ -80,6 +103,12 @@ dm = np.mean(q_policy)
 
 # %%
 dr = np.mean(q_policy + w * (r - q_shown))
+
+# %% [markdown]
+# So an estimator gives each row a *score*, and averages. The package's own code is no longer:
+
+# %% tags=["remove-input"]
+show.source(scores.ips, scores.snips, scores.dr)
 
 # %% [markdown]
 # **Table 4.** The estimators. A bar is a mean over rows, and $\hat q$ alone is the prediction for
@@ -109,11 +138,14 @@ print(interval(*np.quantile(ips_draws, [0.025, 0.975])))
 # `ope.evaluate` does all this for every policy and estimator at once. It returns a table with the
 # `value`, the interval from `ci_low` to `ci_high`, and diagnostics such as the effective sample
 # size, `ess`. (Its bootstrap repeats each row a Poisson number of times, which comes to nearly
-# the same and lets a log be read in pieces.)
+# the same and lets a log be read in pieces.) We name the paper's four estimators. With none named,
+# the table leads with [`auto`](does_it_work.ipynb#which-to-use-when), which is usually more
+# accurate.
 
 # %%
 bootstrap = {"interval": "bootstrap", "resamples": resamples, "seed": seed}
-results = ope.evaluate(made.test, made.policies, reward_model=made.model, **bootstrap)
+four = {"estimators": ["ips", "snips", "dm", "dr"], **bootstrap}
+results = ope.evaluate(made.test, made.policies, reward_model=made.model, **four)
 
 ours = results[results["policy"] == "epsilon_greedy"]
 assert np.allclose(ours["value"], [ips, snips, dm, dr])
@@ -122,7 +154,8 @@ assert np.allclose(ours["value"], [ips, snips, dm, dr])
 # ## The paper's results
 
 # %% tags=["hide-input"]
-is_figure = (campaign, logger) == ("women", "random")
+is_table = logger == "random" and campaign != "all" and not data_dir
+is_figure = is_table and campaign == "women"
 by_dr = results[results["estimator"] == "dr"].set_index("policy")
 baseline = by_dr["value"]["uniform"]
 
@@ -157,7 +190,7 @@ def show_estimates(results, campaign):
     label = "Table 5" if campaign == "men" else "Table 6"
     show.table(
         table.loc[list(made.policies)],
-        f"{numbered(label, logger == 'random' and campaign != 'all')} Estimated click "
+        f"{numbered(label, is_table)} Estimated click "
         f"rates with 95% bootstrap intervals, {logger}/{campaign}.",
     )
 
@@ -169,8 +202,9 @@ show_estimates(results, campaign)
 
 # %%
 other = "women" if campaign == "men" else "men"
-twin = paper.pipeline(ope.load_obd(other, logger=logger), ipw_learner=True, **settings)
-second = ope.evaluate(twin.test, twin.policies, reward_model=twin.model, **bootstrap)
+other_log = ope.load_obd(other, logger=logger, data_dir=data_dir)
+twin = paper.pipeline(other_log, ipw_learner=True, **settings)
+second = ope.evaluate(twin.test, twin.policies, reward_model=twin.model, **four)
 show_estimates(second, other)
 
 
@@ -282,7 +316,7 @@ show.figure(
 )
 show.table(
     widths,
-    f"{numbered('Table 8', logger == 'random' and campaign != 'all')} Width of the 95% "
+    f"{numbered('Table 8', is_table)} Width of the 95% "
     "bootstrap interval for DR on the earliest evaluation rows.",
 )
 

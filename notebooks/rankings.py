@@ -28,6 +28,7 @@ import pandas as pd
 
 import ope
 from ope import show
+from ope.core.scores import pseudo_inverse
 
 items = np.array(["boots", "loafers", "sandals", "bag", "hat", "scarf"])
 appeal = np.array([0.5, 0.48, 0.46, 0.25, 0.22, 0.1])
@@ -165,6 +166,10 @@ show.table(
     "Clicks per slate.",
     formats=".3f",
 )
+show.table(
+    table[["estimator", "covers"]].drop_duplicates(),
+    "The result's covers column: what each interval is for.",
+)
 
 # %% tags=["remove-input"]
 slot_view = table.set_index(["estimator", "policy"]).loc["iips"]
@@ -172,8 +177,8 @@ show.say(f"""
     IIPS has the largest effective sample size, and it gives the best items
     {slot_view.value["best items"]:.3f} where the truth is {truth["best items"]:.3f}. It credits
     shoes in slot 3 with the clicks that they got under the logger, which often put no shoes
-    above them. This candidate nearly always does. The table's `covers` column states what each
-    interval rests on; for IIPS it reads *{slot_view.covers["best items"]}*.
+    above them. This candidate nearly always does. So the condition under `covers` fails, and
+    IIPS's interval promises nothing here.
 """)
 
 # %% [markdown]
@@ -190,7 +195,8 @@ show.say(f"""
 #
 # with $W_0 = 1$. The guess cancels on average, so a poor one costs only noise. Ours is a table of
 # averages from an earlier log. (If you give no predictions, `ope`
-# [cross-fits](../book/glossary.md#cross-fitting) a model of the slot's own reward.)
+# [cross-fits](../book/glossary.md#cross-fitting) a model of the slot's own reward.) The figure also
+# shows `auto`, which the next section explains.
 
 # %%
 past_shown, past_clicks = visit(rng)
@@ -199,7 +205,7 @@ to_go = past.pivot_table("reward", "position", "action")
 guesses = to_go.loc[rows.position].reset_index(drop=True)
 
 # %% tags=["hide-input"]
-names = ["sips", "rips", "cascade_dr", "iips"]
+names = ["auto", "sips", "rips", "cascade_dr", "iips"]
 logs = (rows_for(*visit(rng)) for _ in range(repeats))
 runs = [evaluate(rows, names, reward_model=guesses, interval=None) for rows in logs]
 values = np.array([run.value for run in runs]).reshape(repeats, 2, len(names))
@@ -214,14 +220,14 @@ for place, name in enumerate(names):
     )
 ax.axvline(true_lift, color=show.BLACK, label="Truth")
 ax.axvline(0, color=show.GREY, linewidth=1)
-ax.set_yticks(range(4), list(map(show.name, names)))
-ax.set(xlabel="Varied page minus best items (clicks per slate)", ylim=(3.6, -0.6))
+ax.set_yticks(range(len(names)), list(map(show.name, names)))
+ax.set(xlabel="Varied page minus best items (clicks per slate)", ylim=(4.6, -0.6))
 ax.legend(loc="upper left")
 show.figure(
     fig,
     "The slot-level view is steady, and picks the wrong ranker",
     caption=f"Each dot is the estimated lift in one of {repeats} logs of {slates:,} slates.",
-    alt="Three estimators scatter around the true, positive lift. IIPS lies below zero.",
+    alt="Four estimators scatter around the true, positive lift. IIPS lies below zero.",
 )
 summary = {
     "mean": lifts.mean(),
@@ -232,6 +238,47 @@ show.table(
     pd.DataFrame(summary),
     f"The same estimates. The true lift is {true_lift:.3f}.",
     formats={"mean": ".3f", "standard deviation": ".3f", "right sign": ".0%"},
+)
+
+# %% [markdown]
+# ## The default
+#
+# You seldom know which assumption holds, and `auto` doesn't ask. Write each slot's ratio as
+# $w_l = 1 + u_l$, and multiply out the whole slate's weight:
+#
+# $$
+# W_L = 1 + \sum_l u_l + \sum_{k < l} u_k u_l + \dots
+# $$
+#
+# This splits SIPS into the logger's own reward, the effect of each slot alone, that of each pair,
+# and so on. Later terms tend to be smaller, and are far noisier. `auto` estimates them in groups
+# (a slot's own item, the slots above it, those below), and shrinks each group towards 0 by how
+# noisy it is. A small log keeps only the large effects, and an endless one keeps them all. Its
+# interval is that of the whole slate's weight, which assumes nothing.
+
+# %% tags=["hide-input"]
+kinds = pd.read_csv("../benchmarks/results/auto_steps.csv")
+fixed = kinds[["sips", "snsips", "rips", "cascade_dr", "iips", "pseudo_inverse"]]
+kinds["best"], kinds["ratio"] = fixed.idxmin(axis=1), kinds.auto / fixed.min(axis=1)
+typical = np.exp(np.log(kinds.ratio).groupby(kinds.slates).mean())
+worst = kinds.loc[kinds.ratio.idxmax()]
+show.say(f"""
+    `benchmarks/auto.py --steps` draws {kinds.logs.min()} logs from each of
+    {kinds.kind.nunique()} kinds of slate and episode, none of which `auto` was designed on.
+    Against the best of the other estimators for each kind, picked in hindsight, its mean squared
+    error is typically **{typical[True]:.2f}** times as large on slates and
+    **{typical[False]:.2f}** times on episodes. Its worst is {worst.ratio:.1f} times, against
+    `{worst.best}` on "{worst.kind}". If you know that an assumption holds, the estimator that
+    makes it can do better.
+""")
+by_model = kinds.set_index(["kind", "model"])[["ratio", "best"]].unstack(sort=False)
+by_model = by_model.iloc[:, [0, 2, 1, 3]]
+by_model.columns = ["no model", "against", "with a model", "against "]
+show.table(
+    by_model,
+    "Auto's mean squared error, as a multiple of the best other estimator's.",
+    formats=".2f",
+    folded=True,
 )
 
 # %% [markdown]
@@ -270,7 +317,13 @@ show.table(
 # Suppose that the logger fills each slot independently (a headline, a picture, a button), and that
 # the slots' effects add up. Then the *pseudo-inverse* estimator gives the page's reward the weight
 # $w_1 + \dots + w_L - L + 1$, a sum in place of a product. Put the reward in any one row of the
-# page. Here is a log, `layout`, with every page of three slots and four designs.
+# page.
+
+# %% tags=["remove-input"]
+show.source(pseudo_inverse)
+
+# %% [markdown]
+# Here is a log, `layout`, with every page of three slots and four designs.
 
 # %% tags=["hide-input"]
 pages = np.array(list(product(range(4), repeat=3)))  # three slots, four designs
@@ -306,7 +359,7 @@ show.table(
 # - A slate's slots affect each other, and a slot-level estimate is blind to that. More data makes
 #   it more confident, not more right.
 # - SIPS assumes nothing, RIPS and cascade DR that visitors read from the top, IIPS that slots don't
-#   interact. Each assumption buys a larger effective sample.
+#   interact. Each assumption buys a larger effective sample. `auto` lets the log decide.
 # - Log a slate id, the position, and each item's probability given those above. Given `episode=`,
 #   `ope` reports totals for a slate and refuses the estimators that would treat its rows as
 #   separate.
