@@ -19,7 +19,6 @@ ITEMS = pd.DataFrame.from_dict(
     orient="index",
     columns=["today", "bargains", "tuned", "click", "order", "euros"],
 )
-LARGEST_ORDER = 120
 
 OFFERS = """\
 SELECT request_id, r.time, r.user_id, r.device, r.click,

@@ -1,18 +1,35 @@
 # %% [markdown]
 # # Your own log
 #
-# Your shop shows one of three offers at checkout. A colleague has a new rule for choosing it, and
-# sends you last month's log as a CSV file. Can it go live?
+# Your shop recommends one item on its front page. A colleague has a new ranker that gets far more
+# clicks in their tests. Can it go live?
 #
-# This chapter goes from that file to a verdict and a page that you can send back, in three lines
-# of Python or one command. It starts a step earlier, with what production must write down, because
-# no estimator can repair a log that lacks it. The shop is simulated, so every answer can be
-# checked against the truth.
+# This chapter goes from the warehouse's tables to a decision, and to a page that you can take to
+# the launch meeting. The shop is simulated, so every answer can be checked against the truth.
+#
+# To analyse a log of yours instead, set `file` and the names of its columns. It may have one row
+# for each decision, or one for each item on offer. The sections from *Read it* to *A page for the
+# meeting* are then about your file.
 
 # %% tags=["parameters"]
-visits = 20_000
+file = None  # your log; None for the simulated shop
+action = None  # its columns, unless they are called action, reward and propensity
+reward = None
+propensity = None
+candidate = None  # the candidate's column, unless it is new_p
+user = None  # unless it has a usual name, such as user_id
+time = None
+request = (
+    None  # with a row for each item on offer: the request's id, and the chosen flag
+)
+chosen = None
+events_file = None  # outcomes in a table of their own, with the request's id
+window = None  # how long after a decision they count, such as 7d
+cap = None  # for a reward that isn't 0 or 1: the most that counts
+guardrail = None  # a column that must not fall by more than `fall`
+fall = 0.02
+segment = None
 delta = 0.05
-seed = 0
 
 # %% tags=["hide-input"]
 import html
@@ -27,138 +44,179 @@ import pandas as pd
 from click.testing import CliRunner
 from IPython.display import display
 
+import _warehouse
 import ope
 from ope import show
 from ope.cli import main
 
+shop = file is None
+named = [action, reward, propensity, candidate, user, time, request, chosen]
+if shop and any([*named, events_file, window, cap, guardrail, segment]):
+    raise ValueError("Those parameters describe a log of yours, so set `file` too.")
+file, events_file = (p and Path(p).expanduser().resolve() for p in (file, events_file))
+cap = cap and float(cap)
+
 # This chapter's files go in a folder of their own.
 folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
 os.chdir(folder.name)
+truth = _warehouse.export(Path())
 
 # %% [markdown]
-# ## What to log
+# ## Two tables from the warehouse
 #
-# Here are the shop's purchase rates, which nobody at the shop knows, with today's policy and the
-# colleague's. Each has a row for phones and a row for desktops.
+# For each request, the shop's ranker gives every item in stock a probability, draws one, and
+# **writes the probabilities down at once**. The drawn item's probability, its
+# [propensity](../book/glossary.md#propensity), is what makes the log usable. Candidates needn't
+# be Python: two were run over the same requests, and saved their own probabilities.
+#
+# One query makes the *offers*, with a row for each request and item on offer. Another makes the
+# *orders*, which hold only what happened.
 
-# %%
-devices = np.array(["phone", "desktop"])  # equally common
-offers = np.array(["banner", "coupon", "shipping"])
-rates = np.array([[0.08, 0.14, 0.09], [0.12, 0.11, 0.12]])
-today = np.array([[0.7, 0.2, 0.1], [0.6, 0.2, 0.2]])
-proposed = np.array([[0.1, 0.8, 0.1], [0.2, 0.1, 0.7]])
-
-true_lift = ((proposed - today) * rates).sum(axis=1).mean()
-
-# %% [markdown]
-# The serving code draws an offer at random, and **writes down its probability at once**. That
-# number, the [propensity](../book/glossary.md#propensity), is what makes the log usable.
-
-# %%
-rng = np.random.default_rng(seed)
-device = rng.integers(2, size=visits)
-offer = (rng.random((visits, 1)) > today[device].cumsum(axis=1)).sum(axis=1)
-
-rows = pd.DataFrame({"visit": np.arange(visits), "device": devices[device]})
-rows["offer"], rows["p"] = offers[offer], today[device, offer]
-rows["bought"] = (rng.random(visits) < rates[device, offer]).astype(int)
+# %% tags=["hide-input"]
+offers, orders = pd.read_parquet("shop_offers.parquet"), pd.read_csv("shop_orders.csv")
+show.say(f"```sql\n{_warehouse.OFFERS}\n```")
+top = offers.head(5).drop(columns=["time", "user_id", "device"])
+show.table(top, "Some columns of shop_offers.parquet.", formats=".2f")
+show.say(f"```sql\n{_warehouse.ORDERS}\n```")
+show.table(orders.head(3), "The top of shop_orders.csv.", formats=".0f")
 
 # %% [markdown]
-# A real log should hold a little more.
+# Don't join the two yourself. An inner join loses the requests with no order, and a join on order
+# lines counts a request once for each line. Either can turn no gain into a "ship".
 #
 # | Write down | Because |
 # |---|---|
-# | The action and its probability, unrounded | Recomputed later, it comes from a changed model. |
-# | Every decision, rewarded or not | Rows that go missing after the draw bias the estimate. |
+# | Every item's probability, unrounded | Recomputed later, it comes from a changed model. |
+# | Every request, rewarded or not | Rows that go missing after the draw bias the estimate. |
 # | The context as the policy saw it | A feature looked up later may reflect the outcome. |
-# | A request id | Rewards and candidates are joined on it. |
-# | The time | Models must learn from earlier rows than those that judge them. |
-# | A user or session id | One user's rows aren't independent, and bounds must allow for that. |
-# | The actions on offer, with all their probabilities | They show what the log can't speak for. |
+# | A request id and the time | Outcomes are matched by the one, within a window of the other. |
+# | A user id | One user's rows aren't independent, and bounds must allow for that. |
 #
-# Two habits matter as much. Keep a floor, even 1%, under the probability of any action that a
-# future policy might take. And apply business rules *before* the draw, so that the action logged
-# is the action drawn.
+# Two habits matter as much. Keep a floor, even 1%, under the probability of any item that a future
+# policy might take. And apply business rules *before* the draw, so that the item logged is the
+# item drawn.
 #
-# ## Add the candidate
-#
-# The candidate needn't be Python. Run it over the logged contexts, wherever it lives, and save one
-# more column: its probability of the offer that was actually shown.
+# ## Read it
 
 # %%
-rows["new_p"] = proposed[device, offer]
-rows.to_csv("checkout.csv", index=False)
-show.table(rows.head(4), "The top of checkout.csv.", formats=".1f")
+if shop:
+    file, events_file = Path("shop_offers.parquet"), Path("shop_orders.csv")
+    request, chosen, window = "request_id", "shown", "1d"
+    action, propensity, reward = "item", "p", "click"
+    candidate, guardrail, segment = "bargains", "revenue", "device"
+
+given = {
+    "action": action,
+    "reward": reward,
+    "propensity": propensity,
+    "user": user,
+    "time": time,
+}
+given |= {"request": request, "chosen": chosen, "events": events_file, "window": window}
+given = {name: value for name, value in given.items() if value is not None}
+candidate = candidate or "new_p"
+log = ope.read_log(file, **given)
+log
+
+# %% tags=["hide-input"]
+show.say(f"That is {show.escape(file.name)}. " + show.escape(" ".join(log.notes)))
+if events_file:
+    show.say(
+        "A request with no event earned nothing, and several events add up. Requests whose window "
+        "is still open would look worse than they are, which is why they must wait."
+    )
 
 # %% [markdown]
-# ## Three lines
+# ## Ask about the goal
 
 # %%
-log = ope.read_log("checkout.csv", action="offer", reward="bought", propensity="p")
-result = ope.certify(log, "new_p", delta=delta)
+result = ope.certify(log, candidate, cap=cap, delta=delta)
 result
 
-# %% [markdown]
-# The estimate is simple. With weights $w_i = \pi(a_i \mid x_i) / p_i$, the
-# [lift](../book/glossary.md#lift) is the candidate's estimated value minus the logger's:
-#
-# $$
-# \hat\Delta = \frac{1}{n} \sum_{i=1}^n (w_i - 1)\, r_i .
-# $$
-
-# %%
-weight = rows["new_p"] / rows["p"]
-by_hand = ((weight - 1) * rows["bought"]).mean()
-assert np.isclose(by_hand, result.lift)
-
-# %%
+# %% tags=["hide-input"]
+meanings = {
+    "ship": "the candidate is shown to be better",
+    "reject": "the candidate is shown to be worse",
+    "wait": "the log shows neither that the candidate is better nor that it is worse",
+    "unusable": "the log can give no guarantee until it is mended",
+}
 show.say(
-    f"By hand the lift is {by_hand:+.4f}, and the truth is {true_lift:+.4f}. What `certify` adds "
-    f"is the lower bound, {result.lower_bound:+.4f}, which [holds its error rate](certify.ipynb)."
+    f"On {show.escape(result.goal.name)} alone the decision is **{result.decision}**: "
+    f"{meanings[result.decision]}. The estimated [lift](../book/glossary.md#lift) is "
+    f"{result.lift:+.4f}, from {result.baseline_value:.4f} under today's policy."
 )
+
+# %% [markdown]
+# ## Add a guardrail
+#
+# Nobody ships on one number. A *guardrail* is another column, with the fall or rise that you would
+# tolerate as a share of today's value. The candidate ships only if it meets the goal and every
+# guardrail is shown to hold.
+
+# %%
+guardrails = [ope.Guardrail(guardrail, fall=fall)] if guardrail else []
+result = ope.certify(log, candidate, guardrails=guardrails, cap=cap, delta=delta)
+result
+
+# %% tags=["hide-input"]
+if not guardrail:
+    show.say("No `guardrail` was named, so this is the same decision.")
+else:
+    kept = result.guardrails[0]
+    show.say(
+        f"The decision is **{result.decision}**. The estimated change in {show.escape(kept.name)} "
+        f"is {kept.lift:+.3g}, from {kept.baseline_value:.3g}."
+        + " This ranker wins its clicks with cheap socks, at the cost of orders for boots."
+        * shop
+    )
 
 # %% [markdown]
 # ## One command
 #
-# The `ope` command does the same from a terminal.
+# The `ope` command does the same from a terminal. Its exit status is 0 only for "ship", so a
+# release script can gate on it.
 
 
 # %% tags=["hide-input"]
-def terminal(command):
-    done = CliRunner().invoke(main, shlex.split(command)[1:])
-    screen = f"$ {command}\n{done.output}[exit status {done.exit_code}]"
-    for line in screen.splitlines():
-        print(textwrap.fill(line, 84, subsequent_indent="    ", break_on_hyphens=False))
+def terminal(command, log_file, **options):
+    """Run a command, and show it ready to paste beside its files."""
+    words, lines = (
+        [command, str(log_file)],
+        [f"$ ope {command} {shlex.quote(log_file.name)}"],
+    )
+    for name, value in options.items():
+        if value is not None:
+            words += [f"--{name}", str(value)]
+            typed = f"--{name} {shlex.quote(str(getattr(value, 'name', value)))}"
+            if len(lines[-1]) + len(typed) > 56:
+                lines.append("   ")
+            lines[-1] += f" {typed}"
+    done = CliRunner().invoke(main, words)
+    if done.exit_code > 1:
+        raise RuntimeError(done.output)
+    printed = done.output.splitlines()
+    return [" \\\n".join(lines), *(textwrap.fill(line, 76) for line in printed)]
 
 
-columns = "--action offer --reward bought --propensity p"
-terminal(f"ope evaluate checkout.csv {columns} --candidate new_p")
+def console(*lines):
+    show.say("\n".join(["```console", *lines, "```"]))
+
+
+question = given | {"candidate": candidate, "cap": cap}
+question["guardrail"] = guardrail and f"{guardrail}:fall={fall}"
+question["delta"] = None if delta == 0.05 else delta
+console(*terminal("certify", file, **question))
 
 # %% [markdown]
-# Candidates often arrive in a file of their own, in another order. Join it on a key. This one has
-# a column for each offer, which the pattern `v2_*` picks up, and a second candidate that names
-# the offer that it would choose.
+# ## A page for the meeting
+#
+# `ope report` takes the same options, and writes one page that works offline and holds no row of
+# the log. Its first screen needs no statistics. The evidence follows, with the lift over time and,
+# given `--segment`, within each value of a column.
 
 # %% tags=["hide-input"]
-scores = pd.DataFrame(proposed[device], columns=[f"v2_{name}" for name in offers])
-scores = scores.assign(visit=rows["visit"], always_ship="shipping")
-scores.sample(frac=1, random_state=seed).to_csv("scores.csv", index=False)
-
-both = "--join scores.csv --on visit --candidate 'v2_*' --candidate always_ship"
-terminal(f"ope certify checkout.csv {columns} {both} --delta {delta}")
-
-# %% [markdown]
-# Two candidates share the error rate, so the bound is a little lower than before. The exit status
-# is 0 for certified, 1 for not certified and 2 for bad input, so a release script can gate on it.
-#
-# ## A page to send back
-#
-# `ope report` runs a notebook and saves it as one page that works offline and holds no row of the
-# log. `--segment` repeats the question within each value of a column.
-
-# %% tags=["hide-input"]
-question = f"--candidate new_p --segment device --delta {delta}"
-terminal(f"ope report checkout.csv {columns} {question}")
+typed, *_ = terminal("report", file, **question, segment=segment)
+console(typed)
 
 # %% tags=["remove-input", "nbval-ignore-output"]
 page = html.escape(Path("report.html").read_text("utf-8"))
@@ -167,107 +225,128 @@ frame = f'<iframe title="The report" srcdoc="{page}" style="{style}"></iframe>'
 display({"text/html": frame, "text/plain": "report.html"}, raw=True)
 
 # %% [markdown]
-# Scroll down to the segments. In this shop nearly all the gain is on phones, where coupons work.
+# ## Was it right?
 #
-# ## Where it breaks
-#
-# A file that can't be right is refused, with the place to look. Here two propensities have been
-# set to 0. No row is ever dropped for you.
+# Only the simulated shop can say. Here are both of its candidates beside the truth. The second,
+# `tuned`, shows more jackets.
+
+
+# %%
+def decide(candidate, offers=offers, orders=orders):
+    log = ope.read_log(
+        offers, request="request_id", chosen="shown", action="item", propensity="p",
+        reward="click", events=orders, window="1d",
+    )  # fmt: skip
+    revenue = ope.Guardrail("revenue", fall=0.02, range=(0, 120))
+    return ope.certify(log, candidate, guardrails=[revenue])
+
+
+results = {name: decide(name) for name in ("bargains", "tuned")}
 
 # %% tags=["hide-input"]
-broken = rows.copy()
-broken.loc[[40, 77], "p"] = 0
-broken.to_csv("broken.csv", index=False)
-terminal(f"ope certify broken.csv {columns} --candidate new_p")
-
-# %% [markdown]
-# The worse faults leave a file that looks fine. Here are three that happen in production.
-#
-# - **Stale propensities.** They were recomputed later, after the coupon's share had been halved.
-# - **A rule after the draw.** Half the coupons were out of budget, so the banner was shown instead,
-#   and logged as if it had been drawn.
-# - **Lost rewards.** A tracking bug missed half the purchases that followed the banner.
-
-# %% tags=["hide-input"]
-later = today + today[:, [1]] * [0.5, -0.5, 0]
-unlucky = rng.random(visits) < 0.5
-shown = np.where((offer == 1) & unlucky, 0, offer)
-faults = {
-    "A sound log": rows,
-    "Stale propensities": rows.assign(p=later[device, offer]),
-    "A rule after the draw": rows.assign(
-        offer=offers[shown],
-        p=today[device, shown],
-        new_p=proposed[device, shown],
-        bought=np.where(
-            shown == offer, rows["bought"], rng.random(visits) < rates[device, 0]
-        ),
-    ),
-    "Lost rewards": rows.assign(bought=rows["bought"].mask((offer == 0) & unlucky, 0)),
-}
-results = {
-    name: ope.certify(
-        ope.read_log(frame, action="offer", reward="bought", propensity="p"),
-        "new_p",
-        delta=delta,
-    )
-    for name, frame in faults.items()
-}
+true_change = truth / truth.loc["today"] - 1
 found = pd.DataFrame(
     [
-        (r.lift, r.lower_bound, r.diagnostics["mean_weight"], r.certified)
-        for r in results.values()
+        (name, r.decision, each.name, *map(each.relative, (each.lift, each.bound)))
+        for name, r in results.items()
+        for each in r.outcomes
     ],
-    index=list(results),
-    columns=["lift", "lower bound", "mean weight", "certified"],
+    columns=["candidate", "decision", "outcome", "estimate", "at worst"],
 )
-fig, (left, right) = show.subplots(1, 2, height=2.9, sharey=True)
-for ax, column, right_answer in ((left, "lift", true_lift), (right, "mean weight", 1)):
-    ax.hlines(found.index, right_answer, found[column], color=show.SKY)
-    ax.plot(found[column], found.index, "o", color=show.BLUE)
-    true = ax.axvline(right_answer, color=show.BLACK, linewidth=1)
-    ax.margins(x=0.15, y=0.2)
-right.legend([true], ["Truth"], loc="lower right", handlelength=1)
-left.invert_yaxis()
-left.set_xlabel("Lift (purchases per visit)")
-right.set_xlabel("Mean weight")
+found["truth"] = [
+    true_change.loc[row.candidate, row.outcome] for row in found.itertuples()
+]
+fig, ax = show.subplots(height=2.9)
+labels = found["candidate"] + ": " + found["outcome"]
+ax.hlines(labels, 100 * found["at worst"], 100 * found["estimate"], color=show.BLUE)
+ax.plot(
+    100 * found["estimate"],
+    labels,
+    "o",
+    color=show.BLUE,
+    label="Estimate, to worst case",
+)
+ax.plot(
+    100 * found["truth"], labels, "|", color=show.BLACK, ms=14, mew=2, label="Truth"
+)
+ax.axvline(0, color=show.GREY, linewidth=1)
+ax.set(xlabel="Change from today's policy (%)", ylim=(3.5, -0.5))
+fig.legend(loc="outside lower center", ncols=2)
 show.figure(
     fig,
-    "Weights expose wrong propensities, not wrong rewards",
-    caption="One candidate, judged on four versions of the log.",
-    alt="All three faults move the lift. The first two also move the mean weight away from 1.",
+    "The ranker with the most clicks loses revenue",
+    caption="The shop's two candidates, on the goal and on the guardrail.",
+    alt="Bargains gains clicks and loses revenue. Tuned gains both. The table has the numbers.",
 )
-show.table(found, formats={"lift": "+.4f", "lower bound": "+.4f", "mean weight": ".2f"})
+show.table(found, formats="+.0%")
 
 # %% [markdown]
-# True weights average 1, whatever the rewards are. When they clearly average more, `certify` gives
-# no bound at all. When they average less, it counts the missing share against the candidate.
-# Lost rewards pass that check, and no statistic of the log can catch them: compare its total reward
-# with your accounts before you trust it.
+# ## Where it breaks
+#
+# Here are three faults that happen in production, each put into the shop's tables.
+#
+# - **Repeated requests.** A join has copied the rows of some requests.
+# - **Stale propensities.** They were recomputed later, by a model that shows fewer socks.
+# - **Lost orders.** A tracking bug missed the orders for boots and jackets.
+
+# %% tags=["hide-input"]
+odds = offers["p"] * np.where(offers["item"] == "socks", 0.5, 1)
+stale = odds / odds.groupby(offers["request_id"]).transform("sum")
+dear = offers.query("shown == 1 and item in ['boots', 'jacket']")["request_id"]
+ordered = offers["request_id"].isin(orders["request_id"])
+faults = {
+    "A sound log": {},
+    "Repeated requests": {"offers": pd.concat([offers, offers[ordered]])},
+    "Stale propensities": {"offers": offers.assign(p=stale)},
+    "Lost orders": {"orders": orders[~orders["request_id"].isin(dear)]},
+}
+rows, messages = {}, []
+for name, tables in faults.items():
+    try:
+        answer = decide("bargains", **tables)
+    except ope.InputError as error:
+        rows[name] = ("refused", np.nan)
+        messages.append(f"- **{name}:** {show.escape(error)}")
+    else:
+        revenue = answer.guardrails[0]
+        rows[name] = (answer.decision, revenue.relative(revenue.lift))
+        messages += [
+            f"- **{name}:** {show.escape(fault)}" for fault in answer.faults[:1]
+        ]
+table = pd.DataFrame.from_dict(
+    rows, orient="index", columns=["decision", "change in revenue"]
+)
+show.table(
+    table, "The bargains ranker, judged on four versions of the log.", formats="+.0%"
+)
+show.say("\n".join(messages))
+
+# %% [markdown]
+# The first two contradict the log itself, so they are caught. Lost outcomes don't, and no
+# statistic of the log can catch them: compare its totals with your accounts before you trust it.
 #
 # ## Recap
 #
-# - Log the probability when you draw the action, and keep every row.
-# - A candidate is one more column. `read_log` and `certify`, or `ope certify`, give the verdict;
-#   `ope report` gives the page. The manual has [every option](../book/command.md) and
-#   [every file format](../book/formats.md).
-# - Look at the mean weight first. A certificate is only as true as the log.
+# - Log the probabilities when you draw, keep every request, and leave outcomes in their own table.
+# - Name what must not get worse as well as what should improve. The decision is to ship, reject or
+#   wait, or that the log is unusable.
+# - `ope certify` gives the decision and `ope report` the page. The manual has
+#   [every option](../book/command.md) and [every form of log](../book/formats.md).
 # - For a log that doesn't fit in memory, see [the next chapter](scale.ipynb).
 #
 # ## Exercises
 #
-# **1.** The propensities were never logged. Run `ope certify` with
-# `--propensity estimate --context device`. The estimate is good. Why is there no certificate?
+# **1.** Make revenue the goal for `tuned`, with `--reward revenue`. Why is the log now unusable?
 #
 # :::{dropdown} Solution
-# The fitted propensities are right only if the context holds everything that the logger looked
-# at. Here it does, but a log can't show that: had the logger also favoured loyal customers, their
-# purchases would be credited to the offer. So you get the estimate, labelled, and no guarantee.
+# A guarantee needs the range of possible rewards, as in `--reward-range 0 120`, or a `--cap`. It
+# can't be read from the file: the largest order so far is
+# [not the largest possible](certify.ipynb).
 # :::
 #
-# **2.** The reward becomes the order's value in euros. What else must you tell `certify`?
+# **2.** A third ranker is no better, but costs half as much to run. How would you ask about it?
 #
 # :::{dropdown} Solution
-# The range of possible rewards, as in `--reward-range 0 500`. It can't be read from the file:
-# the largest order so far is [not the largest possible](certify.ipynb).
+# Give the goal a margin. With `--margin 0.01` it ships once clicks are shown to fall by less
+# than 1%.
 # :::

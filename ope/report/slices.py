@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from ope.core.sums import merge
-from ope.data.roles import EPISODE, TIME
+from ope.data.roles import EPISODE, ROW, TIME
 from ope.errors import InputError, Option
 from ope.safety.certificate import Certificate
 from ope.safety.question import Question
@@ -61,11 +61,16 @@ def segments(analysis: Analysis) -> dict[str, Certificate | None]:
     if EPISODE in whole.columns and analysis.count(EPISODE, column) > analysis.count(EPISODE):
         raise InputError(f"Column {name!r} changes within an episode, so it is no segment.")
     question = _about_the_best(analysis)
+    if analysis.certificate.unit == "row":
+        logs = question.log.groups(name)
+    else:  # the question has one row for each episode, numbered as one of its steps
+        steps = {value: rows.row_numbers() for value, rows in whole.groups(name).items()}
+        logs = {value: question.log.where(pl.col(ROW).is_in(steps[value])) for value in steps}
     return {
         value: question.answer(question.tally(rows), advise=False, among=count)
         if len(rows) >= FEWEST_ROWS
         else None
-        for value, rows in question.log.groups(name).items()
+        for value, rows in logs.items()
     }
 
 

@@ -77,12 +77,51 @@ def test_the_status_is_the_verdict():
     )
     assert yes["lift"] == pytest.approx(IPS - ROWS.reward.mean(), abs=0.005)
     no = data("certify log.csv --candidate uniform --baseline 'p_*' --budget 0.02 --looks 0", 1)
-    assert (no["certified"], no["looks"]) == (False, None)
-    assert no["lift"] < 0 < no["alpha"] < 1
+    assert (no["decision"], no["looks"], no["alpha"]) == ("reject", None, 0)
+    wait = data("certify log.csv --candidate uniform --budget 0.001", 1)
+    assert wait["decision"] == "wait" and 0.001 < wait["alpha"] == wait["traffic"] < 0.5
+    unusable = data(f"certify {SHOP} --reward revenue --candidate new_p", 1)
+    assert unusable["decision"] == "unusable" and "--reward-range LOW HIGH" in unusable["next_step"]
+
+
+def test_offers_events_scores_and_guardrails_give_the_library_s_decision():
+    offers = ROWS.melt(list(ROWS.columns[:9]), var_name="item", value_name="score")
+    offers["item"] = offers["item"].str.removeprefix("p_")
+    offers["p"] = offers["item"].map({"banner": 0.5, "coupon": 0.3, "video": 0.2})
+    offers["shown"] = offers["item"] == offers["action"]
+    offers.drop(columns=["action", "propensity", "reward"]).to_parquet("offers.parquet")
+    ROWS.loc[ROWS.reward == 1, ["request_id", "timestamp", "reward", "basket"]].rename(
+        columns={"basket": "revenue"}
+    ).to_csv("orders.csv", index=False)
+    names = {"request": "request_id", "chosen": "shown", "action": "item", "propensity": "p"}
+    names |= {"events": "orders.csv", "window": "1h"}
+    log = ope.read_log("offers.parquet", **names)
+    policies = [ope.Greedy("score", epsilon=0.2), ope.Softmax("score", temperature=0.3)]
+    limits = [ope.Guardrail("revenue", fall=0.05, range=(0, 500))]
+    wanted = ope.certify(log, dict(zip("ab", policies, strict=True)), guardrails=limits, margin=0.1)
+
+    read = "offers.parquet " + " ".join(f"--{name} {value}" for name, value in names.items())
+    scores = "--greedy score --epsilon 0.2 --softmax score --temperature 0.3"
+    found = data(f"certify {read} {scores} --guardrail revenue:fall=5%:range=0,500 --margin 0.1")
+    for printed, result in zip(found["candidates"], wanted.candidates, strict=True):
+        bounds = [each["bound"] for each in (printed["goal"], *printed["guardrails"])]
+        assert bounds == [each.bound for each in result.outcomes]
+    (left_out,) = log.notes
+    assert left_out in found["notes"]
+    for command in ("certify", "evaluate"):
+        assert run(f"{command} {read} {scores}").stdout.count(left_out) == 1
+
+
+def test_an_a_b_test_needs_no_column_of_propensities():
+    arm = np.where(np.arange(1000) % 10, "old", "new")
+    rows = pd.DataFrame({"action": arm, "reward": np.arange(1000) % 4 == 0, "to": "new"})
+    rows.to_csv("test.csv", index=False)
+    found = data("evaluate test.csv --propensity old=0.9,new=0.1 --candidate to --estimator ips")
+    assert found[0]["value"] == pytest.approx(rows.reward[arm == "new"].mean())
 
 
 def test_a_crash_is_not_a_verdict(monkeypatch):
-    monkeypatch.setattr("ope.safety.certify.Trial", None)
+    monkeypatch.setattr("ope.settings.analysis.Question", None)
     result = run("certify log.csv --candidate new_p --json")
     assert (result.exit_code, result.stdout) == (3, "")
     assert "not a verdict" in result.stderr
@@ -100,7 +139,9 @@ def test_a_column_of_zeros_and_ones_can_be_either():
     action = np.arange(400) % 2
     rows = pd.DataFrame({"action": action, "reward": action, "propensity": 0.5})
     rows.assign(new=np.arange(400) // 2 % 2).to_csv("two.csv", index=False)
-    assert "--chooses or --probability." in run("evaluate two.csv --candidate new").stderr
+    assert (
+        "--chooses COLUMN or --probability COLUMN" in run("evaluate two.csv --candidate new").stderr
+    )
     rows.assign(new=1 - action).to_csv("two.csv", index=False)
     assert data("evaluate two.csv --chooses new")[0]["mean_weight"] == 0
     assert data("evaluate two.csv --probability new")[0]["mean_weight"] == 1
@@ -128,7 +169,8 @@ def test_a_column_of_zeros_and_ones_can_be_either():
         ("evaluate --campaign men --logger ts", "'bts'"),
         ("certify log.csv --candidate new_p --delta 5", "--delta must be"),
         ("certify log.csv --detla 0.1", "--tried"),
-        (f"certify {SHOP} --reward revenue --candidate new_p", "--reward-range LOW HIGH"),
+        ("certify log.csv --candidate new_p --guardrail basket", "isn't a guardrail"),
+        ("certify log.csv --candidate new_p --reward-model bosted", "'boosted'"),
         ("evaluate log.csv --candidate new_p --out log.csv", "is an input"),
         ("evaluate 'lo*.csv' --candidate new_p --out ./log.csv", "is an input"),
         ("evaluate 'lo*.csv' --candidate new_p --out lost.csv", "would become part of the log"),
@@ -151,7 +193,9 @@ def test_bad_input_gives_one_message_and_changes_nothing(command, said):
 def test_columns_per_action_may_be_spelled_as_words():
     names = {"p_banner": "P Banner", "p_coupon": "p_COUPON"}
     ROWS.rename(columns=names).to_csv("words.csv", index=False, sep=";", decimal=",")
-    assert data("evaluate words.csv --candidate 'p_*'")[0]["value"] == pytest.approx(IPS)
+    assert data("evaluate words.csv --candidate 'p_*' --estimator ips")[0][
+        "value"
+    ] == pytest.approx(IPS)
 
 
 def test_columns_per_action_must_sum_to_one():
@@ -161,7 +205,7 @@ def test_columns_per_action_must_sum_to_one():
 
 def test_an_exported_formula_stays_text():
     ROWS.rename(columns={"new_p": "=1+1"}).to_csv("odd.csv", index=False)
-    assert run("evaluate odd.csv --candidate =1+1 --out table.csv").exit_code == 0
+    assert run("evaluate odd.csv --candidate =1+1 --estimator ips --out table.csv").exit_code == 0
     table = pd.read_csv("table.csv")
     assert (table.policy[0], table.value[0]) == ("'=1+1", pytest.approx(IPS))
 
@@ -182,7 +226,9 @@ def test_across_takes_one_word_for_every_logger():
 def test_a_log_may_be_several_files():
     ROWS[:1000].to_csv("a.csv", index=False)
     ROWS[1000:].to_csv("b.csv", index=False)
-    assert data("evaluate a.csv b.csv --candidate new_p")[0]["value"] == pytest.approx(IPS)
+    assert data("evaluate a.csv b.csv --candidate new_p --estimator ips")[0][
+        "value"
+    ] == pytest.approx(IPS)
     assert "is an input" in run("evaluate a.csv b.csv --candidate new_p --out b.csv").stderr
 
 
@@ -197,9 +243,11 @@ def test_a_run_without_a_candidate_says_what_it_did():
 def test_a_cluster_gives_the_same_value():
     distributed = pytest.importorskip("distributed")
     with distributed.LocalCluster(1, processes=False, dashboard_address=None) as cluster:
-        found = data(f"evaluate log.csv --candidate 'p_*' --scheduler {cluster.scheduler_address}")
+        found = data(
+            "evaluate log.csv --candidate 'p_*' --estimator ips "
+            f"--scheduler {cluster.scheduler_address}"
+        )
         assert cluster.scheduler.n_tasks > 0
-        distributed.default_client().close()
     assert found[0]["value"] == pytest.approx(IPS, rel=1e-12)
 
 
@@ -219,9 +267,9 @@ def test_certify_needs_no_library_of_tables_or_pages():
     assert not imported & {"pandas", "scipy", "sklearn", "jinja2", "ope.report"}
 
 
-@pytest.mark.parametrize("name", ["log.csv"])
+@pytest.mark.parametrize("name", ["log.csv", "log.parquet"])
 def test_a_dash_is_standard_input(name):
-    command = shlex.split("evaluate - --candidate new_p --json")
+    command = shlex.split("evaluate - --candidate new_p --estimator ips --json")
     result = CliRunner().invoke(main, command, input=Path(name).read_bytes())
     assert json.loads(result.stdout)[0]["value"] == pytest.approx(IPS)
 

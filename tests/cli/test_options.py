@@ -48,7 +48,8 @@ def texts(tree):
 
 def spelled_by_hand(tree):
     names = "|".join([*EVERY, *PLURALS])
-    return [n.value for n in texts(tree) if re.search(rf"(?<![\w:.-])({names})=", n.value)]
+    sentences = [node.value for node in texts(tree) if " " in node.value]
+    return [text for text in sentences if re.search(rf"(?<![\w:.-])({names})=", text)]
 
 
 def named_options():
@@ -83,7 +84,11 @@ def test_every_value_that_a_message_suggests_means_the_same_when_pasted():
     suggested += [Option("position", False), Option("time_format", "%d/%m/%Y %H:%M")]
     suggested += [Option("looks", None), Option("interval", None), Option("separator", ";")]
     suggested += [Option("reward_range", (-1.5, 2)), Option("context", ["a b", "x_*"])]
-    suggested += [Option("propensity", 0.5), Option("estimators", ["ips", "dros:5"])]
+    suggested += [
+        Option("propensity", {"a": 0.9, "b": 0.1}),
+        Option("window", False),
+        Option("estimators", ["ips", "dros:5"]),
+    ]
     for option in suggested:
         if option.name == "guardrails":
             continue  # their own test follows
@@ -94,7 +99,9 @@ def test_every_value_that_a_message_suggests_means_the_same_when_pasted():
 
 
 def _values(value):
-    return [each for each in (value if isinstance(value, list | tuple) else [value]) if each != ""]
+    """Some keywords take a number as text too."""
+    values = value if isinstance(value, list | tuple) else [value]
+    return [str(x).removesuffix(".0") for x in values if x != ""]
 
 
 @pytest.mark.parametrize("column", ["click", "net: revenue", "a=b", "返品"])

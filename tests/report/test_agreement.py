@@ -39,7 +39,6 @@ def random_question(seed, folder):
     )
     rows.write_parquet(path := folder / f"{seed}.parquet")
     settings = {"log": str(path), "segment": "band", "delta": pick(0.05, 0.05, 0.2)}
-    settings["actions"] = list(map(str, range(12)))
     settings |= pick(
         *[{"reward": "click"}] * 4,
         {"reward": "missed", "lower_is_better": True},

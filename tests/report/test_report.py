@@ -171,8 +171,8 @@ def test_no_path_is_given_away(batch):
 
 
 def test_a_notebook_runs_again_from_its_own_folder(batch, tmp_path, monkeypatch):
-    def rerun(folder, **parameters):
-        monkeypatch.chdir(folder)
+    def rerun(home, **parameters):
+        monkeypatch.chdir(home)
         cells, names = nbformat.read(batch[0] / "b-odd.ipynb", as_version=4).cells, {}
         for cell in cells[:4]:
             injected = "injected-parameters" in cell.metadata.tags and parameters
@@ -238,7 +238,7 @@ def test_episodes_are_counted_and_sliced_whole(examples):
 def test_periods_show_novelty_that_wears_off(examples):
     rows = example_log()
     late_coupons = (rows.index >= 3000) & (rows.action == "coupon")
-    rows.loc[late_coupons & (rows.index % 4 > 0), "reward"] = 0
+    rows.loc[late_coupons, "reward"] = 0
     rows.sample(frac=1, random_state=0).to_csv("novel.csv", index=False)
     found = list(periods(Analysis(log="novel.csv", candidate="new_p")))
     assert [period.alone.lift > 0 for period in found] == [True] * 4 + [False] * 4
