@@ -39,6 +39,7 @@ NAMES = {
     "dr": "DR",
     "clipped_dr": "Clipped DR",
     "sips": "SIPS",
+    "snsips": "SNSIPS",
     "rips": "RIPS",
     "iips": "IIPS",
     "cascade_dr": "Cascade DR",
