@@ -45,8 +45,8 @@ def betting(scores: Array, count: Array, floor: float, level: float, depth: floa
 
     if mean <= floor:
         return floor
-    most = np.log(mean - floor)
-    return max(floor, mean - float(np.exp(_edge(ruled_out, most, most - 25))))
+    nearest = max(sqrt(count @ (scores - mean) ** 2), mean - floor) / count.sum()
+    return max(floor, mean - float(np.exp(_edge(ruled_out, np.log(mean - floor), np.log(nearest)))))
 
 
 def gaffke(scores: Array, count: Array, floor: float, level: float) -> float:
@@ -90,7 +90,7 @@ def user_scores(totals: Array, sizes: Array) -> Array:
 
 def _edge(holds: Callable[[float], bool], inside: float, outside: float) -> float:
     """The last point at which a condition holds, on the way from inside to outside."""
-    while abs(outside - inside) > 1e-4:
+    while abs(outside - inside) > 1e-3:
         middle = (inside + outside) / 2
         inside, outside = (middle, outside) if holds(middle) else (inside, middle)
     return inside

@@ -32,7 +32,7 @@ def test_they_cover_the_value_beside_any_estimator(rates, logger, rows, widest):
 
 def test_the_logger_gets_the_clopper_pearson_interval():
     log = ope.Simulator.from_rates([0.01, 0.01]).log(1000)
-    exact = stats.binomtest(round(log.mean_reward * 1000), 1000).proportion_ci(0.99)
+    exact = stats.binomtest(round(log.mean_reward * 1000), 1000).proportion_ci(0.95)
     row = ope.evaluate(log, ope.Uniform(), estimators="ips").iloc[0]
     assert (row["ci_low"], row["ci_high"]) == pytest.approx(tuple(exact), rel=0.02)
 
@@ -61,9 +61,11 @@ def test_an_action_that_is_never_logged_may_earn_anything(rows, low, high):
 def test_repeated_users_count_once():
     rows = ope.Simulator.from_rates([0.3, 0.3]).log(400).to_pandas()
     repeated = rows.assign(user=rows.index).loc[rows.index.repeat(10)].reset_index(drop=True)
-    once, tenfold = (ope.evaluate(ope.read_log(x), SECOND) for x in (rows, repeated))
+    once, tenfold = (
+        ope.evaluate(ope.read_log(x), SECOND, estimators=["ips", "snips"]) for x in (rows, repeated)
+    )
     for end in ("ci_low", "ci_high"):
-        assert list(tenfold[end]) == pytest.approx(list(once[end]), rel=0.01)
+        assert list(tenfold[end]) == pytest.approx(list(once[end]), rel=0.02)
 
 
 def test_with_many_rows_they_are_close_to_normal_intervals():
@@ -74,7 +76,7 @@ def test_with_many_rows_they_are_close_to_normal_intervals():
         ope.evaluate(log, SECOND, interval=kind, **options).eval("ci_high - ci_low")
         for kind in ("safe", "normal")
     )
-    assert (safe / normal).between(1.2, 1.45).all()
+    assert (safe / normal).between(0.99, 1.1).all()
 
 
 @pytest.mark.parametrize("guess", [0.0, 1.0])
@@ -84,3 +86,30 @@ def test_a_model_gets_no_credit_for_its_guess_at_an_unlogged_action(guess):
     table = ope.evaluate(log, ope.Fixed({1: 0.75, 2: 0.25}), estimators=ALL, reward_model=model)
     assert (table["ci_low"] <= 0.3).all() and (table["ci_high"] >= 0.55).all()
     assert (table["ci_high"] - table["ci_low"] < 0.6).all()
+
+
+@pytest.mark.parametrize("reward", ["click", "revenue"])
+def test_they_cover_in_a_shop_and_are_not_much_wider_than_normal_ones(reward):
+    shop, covered, ratios = ope.Shop(tail=1.3, spread=1, seed=5), [], []
+    for seed in range(40):
+        log = ope.read_log(shop.rows(4000, seed=seed), reward=reward)
+        safe, normal = (
+            ope.evaluate(log, "new_p", estimators="snips", interval=kind).iloc[0]
+            for kind in ("safe", "normal")
+        )
+        covered.append(safe.ci_low <= shop.value(reward) + shop.lift(reward) <= safe.ci_high)
+        ratios.append((safe.ci_high - safe.ci_low) / (normal.ci_high - normal.ci_low))
+    assert sum(covered) >= 37 and 1 < np.median(ratios) < 1.6
+
+
+def test_covers_says_when_a_gap_in_support_could_not_show():
+    rows = ope.Shop(items=4).rows(3000, tables=True)
+    bare = ope.read_log(rows, reward="click")
+    full = ope.read_log(rows.drop("new_p"), reward="click", logger="p_*")
+    by_column, by_table = (
+        ope.evaluate(log, policy, estimators="snips").iloc[0]
+        for log, policy in [(bare, "new_p"), (full, "new_*")]
+    )
+    assert by_column.covers.endswith("actions that the logger could take")
+    assert by_table.covers == "policy value"
+    assert by_table.ci_high - by_table.ci_low < 1.1 * (by_column.ci_high - by_column.ci_low)

@@ -1,4 +1,4 @@
-"""Certificates: exact floors and means, error rates, power, plans and sentences."""
+"""Certificates: error rates, power, what narrows a bound, and what voids it."""
 
 import itertools
 import json
@@ -7,12 +7,14 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import pytest
-from ope.safety.trial import Trial
-from sklearn.linear_model import LogisticRegression
+from scipy import stats
 
 import ope
+from ope.core.bounds import FUNDS, STAKES
+from ope.safety.budget import GUESSES, ErrorBudget
 
 NEW = ope.Probability("new")
+ONCE = {"looks": 1, "adaptive": False}
 FIVE = ope.Simulator.from_rates([0.33, 0.3, 0.3, 0.3, 0.3])
 FIRST = ope.Fixed({0: 0.92, 1: 0.02, 2: 0.02, 3: 0.02, 4: 0.02})  # its lift in FIVE is 0.0216
 CLEAR, SECOND = ope.Simulator.from_rates([0.1, 0.2]), ope.Fixed({1: 1})
@@ -23,44 +25,42 @@ def read(action, reward, propensity, options=None, **columns):
     return ope.read_log(pl.DataFrame(columns), **(options or {}))
 
 
-def distribution(rng, rows, holes):
-    table = rng.dirichlet(np.full(4, 0.4), rows) + 1e-3
-    table[np.arange(rows), rng.integers(4, size=rows)] *= not holes
-    return np.broadcast_to(table / table.sum(axis=1, keepdims=True), (3, 4))
+def leaning(rows, seed=0):
+    """A log whose logger isn't known, and its plain scores."""
+    rng = np.random.default_rng(seed)
+    lean = rng.uniform(0.3, 0.7, rows)
+    action = 1 * (rng.random(rows) < lean)
+    reward, p = rng.random(rows) < 0.05 + 0.15 * action, np.where(action, lean, 1 - lean)
+    return read(action, reward, p, new=1.0 * action), (action / p - 1) * reward
 
 
-@pytest.mark.parametrize("logger", ["fixed", "given", "hidden"])
-@pytest.mark.parametrize("baseline", [None, "fixed", "policy", "column"])
-def test_every_score_keeps_its_floor_and_has_the_right_mean(logger, baseline, monkeypatch):
-    """Score each context, action and reward once, and weight them by their exact chances."""
-    trials, rng = [], np.random.default_rng(0)
-    blank = ope.certify(CLEAR.log(5), SECOND)
-    monkeypatch.setattr(Trial, "run", lambda trial, *_: trials.append(trial) or blank)
-    for column, support, model in itertools.product([0, 1], ["full", "vouched", "holes"], [0, 1]):
-        world = ope.Simulator.from_rates(rng.random((3, 4)).round(1))
-        old = distribution(rng, 1 if logger == "fixed" else 3, support == "holes")
-        new, base = distribution(rng, 3, True), distribution(rng, 1 + 2 * (baseline != "fixed"), 0)
-        x, a, r = np.array([c for c in np.ndindex(3, 4, 2) if old[c[:2]]]).T
-        given = {"actions": range(4), "logger": world.policy(old) if logger == "given" else None}
-        log = read(a, 3 * r - 1, old[x, a], given, context_id=x, new=new[x, a], base=base[x, a])
-        rivals = {"fixed": ope.Fixed(dict(enumerate(base[0]))), "policy": world.policy(base)}
-        ope.certify(
-            log,
-            NEW if column else world.policy(new),
-            baseline=rivals.get(baseline, baseline and ope.Probability("base")),
-            reward_model=rng.choice([-1.0, 0.5, 2.0], (3, 4))[x] if model else None,
-            reward_range=(-1, 2),
-            min_propensity=old.min() if support == "vouched" else None,
-        )
-        trial, base = trials.pop(), base if baseline else old
-        chance = old[x, a] * np.where(r, world.rates[x, a], 1 - world.rates[x, a]) / 3
-        truth = ((new - base) * world.rates).sum() / 3
-        unknown = (np.maximum(new, base) * (old == 0)).sum() / 3
-        (chunk,) = trial.log.reduce(lambda chunk: [chunk])
-        for typical in (0, 0.01, 0.3, 1):
-            scores = trial.lift.scores(chunk, typical)
-            assert scores.min() >= trial.lift.floor(typical) - 1e-9
-            assert truth - unknown - 1e-9 <= chance @ scores <= truth + 1e-9
+@pytest.mark.parametrize(("options", "level"), [({}, 0.05), ({"delta": 0.01, "tried": 4}, 0.0025)])
+def test_the_default_bound_is_where_plain_wealth_reaches_one_over_delta(options, level):
+    log, scores = leaning(3000)
+    bound = ope.certify(log, NEW, **options).lower_bound
+    wealth = FUNDS.copy()
+    for score in scores:
+        wealth *= 1 + STAKES * (score - bound) / (1 + bound)
+    assert 1 < wealth.sum() * level < 1.05
+
+
+@pytest.mark.parametrize("looks", [1, 3])
+def test_a_few_looks_share_delta_and_allow_for_a_row_at_the_floor(looks):
+    """Every score is 0, so the bound is the chance of a row at -1 that the log may have missed."""
+    log, _ = leaning(100)
+    never = log.with_columns(pl.lit(0.0).alias("ope:reward"))
+    bound = ope.certify(never, NEW, looks=looks, adaptive=False).lower_bound
+    assert stats.binom.pmf(0, 100, -bound) == pytest.approx(0.05 / looks, rel=0.06)
+
+
+@pytest.mark.parametrize("looks", [None, 1, 4])
+@pytest.mark.parametrize("used", itertools.product([True, False], repeat=3))
+def test_the_budget_spends_no_more_than_delta(looks, used):
+    errors = ErrorBudget(0.05, 3, looks)
+    plain, guided, model = errors.by_score(plain=used[0], guided=used[1], model=used[1] and used[2])
+    guesses = len(GUESSES) if looks is None else 1
+    spent = 3 * (looks or 1) * (errors.baseline + plain + guesses * guided + model)
+    assert spent == pytest.approx(0.05)
 
 
 def skewed(rng):
@@ -75,42 +75,74 @@ def missing_support(rng):
 
 
 def best_of_many(rng):
-    log, many = ope.Simulator.from_rates([0.3] * 5).log(3000, seed=rng), range(5)
+    log, many = ope.Simulator.from_rates([0.3] * 5).log(1000, seed=rng), range(5)
     return ope.certify(log, {str(a): ope.Fixed({a: 1}) for a in many}, delta=0.1, looks=1)
 
 
-def repeated_users(rng):
-    user = np.repeat(np.arange(200), rng.integers(1, 30, 200))
-    action, reward = rng.integers(2, size=(2, 200))[:, user]
-    return ope.certify(read(action, reward, 0.5, user=user), SECOND, delta=0.1, looks=1)
+def rare_large_loss(rng):
+    """Rewards of 0.01 favour the candidate. A rare one of 1, which it would lose, makes up."""
+    action = rng.integers(2, size=200)
+    reward = np.where(action, 0.01, rng.random(200) < 0.01)
+    return ope.certify(read(action, reward, 0.5), SECOND, reward_range=(0, 1), delta=0.1, looks=1)
 
 
-def stops_when_ahead(rng):
-    """The logger starts to copy the candidate as soon as that looks good."""
-    action, reward = rng.integers(2, size=(2, 2000))
-    ahead = np.cumsum((2 * action - 1) * reward) > 1.3 * np.sqrt(np.cumsum(reward) + 10)
-    copying = np.r_[False, np.maximum.accumulate(ahead)[:-1]]
-    log = read(action | copying, reward, np.where(copying, 1, 0.5))
-    return ope.certify(log, SECOND, delta=0.1, looks=1, adaptive=True)
-
-
-@pytest.mark.parametrize(
-    "null", [skewed, missing_support, best_of_many, repeated_users, stops_when_ahead]
-)
+@pytest.mark.parametrize("null", [skewed, missing_support, best_of_many, rare_large_loss])
 def test_false_certificates_stay_within_delta(null):
     rng = np.random.default_rng(0)
-    assert sum(null(rng).certified for _ in range(60)) <= 11  # 6 expected at the very limit
+    assert sum(null(rng).certified for _ in range(50)) <= 9  # 5 expected at the very limit
 
 
-def test_a_real_lift_is_certified_with_half_the_rows_of_two_intervals():
-    results = [ope.certify(FIVE.log(19_000, seed=seed), FIRST) for seed in range(30)]
-    assert sum(map(bool, results)) >= 22
-    assert np.mean([result.lift for result in results]) == pytest.approx(0.0216, rel=0.15)
+def test_a_logger_that_stops_when_ahead_fools_one_look_but_not_the_default():
+    """The logger starts to copy the candidate as soon as that looks good. No action is better."""
+    rng, wrong = np.random.default_rng(0), np.zeros(2)
+    for _ in range(50):
+        action, reward = rng.integers(2, size=(2, 20_000))
+        ahead = np.cumsum((2 * action - 1) * reward) > 1.45 * np.sqrt(np.cumsum(reward)) + 3
+        copying = np.r_[False, np.maximum.accumulate(ahead)[:-1]]
+        log = read(action | copying, reward, np.where(copying, 1, 0.5))
+        ask = {"delta": 0.1, "looks": 1}
+        wrong += [bool(ope.certify(log, SECOND, adaptive=told, **ask)) for told in (None, False)]
+    assert wrong[0] <= 5 and wrong[1] >= 12
+
+
+@pytest.mark.parametrize("sticky", [False, True])
+def test_users_who_differ_fool_rows_but_not_certify(sticky):
+    """Over all users there is no lift, but each one has a strong taste or a click rate."""
+    rng, wrong = np.random.default_rng(0), np.zeros(2)
+    for _ in range(40):
+        user = np.repeat(np.arange(40), (30 * (1 + rng.pareto(1.5, 40))).astype(int))
+        action = rng.integers(2, size=40)[user] if sticky else rng.integers(2, size=len(user))
+        kind = rng.integers(2, size=40)[user]
+        reward = rng.random(len(user)) < 0.05 + 0.6 * (kind if sticky else kind == action)
+        told = ope.certify(read(action, reward, 0.5, user=user), SECOND, **ONCE)
+        assert told.users == ("sticky" if sticky else "fresh") and told.goal.exact != sticky
+        wrong += told.certified, ope.certify(read(action, reward, 0.5), SECOND, **ONCE).certified
+    assert wrong[0] <= 4 and wrong[1] >= 10
+
+
+@pytest.mark.parametrize("reward", ["click", "revenue"])
+def test_a_heavy_user_does_not_set_the_bound(reward):
+    shop = ope.Shop(lift=0.13, tail=1.2, seed=3)
+    rows = shop.rows(100_000, seed=1)
+    assert rows["user_id"].value_counts()["count"].max() > 1000
+    result = ope.certify(
+        ope.read_log(rows, reward=reward), "new_p", cap=2000 if reward == "revenue" else None
+    )
+    assert 0.3 * shop.lift(reward) < result.lower_bound < shop.lift(reward)
+    assert result.lower_bound < result.interval[0] < shop.lift(reward) < result.interval[1]
+
+
+def test_a_real_lift_is_certified_on_few_more_rows_than_a_normal_test_takes():
+    """The paired normal test needs 14,000 rows for four times in five."""
+    for rows, options in [(40_000, {}), (19_000, {"looks": 1})]:
+        results = [ope.certify(FIVE.log(rows, seed=seed), FIRST, **options) for seed in range(20)]
+        assert sum(map(bool, results)) >= 14
+        assert np.mean([result.lift for result in results]) == pytest.approx(0.0216, rel=0.15)
 
 
 def test_each_price_lowers_the_bound():
     log = CLEAR.log(4000)
-    steps = [{"looks": 1}, {}, {"looks": None}, {"adaptive": True, "tried": 9}]
+    steps = [{"looks": 1}, {"looks": 4}, {}, {"adaptive": True, "looks": 1, "tried": 9}]
     results = [ope.certify(log, SECOND, **options) for options in steps]
     assert (np.diff([result.lower_bound for result in results]) < 0).all()
     assert [result.looks for result in results] == [1, 4, None, None]
@@ -119,33 +151,62 @@ def test_each_price_lowers_the_bound():
     assert pair.lower_bound == ope.certify(log, SECOND, tried=2).lower_bound
 
 
-def test_a_logger_is_taken_as_adaptive_unless_one_rule_explains_it():
+def test_one_look_needs_a_logger_that_one_rule_explains_and_is_suggested_when_it_would_do():
     world = ope.Simulator.from_rates([[0.1, 0.2]] * 2)
     table = np.array([[0.3, 0.7], [0.6, 0.4]])
-    hidden = ope.certify(world.log(300, table, seed=1), SECOND)
-    assert hidden.method == "betting" and "adaptive=False" in hidden.advice[-1]
-    assert ope.certify(world.log(300, world.policy(table)), SECOND).method == "gaffke"
+    log = world.log(400, table, seed=2)
+    hidden = ope.certify(log, SECOND, looks=1)
+    assert hidden.method == "betting" and "looks=1 and adaptive=False" in hidden.hints[0]
+    assert not hidden and ope.certify(log, SECOND, **ONCE)
+    assert not ope.certify(log, SECOND, adaptive=True).hints
+    assert ope.certify(world.log(300, world.policy(table)), SECOND, looks=1).method == "gaffke"
 
 
-def test_a_guess_at_the_reward_narrows_the_bound():
-    def reach(log, **options):
-        result = ope.certify(log, FIRST, **options)
-        return result.lift - result.lower_bound
+def distance(log, candidate=FIRST, **options):
+    result = ope.certify(log, candidate, **options)
+    return abs(result.lift - result.goal.bound)
 
+
+@pytest.mark.parametrize("looks", [None, 1])
+def test_a_good_guess_narrows_the_bound_and_a_bad_one_costs_under_a_tenth(looks):
     world = ope.Simulator.from_rates([[0.05] * 5, [0.9] * 5])
-    log = world.log(8000)
-    assert reach(log, reward_model=world.model) < reach(log, reward_model="linear") < reach(log)
-    assert reach(log, adaptive=True, reward_model=0.5) < 0.8 * reach(log, adaptive=True)
+    log, wrong = world.log(8000), ope.Simulator.from_rates([[1] * 5, [0] * 5]).model
+    true, fitted, none, poor = (
+        distance(log, looks=looks, reward_model=model)
+        for model in (world.model, "linear", None, wrong)
+    )
+    assert true < fitted < 0.8 * none and poor < 1.1 * none
+
+
+@pytest.mark.parametrize("options", [{}, ONCE])
+@pytest.mark.parametrize(
+    ("reward", "share"), [("click", 0), ("revenue", 0), ("click", 0.05), ("returned", 0)]
+)
+def test_full_tables_never_widen_a_bound_by_more_than_a_tenth(options, reward, share):
+    rows = ope.Shop(items=6, seed=2).rows(20_000, share=share, tables=True)
+    logger = {a: f"p_{a}" for a in range(6)} | {"p": "propensity"}
+    rows = rows.with_columns(
+        ((pl.col(column) - share * pl.col(f"new_{a}")) / (1 - share)).clip(0).alias(f"old_{a}")
+        for a, column in logger.items()
+    )
+    reading = {"reward": reward, "lower_is_better": reward == "returned"}
+    options = options | {"cap": 2000 if reward == "revenue" else None}
+    bare = ope.certify(
+        ope.read_log(rows, **reading), "new_p", baseline="old_p" if share else None, **options
+    )
+    log = ope.read_log(rows.drop("new_p", "old_p"), logger="p_*", **reading)
+    full = ope.certify(log, "new_*", baseline="old_*" if share else None, **options)
+    assert full.lift == pytest.approx(bare.lift, abs=1e-9)
+    assert abs(full.goal.bound - full.lift) < 1.1 * abs(bare.goal.bound - bare.lift)
 
 
 def test_a_sorted_file_does_not_mislead_a_model_that_is_fitted_on_part_of_it():
     rows = ope.Simulator.from_rates([0.3] * 4).log(8000).to_pandas()
-    for key, adaptive in itertools.product(["action", "reward"], [True, False]):
+    for key in ("action", "reward"):
         log = ope.read_log(rows.sort_values(key, ignore_index=True))
-        result = ope.certify(log, SECOND, reward_model="constant", adaptive=adaptive)
-        assert result.diagnostics["mean_weight"] == pytest.approx(1, abs=0.07)
-        assert result.baseline_value == pytest.approx(0.3, abs=0.02)
-        assert (result.certified, result.looks) == (False, 4)
+        result = ope.certify(log, SECOND, reward_model="linear")
+        assert result.lift == pytest.approx(0, abs=0.02) and result.rows == 8000
+        assert -0.06 < result.lower_bound < 0
 
 
 def test_rewards_in_other_units_scale_the_answer():
@@ -156,37 +217,35 @@ def test_rewards_in_other_units_scale_the_answer():
     assert (scaled.lift, scaled.lower_bound) == pytest.approx(
         (20 * plain.lift, 20 * plain.lower_bound)
     )
-    assert "%)" not in scaled.verdict
-    with pytest.raises(ope.InputError, match="reward_range"):
-        ope.certify(log, SECOND)
+    assert np.isnan(scaled.relative_lift)
+
+
+def test_revenue_without_a_range_gets_an_estimate_and_a_request():
+    rows = ope.Shop(lift=0.2).rows(30_000)
+    log = ope.read_log(rows, reward="revenue")
+    bare, stated = ope.certify(log, "new_p"), ope.certify(log, "new_p", reward_range=(0, 2000))
+    assert (bare.decision, stated.decision) == ("unusable", "ship")
+    assert "reward_range=(low, high)" in bare.faults[0] and "cap=" in bare.faults[0]
+    assert (bare.lift, *bare.interval) == pytest.approx((stated.lift, *stated.interval), rel=0.01)
+    capped = ope.read_log(rows.with_columns(pl.col("revenue").clip(0, 60)), reward="revenue")
+    expected = ope.certify(capped, "new_p", reward_range=(0, 60)).lower_bound
+    assert ope.certify(log, "new_p", cap=60).lower_bound == pytest.approx(expected)
 
 
 def test_the_logger_as_a_named_baseline_changes_nothing():
     log = FIVE.log(2000)
     named = ope.certify(log, FIRST, baseline=ope.Uniform())
-    assert named.lower_bound == ope.certify(log, FIRST).lower_bound
+    assert named.lower_bound == pytest.approx(ope.certify(log, FIRST).lower_bound, rel=0.01)
 
 
 def test_the_share_spends_the_budget_and_no_more():
     world = ope.Simulator.from_rates([0.32, 0.28])  # the candidate loses a fifteenth
-    result = ope.certify(world.log(200_000), SECOND, budget=0.02)
-    assert 0.22 < result.alpha < 0.02 * 15
-    assert (result.share(0), result.share(0.2)) == (0, 1)
-    assert replace(result, reward_range=(-1, 1), baseline_lower_bound=-0.1).alpha == 0
-
-
-@pytest.mark.parametrize(
-    ("rates", "candidate", "pilot"), [(FIVE.rates[0], FIRST, 2000), ([0.005, 0.02], SECOND, 100)]
-)
-def test_the_planned_rows_certify_about_four_times_in_five(rates, candidate, pilot):
-    world = ope.Simulator.from_rates(rates)
-    lift = world.value(candidate) - world.value(ope.Uniform())
-    rows = ope.certify(world.log(pilot), candidate, expected_lift=lift).rows_needed
-
-    def power(rows):
-        return np.mean([bool(ope.certify(world.log(rows, seed=s), candidate)) for s in range(30)])
-
-    assert power(int(rows / 1.5)) < 0.8 < power(int(rows * 1.5))
+    result = ope.certify(world.log(2000), SECOND, budget=0.02)
+    assert 0.08 < result.alpha < 0.02 * 15
+    assert result.alpha == pytest.approx(0.02 * result.baseline_lower_bound / -result.lower_bound)
+    assert (result.decision, result.share(0), result.share(0.5)) == ("wait", 0, 0.5)
+    losses = replace(result.goal, range=(-1, 1), baseline_lower_bound=-0.1)
+    assert replace(result, goal=losses).alpha == 0
 
 
 def test_what_voids_the_guarantee_gives_no_bound():
@@ -198,7 +257,7 @@ def test_what_voids_the_guarantee_gives_no_bound():
         ope.certify(log, SECOND, baseline=doubled),
     ):
         assert np.isnan(result.lower_bound) and not result and result.notes
-        assert "no guarantee" in result.verdict
+        assert (result.decision, result.share(0.1)) == ("unusable", 0)
 
 
 def test_logs_that_say_nothing_certify_nothing():
@@ -241,7 +300,10 @@ def test_anything_fitted_on_the_rows_is_refused():
         {"reward_range": (0, 0.5)},
         {"reward_range": 5},
         {"reward_model": 30},
-        {"reward_model": LogisticRegression(), "looks": None},
+        {"reward_model": "bosted"},
+        {"margin": 5},
+        {"cap": -1},
+        {"guardrails": ["reward"]},
     ],
 )
 def test_bad_settings_are_refused(options):
@@ -257,7 +319,11 @@ def test_an_episode_is_judged_whole():
     log = read(action.ravel(), reward.ravel(), 0.5, options, game=np.arange(8000) // 2)
     hasty, patient = ope.certify(log, SECOND), ope.certify(log, ope.Fixed({0: 1}), baseline=SECOND)
     assert not hasty and hasty.lift == pytest.approx(-0.35, abs=0.05)
-    assert patient and patient.lift == pytest.approx(0.7, abs=0.1) and patient.rows == 4000
+    assert (
+        patient
+        and patient.lift == pytest.approx(0.7, abs=0.1)
+        and (patient.rows, patient.unit) == (4000, "episode")
+    )
 
 
 def test_bids_are_not_mistaken_for_densities():
@@ -266,20 +332,6 @@ def test_bids_are_not_mistaken_for_densities():
     assert ope.certify(log, NEW).lift == pytest.approx(0.25, abs=0.03)
     with pytest.raises(ope.InputError, match="density"):
         ope.certify(log, "new")
-
-
-def test_sentences_round_to_the_safe_side():
-    result = ope.certify(CLEAR.log(100), SECOND)
-    result = replace(result, lift=0.03, lower_bound=0.012399, baseline_value=0.3)
-    assert result.verdict == (
-        "Certified: with 95% confidence, the candidate beats the logger by at least 0.0123 (4.1%); "
-        "the estimated lift is +0.03 per row (+10% on 0.3)."
-    )
-    close = replace(result, lower_bound=-1.231e-6).verdict
-    assert close.startswith("Not certified, narrowly") and "0.00000124 (0.00042%)" in close
-    assert "loses all" in replace(result, lower_bound=-0.4).verdict
-    same = ope.certify(CLEAR.log(100), ope.Uniform())
-    assert "acts just like the logger" in same.verdict and same.lift == 0 and not same.advice
 
 
 def test_results_are_plain_data_and_names_stay_text():

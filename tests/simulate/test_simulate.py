@@ -45,3 +45,16 @@ def test_seeds_repeat_and_users_keep_their_context():
 def test_mistakes_are_refused(mistake):
     with pytest.raises(ope.InputError):
         mistake()
+
+
+@pytest.mark.parametrize("by_user", [False, True])
+def test_the_shop_has_the_lifts_that_it_says(by_user):
+    shop = ope.Shop(lift=0.15, returns=-0.1, rate=0.2, tail=3, cap=100)
+    assert shop.lift("revenue") == pytest.approx(0.15 * shop.value("revenue"))
+    assert shop.lift("returned") == pytest.approx(-0.1 * shop.value("returned"))
+    rows = shop.rows(400_000, share=0.3, by_user=by_user)
+    weight = rows["new_p"] / rows["propensity"]
+    for column in ("click", "revenue", "returned"):
+        value, lift = shop.value(column), shop.lift(column)
+        assert rows[column].mean() == pytest.approx(value + 0.3 * lift, rel=0.02)
+        assert (weight * rows[column]).mean() == pytest.approx(value + lift, rel=0.04)

@@ -1,0 +1,153 @@
+"""Ship, reject or wait: guardrails, costs, margins, plans and causes."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+import ope
+from ope.safety.question import Question
+
+RETURNS = ope.Guardrail("returned", rise=0.2)
+
+
+def log_of(rows=60_000, reward="click", seed=0, split=None, **shop):
+    frame = ope.Shop(rate=0.15, seed=1, **shop).rows(rows, seed=seed, **(split or {}))
+    return ope.read_log(frame, reward=reward, lower_is_better=reward == "returned")
+
+
+@pytest.mark.parametrize(
+    ("lift", "returns", "decision", "statuses"),
+    [
+        (0.2, 0.0, "ship", ["passed", "passed"]),
+        (0.2, 0.5, "reject", ["passed", "broken"]),
+        (-0.2, -0.2, "reject", ["broken", "passed"]),
+        (0.2, 0.2, "wait", ["passed", "open"]),
+        (0.0, 0.0, "wait", ["open", "passed"]),
+    ],
+)
+def test_the_decision_follows_from_the_goal_and_every_guardrail(lift, returns, decision, statuses):
+    result = ope.certify(
+        log_of(lift=lift, returns=returns), "new_p", guardrails=[RETURNS], budget=0.02
+    )
+    assert (result.decision, [each.status for each in result.outcomes]) == (decision, statuses)
+    assert result.certified == bool(result) == (decision == "ship") == (result.alpha == 1)
+    assert (result.alpha == 0) == (decision == "reject")
+    guardrail = result.guardrails[0]
+    assert guardrail.relative(guardrail.lift) == pytest.approx(returns, abs=0.1)
+    assert guardrail.lift < guardrail.bound
+
+
+def test_a_guardrail_limits_the_share():
+    log = log_of(3000, lift=0.1, returns=0.05)
+    free = ope.certify(log, "new_p", budget=0.1)
+    held = ope.certify(log, "new_p", budget=0.1, guardrails=[ope.Guardrail("returned", rise=0.02)])
+    (returns,) = held.guardrails
+    assert 0 < held.alpha < free.alpha
+    assert held.alpha * returns.bound == pytest.approx(0.02 * returns.baseline_lower_bound)
+
+
+def test_where_lower_is_better_a_fall_ships_and_a_rise_is_rejected():
+    fall, rise = (ope.certify(log_of(reward="returned", returns=r), "new_p") for r in (-0.2, 0.3))
+    assert (fall.decision, rise.decision) == ("ship", "reject")
+    assert fall.lift < fall.upper_bound < 0 < rise.lift and fall.lower_bound == -np.inf
+
+
+def test_a_margin_ships_what_is_no_worse():
+    log = log_of(lift=0)
+    assert [ope.certify(log, "new_p", margin=m).decision for m in (0, 0.1)] == ["wait", "ship"]
+
+
+def test_a_candidate_at_the_margin_seldom_ships_and_one_within_it_is_seldom_rejected():
+    decisions = [
+        ope.certify(
+            log_of(5000, seed=seed, lift=0.3, returns=0.2),
+            "new_p",
+            guardrails=[RETURNS],
+            delta=0.1,
+            looks=1,
+            adaptive=False,
+        ).decision
+        for seed in range(40)
+    ]
+    assert decisions.count("ship") <= 6 and decisions.count("reject") <= 6
+
+
+@pytest.mark.parametrize("known", [False, True])
+def test_mass_on_an_action_that_is_hardly_ever_logged_counts_against_a_cost(known):
+    """Without the third action's rows, the candidate would seem to cut the cost by a tenth."""
+    world = ope.Simulator.from_rates([[0.3, 0.3, 0.9]] * 2)
+    table = np.array([[0.4, 0.6 - 1e-7, 1e-7], [0.6, 0.4 - 1e-7, 1e-7]])
+    log = world.log(50_000, world.policy(table) if known else table).with_schema(
+        lower_is_better=True
+    )
+    result = ope.certify(log, ope.Fixed({0: 0.45, 1: 0.45, 2: 0.1}))
+    assert result.decision == "wait" and 0.06 < result.upper_bound < 0.1
+    assert result.goal.cause == "unsupported" and result.goal.exact == known
+
+
+def test_the_most_promising_candidate_leads_when_none_ships():
+    log = ope.Simulator.from_rates([0.1, 0.13, 0.05]).log(2500, seed=1)
+    dull, bold = ope.Mixture(ope.Uniform(), ope.Fixed({1: 1}), alpha=0.01), ope.Fixed({1: 1})
+    result = ope.certify(log.head(900), {"dull": dull, "bold": bold, "same": ope.Uniform()})
+    bounds = {each.candidate: each.lower_bound for each in result.candidates}
+    assert (
+        result.decision == "wait" and result.candidate == "bold" and bounds["dull"] > bounds["bold"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("reward", "split"),
+    [("click", {}), ("revenue", {}), ("click", {"share": 0.5, "by_user": True})],
+)
+def test_the_planned_rows_ship_about_four_times_in_five(reward, split):
+    shop = ope.Shop(rate=0.15, lift=0.2, seed=1)
+    options = {"cap": 2000 if reward == "revenue" else None}
+    lift = shop.lift(reward) * (1 - split.get("share", 0))
+    pilot = log_of(1500, reward, 99, split, lift=0.2)
+    plan = ope.certify(pilot, "new_p", expected_lift=lift, budget=0.05, **options)
+
+    def power(rows, split):
+        logs = (log_of(rows, reward, seed, split, lift=0.2) for seed in range(12))
+        return np.mean([ope.certify(log, "new_p", **options).certified for log in logs])
+
+    assert power(plan.rows_needed // 3, split) < 0.5 < power(plan.rows_needed, split)
+    if not split:
+        assert power(plan.rows_needed_in_trial, {"share": plan.trial_share}) > 0.5
+
+
+def test_the_cause_of_a_wide_bound_is_named():
+    rows = ope.Shop(lift=0.05, tail=4).rows(4000)
+
+    def cause(frame, reward="click", **options):
+        return ope.certify(ope.read_log(frame, reward=reward), "new_p", **options).goal.cause
+
+    assert cause(rows) is None
+    assert cause(rows, "revenue", cap=1e5) == "range"
+    assert cause(rows.with_columns(pl.col("new_p") / 2)) == "unsupported"
+    keen = (pl.int_range(pl.len()) < 800) & True
+    fan = {
+        "user_id": pl.when(keen).then(-1).otherwise("user_id"),
+        "click": pl.when(keen).then(pl.col("new_p") > pl.col("propensity")).otherwise("click"),
+    }
+    assert cause(rows.with_columns(**fan)) == "one user"
+
+
+def test_the_sums_of_periods_add_up_to_the_whole():
+    question = Question.ask(log_of(5000), "new_p", guardrails=[RETURNS])
+    early, late = map(question.tally, question.log.split(0.4))
+    added, whole = question.answer(early + late), question.answer(question.tally())
+    for first, second in zip(added.outcomes, whole.outcomes, strict=True):
+        assert (first.lift, first.bound) == pytest.approx((second.lift, second.bound))
+
+
+def test_a_guardrail_needs_a_tolerance_and_a_number_in_every_row():
+    for options in ({}, {"fall": 5}, {"rise": -0.1}):
+        with pytest.raises(ope.InputError):
+            ope.Guardrail("returned", **options)
+    rows = ope.Shop().rows(100)
+    gappy = rows.with_columns(pl.when(pl.int_range(pl.len()) != 7).then("returned"))
+    with pytest.raises(ope.InputError, match="no number in row 7"):
+        ope.certify(ope.read_log(gappy, reward="click"), "new_p", guardrails=[RETURNS])
+    with pytest.raises(ope.InputError, match="doesn't fit the range"):
+        narrow = ope.Guardrail("revenue", fall=0.1, range=(0, 1))
+        ope.certify(ope.read_log(rows, reward="click"), "new_p", guardrails=[narrow])
