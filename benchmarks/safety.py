@@ -117,12 +117,8 @@ def held(
     ask = partial(ope.evaluate, log, candidate, reward_model=model)
     table, found = ask(estimators=names), {}
     if normal:
-        table = pd.concat(
-            [
-                table,
-                ask(estimators=names, interval="normal").eval("estimator = 'normal ' + estimator"),
-            ]
-        )
+        usual = ask(estimators="snips", interval="normal").assign(estimator="normal snips")
+        table = pd.concat([table, usual])
     for row in table.itertuples():
         found[row.estimator] = float(row.ci_low <= value <= row.ci_high)
         found[f"{row.estimator} width"] = row.ci_high - row.ci_low
@@ -215,9 +211,9 @@ KINDS = {
 
 
 def power(runs: int, seed: int) -> Records:
-    """The rows for an 80% chance to ship a candidate that is 20% better."""
+    """The rows for an 80% chance to ship a candidate that is 13% better."""
     rng = np.random.default_rng(seed)
-    for name, shop in shops(seed, lift=0.2):
+    for name, shop in shops(seed, lift=0.13):
         for kind, (reward, split) in KINDS.items():
             if only not in kind:
                 continue
@@ -243,30 +239,31 @@ def power(runs: int, seed: int) -> Records:
 
 
 def rejection_power(runs: int, seed: int) -> Records:
-    """The share of candidates 20% worse that is rejected, on twice the rows that ship one 20% better."""
+    """How often a change of 20% is decided rightly: a gain on some rows, a loss on twice those."""
     needed = pd.read_csv(arguments.out / "safety_power.csv").set_index(["world", "kind"])["default"]
     rng = np.random.default_rng(seed)
-    for name, shop in shops(seed, lift=-0.2):
+    for (name, better), (_, worse) in zip(
+        shops(seed, lift=0.2), shops(seed, lift=-0.2), strict=True
+    ):
         for kind, (reward, split) in KINDS.items():
-            rows, cap = 2 * needed[name, kind], shop.cap if reward == "revenue" else None
-            logs = (
-                ope.read_log(shop.rows(rows, seed=rng, **split), reward=reward)
-                for _ in range(runs // 40)
-            )
-            rejected = [decide(log, NEW, cap=cap).decision == "reject" for log in logs]
-            yield {
-                "world": name,
-                "kind": kind,
-                "rows": rows,
-                "runs": len(rejected),
-                "rejected": np.mean(rejected),
-            }
+            rows = int(needed[name, kind] * (0.13 / 0.2) ** 2)
+            found = {"world": name, "kind": kind, "rows": rows, "runs": runs // 40}
+            for shop, count, decision in [(better, rows, "ship"), (worse, 2 * rows, "reject")]:
+                logs = (
+                    ope.read_log(shop.rows(count, seed=rng, **split), reward=reward)
+                    for _ in range(runs // 40)
+                )
+                cap = shop.cap if reward == "revenue" else None
+                found[decision] = np.mean(
+                    [decide(log, NEW, cap=cap).decision == decision for log in logs]
+                )
+            yield found
 
 
 def planner(runs: int, seed: int) -> Records:
     """Plan from a small log and the true lift, follow the plan, and see whether it ships."""
     rng = np.random.default_rng(seed)
-    for name, shop in shops(seed, lift=0.2):
+    for name, shop in shops(seed, lift=0.13):
         for kind, (reward, split) in KINDS.items():
             lift = shop.lift(reward) * (1 - split.get("share", 0))
             ask = partial(ope.certify, candidate=NEW, cap=shop.cap if reward == "revenue" else None)

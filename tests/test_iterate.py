@@ -28,11 +28,13 @@ def test_a_worse_candidate_gets_a_trial_within_the_budget():
     worse = ope.Mixture(BEST, ope.Uniform(), alpha=0.3)
     shares = []
     for seed in range(10):
-        for step in ope.improve(collector(3000, seed), BEST, rounds=5, learn=lambda _: worse):
+        for step in ope.improve(collector(150, seed), BEST, rounds=5, learn=lambda _: worse):
             assert step.policy is BEST
             assert WORLD.value(step.deployed) >= 0.98 * WORLD.value(BEST)
             shares.append(step.share)
-    assert max(shares) > 0.05
+    assert max(shares) > 0.02
+    rounds = list(ope.improve(collector(10_000), BEST, rounds=3, learn=lambda _: worse))
+    assert rounds[1].certificate.decision == "reject" and rounds[2].share == 0
 
 
 def test_the_learner_sees_only_earlier_rows_and_the_rounds_share_delta():

@@ -79,9 +79,8 @@ def user_scores(totals: Array, sizes: Array) -> Array:
 
     pull = (the user's total - their rows * mean) / (all other rows)
 
-    is how far the mean would move if that user were left out. Bounds on these scores carry a result
-    over to other users. They have no true floor, so they are approximate: the imaginary worst user
-    pulls down as hard as any real one pulls either way.
+    is how far the mean would move if that user were left out. A bound on these scores carries a
+    result over to other users.
     """
     mean, rows = totals.sum() / sizes.sum(), sizes.sum()
     pull = (totals - sizes * mean) / np.maximum(rows - sizes, 1e-9 * rows)

@@ -68,11 +68,11 @@ class Tails(Mergeable):
     def plausible(self, mean: float, possible: Extent) -> Extent:
         """The values that a row not yet seen may well have. For clicks, they are 0 and 1.
 
-        Each end is twice as far out as the typical stray, sum of squares / sum, in which a large
+        Each end is as far out as the typical stray, sum of squares / sum, in which a large
         one counts for more. With no stray on a side, anything that is possible is plausible.
         """
         low, high = (
-            mean + 2 * squares / total if total else end
+            mean + squares / total if total else end
             for (total, squares), end in ((self.below, possible.low), (self.above, possible.high))
         )
         return Extent(max(low, possible.low), min(high, possible.high))

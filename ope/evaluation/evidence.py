@@ -31,14 +31,25 @@ class Evidence:
 
     @classmethod
     def of_users(
-        cls, sums: Sums[Any], key: Hashable, *, sign: int = 1, charge: float = 0.0
+        cls,
+        sums: Sums[Any],
+        key: Hashable,
+        *,
+        sign: int = 1,
+        charge: float = 0.0,
+        mirror: float = 0.5,
     ) -> list[Evidence]:
-        """A column's totals by user, if rows belong to users."""
+        """A column's totals by user, if rows belong to users.
+
+        Totals have no true floor. The worst user not yet seen is taken to pull the mean down as
+        far as any has, or by `mirror` times as far as any has pulled it up.
+        """
         if sums.by_unit is None:
             return []
         scores = sums.unit_histogram(key).moved(sign)
-        strongest_pull = abs(scores.mean - scores.average).max() if sums.units > 1 else 1e30
-        return [cls(scores, scores.average - strongest_pull, charge)]
+        pulls = scores.mean - scores.average
+        worst = max(-pulls.min(), mirror * pulls.max()) if sums.units > 1 else 1e30
+        return [cls(scores, scores.average - worst, charge)]
 
     def lower(self, level: float, *, anytime: bool = False) -> float:
         """A number that exceeds the true mean with probability at most `level`."""

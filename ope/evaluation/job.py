@@ -127,11 +127,11 @@ class Job:
         for policy in self.policies:
             found = diagnostics(sums, policy)
             notes = [
-                *self.faults,
+                *(self.faults or weight_faults(sums, policy)),
                 *self.log.notes,
                 *["The propensities are estimated."] * self.log.estimated,
             ]
-            notes += [*weight_faults(sums, policy), *cautions(sums, policy, found), *self.notes]
+            notes += [*cautions(sums, policy, found), *self.notes]
             aim = self.aim
             if not (self.scorer.knows_support(self.policies[policy]) or found["unsupported"]):
                 aim += HIDDEN_GAPS

@@ -54,13 +54,16 @@ def answer(
 ) -> Certificate:
     """One candidate's certificate."""
     errors, found = setup.errors, diagnostics(sums, name)
-    faults = [*setup.faults, *weight_faults(sums, name)]
+    faults = weight_faults(sums, name)
     notes, baseline_gap = cautions(sums, name, found), 0.0
     reach, baseline_reach = lifts.reach(sums, name, errors.lift), Reach(1, 0, 0)
     if lifts.baseline is not None:
         faults += weight_faults(sums, BASELINE, "baseline")
         baseline_reach = lifts.reach(sums, BASELINE, errors.lift)
         baseline_gap = diagnostics(sums, BASELINE)["unsupported"]
+    faults = [
+        *(setup.faults or faults[:1])
+    ]  # one cause is enough, and the first may explain the rest
     if baseline_gap >= SMALLEST_GAP:
         notes.append(
             f"{baseline_gap:.1%} of the baseline is on actions that the log doesn't cover."

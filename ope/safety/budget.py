@@ -16,6 +16,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 BASELINE_PART = 0.005
+PLAIN_PART = 0.75  # where guided scores can be used too
 MODEL_PART = 0.25  # of what the guided scores get
 GUESSES = (0.0, 0.25, 0.55, 0.85)  # at the mean reward. One is used, but each must be paid for.
 
@@ -54,7 +55,7 @@ class ErrorBudget:
 
         The parts are such that adding a score widens the others' bounds by less than a tenth.
         """
-        plain_part = (0.6 if self.anytime else 0.75) if guided else 1.0
+        plain_part = PLAIN_PART if guided else 1.0
         plain_level = self.lift * plain_part * plain
         model_level = (self.lift - plain_level) * MODEL_PART * model
         guided_level = (self.lift - plain_level - model_level) / (

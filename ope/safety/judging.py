@@ -103,7 +103,9 @@ class Judge:
             )
         # Propensities that are all rounded down lift every candidate, but not about the mean.
         unrounded = [] if covered else [self._plausible(sign)]
-        return Bound(by_rows, self._by_users(sign), unrounded, budget.lift, budget.anytime)
+        # Betting leaves room to spare. One look doesn't, and must allow for a worse user.
+        by_users = self._by_users(sign, mirror=0.5 if budget.anytime else 1)
+        return Bound(by_rows, by_users, unrounded, budget.lift, budget.anytime)
 
     def approximate(self, sign: int, level: float, *, anytime: bool = False) -> float:
         """A bound that allows for any plausible row, though not for every possible one."""
@@ -158,9 +160,11 @@ class Judge:
             self.sums, self._key(kind), floor, sign=sign, charge=self._gap_cost(sign)
         )
 
-    def _by_users(self, sign: int) -> list[Evidence]:
+    def _by_users(self, sign: int, mirror: float = 0.5) -> list[Evidence]:
         key = self._key(self._steadiest)
-        return Evidence.of_users(self.sums, key, sign=sign, charge=self._gap_cost(sign))
+        return Evidence.of_users(
+            self.sums, key, sign=sign, charge=self._gap_cost(sign), mirror=mirror
+        )
 
     def _gap_cost(self, sign: int) -> float:
         gaining, losing = (self.reach, self.baseline_reach)[::sign]

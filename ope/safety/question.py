@@ -212,4 +212,4 @@ def _faults(log: Log, goal: Metric) -> tuple[str, ...]:
                 ".",
             )
         )
-    return tuple(faults)
+    return tuple(faults[:1])

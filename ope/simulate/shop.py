@@ -13,6 +13,7 @@ from ope.core.policies import softmax
 from ope.errors import InputError, check_between, check_choice
 
 TASTES, WEEKS = 60, 4
+MOST_ACTIVE = 1000  # no customer comes more than this many times as often as the rarest
 WEEK = 7 * 24 * 3600 * 10**6  # in microseconds
 START = np.datetime64("2026-01-05T00:00", "us")
 
@@ -78,7 +79,7 @@ class Shop:
         learned = 0.5 * appeal + 0.7 * rng.normal(size=appeal.shape)
         relearned = 0.5 * learned + 0.7 * rng.normal(size=appeal.shape)
         self.today = ranker(learned)
-        worse, better = ranker(relearned - 1.5 * appeal), ranker(relearned + 2 * appeal)
+        worse, better = ranker(relearned - 1.5 * appeal), ranker(relearned + 3 * appeal)
         clicks = [_mean(policy, self.click_rates) for policy in (worse, self.today, better)]
         part = ((1 + lift) * clicks[1] - clicks[0]) / (clicks[2] - clicks[0])
         self.candidate = part * better + (1 - part) * worse
@@ -118,7 +119,7 @@ class Shop:
         check_between("share", share, 0, 1, ends=not by_user)
         rng = np.random.default_rng(seed)
         users = max(1, round(count / self.visits))
-        activity = (1 + rng.pareto(self.tail, users)).cumsum()
+        activity = np.minimum(1 + rng.pareto(self.tail, users), MOST_ACTIVE).cumsum()
         user = activity.searchsorted(activity[-1] * rng.random(count))
         time = np.sort(rng.integers(WEEKS * WEEK, size=count))
         cell = time // WEEK * TASTES + rng.integers(TASTES, size=users)[user]

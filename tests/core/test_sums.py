@@ -45,6 +45,5 @@ def test_dicts_merge_key_by_key():
 @pytest.mark.parametrize("clicks", [0, 1, 99, 100])
 def test_for_clicks_0_and_1_are_always_plausible(clicks):
     rewards = 1.0 * (np.arange(100) < clicks)
-    assert Tails.of(rewards - rewards.mean()).plausible(rewards.mean(), Extent(0, 1)) == Extent(
-        0, 1
-    )
+    found = Tails.of(rewards - rewards.mean()).plausible(rewards.mean(), Extent(0, 1))
+    assert (found.low, found.high) == pytest.approx((0, 1))

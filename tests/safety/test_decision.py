@@ -103,7 +103,7 @@ def test_the_planned_rows_ship_about_four_times_in_five(reward, split):
     shop = ope.Shop(rate=0.15, lift=0.2, seed=1)
     options = {"cap": 2000 if reward == "revenue" else None}
     lift = shop.lift(reward) * (1 - split.get("share", 0))
-    pilot = log_of(1500, reward, 99, split, lift=0.2)
+    pilot = log_of(500, reward, 98, split, lift=0.2)
     plan = ope.certify(pilot, "new_p", expected_lift=lift, budget=0.05, **options)
 
     def power(rows, split):
