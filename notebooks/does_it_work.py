@@ -430,8 +430,9 @@ show.table(
 # [bids](bidding.ipynb). It accepts a little bias for less noise, so quote its interval with it.
 # To decide whether to ship, use [`certify`](certify.ipynb): no estimate is a certificate.
 #
-# Given no reward model, `auto` fits a linear one if the log has context and the candidate is a
-# whole policy. Otherwise it starts from the mean reward. It uses `loggers=` if you give them.
+# Given no reward model, `auto` fits a linear one if the log has context, the candidate is a whole
+# policy, and rows times actions is at most 20 million. Otherwise it starts from the mean reward.
+# It uses `loggers=` if you give them.
 #
 # A candidate comes in one of two forms:
 #

@@ -264,7 +264,7 @@ typical = np.exp(np.log(kinds.ratio).groupby(kinds.slates).mean())
 worst = kinds.loc[kinds.ratio.idxmax()]
 show.say(f"""
     `benchmarks/auto.py --steps` draws {kinds.logs.min()} logs from each of
-    {kinds.kind.nunique()} kinds of slate and episode, none of which `auto` was designed on.
+    {kinds.kind.nunique()} kinds of slate and episode, written after `auto`'s priors were fixed.
     Against the best of the other estimators for each kind, picked in hindsight, its mean squared
     error is typically **{typical[True]:.2f}** times as large on slates and
     **{typical[False]:.2f}** times on episodes. Its worst is {worst.ratio:.1f} times, against

@@ -19,7 +19,8 @@ from ope.models.training import sample
 from ope.policies.base import Policy
 from ope.policies.candidates import as_policies, named
 
-AUTO_TRAINING_ROWS = 100_000  # with more, the log corrects a model better than a longer fit would
+# A model that nobody asked for may cost a second or so: this many rows x actions, and rows to fit.
+AUTO_CELLS, AUTO_TRAINING_ROWS = 20_000_000, 100_000
 
 Groups = dict[Weighting, dict[str, Estimator]]
 
@@ -125,7 +126,9 @@ def _weighting(
 
 
 def _model_for_auto(log: Log, policies: Mapping[str, Policy]) -> CrossFitted | None:
-    """The default model, if it has features to learn from and can value every policy."""
+    """The default model, if it is quick, has features to learn from and can value every policy."""
+    if len(log) * len(log.labels) > AUTO_CELLS:
+        return None
     has_features = bool(log.context) or log.items is not None
     whole = bool(log.labels) and all(policy.whole for policy in policies.values())
     if (has_features and whole) or all(isinstance(p, bids.Blurred) for p in policies.values()):

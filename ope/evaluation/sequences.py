@@ -99,8 +99,8 @@ def by_episode(
         else:
             log = episodes.as_log(steps, total, rewards)
         scorer = Reweighted.like(Scorer.of(log, None), partial(_episode_terms, policy, heaviest))
-        changes = {"aim": AIMS[weighting], "notes": tuple(notes), "estimators": estimators}
-        jobs.append(replace(job, log=log, scorer=scorer, **changes))  # type: ignore[arg-type]
+        described = replace(job, aim=AIMS[weighting], notes=tuple(notes))
+        jobs.append(replace(described, log=log, scorer=scorer, estimators=estimators))
     return jobs
 
 

@@ -119,9 +119,13 @@ def test_row_weights_count_in_tuning(name):
     assert scaled == pytest.approx(weighted, rel=1e-6)
 
 
-def test_auto_fits_a_model_when_it_can():
+def test_auto_fits_a_model_only_where_that_is_useful_and_quick(monkeypatch):
     log, x = draw(1000, 2)
-    assert "Auto picked DM" in ope.evaluate(log, BEST[x], estimators="auto").note[0]
+    assert "Auto picked DM" in ope.evaluate(log, BEST[x]).note[0]
+    bare = ope.read_log(log.to_pandas()[["action", "reward", "propensity"]], actions=range(20))
+    assert "Auto picked the mean reward" in ope.evaluate(bare, BEST[x]).note[0]
+    monkeypatch.setattr("ope.evaluation.plan.AUTO_CELLS", 19_999)
+    assert "Auto picked the mean reward" in ope.evaluate(log, BEST[x]).note[0]
 
 
 @pytest.mark.parametrize("reward", [0, 1])
