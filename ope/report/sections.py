@@ -3,6 +3,7 @@
 What to do is said once, by the certificate's `Brief`. No later section gives other advice.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -52,18 +53,18 @@ def evidence(analysis: Analysis) -> None:
         | {"likely change": _interval(each)}
         for each in result.outcomes
     ]
-    caption = (
-        f"Means per {result.unit}. The likely change is an approximate "
-        f"{amounts.stated(1 - result.delta)} interval. The decision rests on “at worst”, which "
-        "also allows for rare rows that the log hasn't shown yet."
-    )
-    if result.certified and not result.goal.margin and result.interval[0] < 0 < result.interval[1]:
-        caption += " It guards against one side only, so it can be the tighter of the two."
+    caption = f"Means per {result.unit}. The likely change is an approximate "
+    caption += f"{sentences.confidence(result)} interval."
+    if not result.faults:
+        caption += (
+            " The decision rests on “at worst” instead, which guards against the bad side only, "
+            "and allows for rare rows that the log hasn't shown yet."
+        )
     show.table(pd.DataFrame(rows), caption)
 
 
 def over_time(analysis: Analysis) -> None:
-    """The goal's change in each period, and its bound as the log grew."""
+    """Each outcome's change in each period, and its bound as the log grew."""
     periods, result = list(slices.periods(analysis)), analysis.certificate
     if len(periods) < 2:
         return
@@ -71,21 +72,26 @@ def over_time(analysis: Analysis) -> None:
         "## Over time\n\nA steady effect keeps the dots level, within their lines. A trend points "
         "to drift, or to novelty that wears off; the decision is about the whole log."
     )
-    goal = result.goal
-    caption = f"The change in {goal.name}. Dots: each period alone, with its likely range."
-    charts.timeline(
-        [_range([period.end], period.alone.goal, goal) for period in periods],
-        [_drawn(period.so_far.goal.bound, period.so_far.goal, goal) for period in periods],
-        _ticks(goal),
-        caption + " Orange: the worst case on all rows so far." * (not result.faults),
-    )
-    rows = [
-        {"period to": period.end, f"{result.unit}s": period.alone.rows}
-        | {"change": _estimate(period.alone.goal)}
-        | {"likely": _interval(period.alone.goal)}
-        | {"at worst, so far": amounts.worst(period.so_far.goal)}
-        for period in periods
-    ]
+    for place, whole in enumerate(result.outcomes):
+        _timeline(periods, place, whole)
+
+
+def _timeline(periods: list[slices.Period], place: int, whole: Outcome) -> None:
+    """One outcome's chart, and its numbers."""
+    dots, bounds, rows = [], [], []
+    for period in periods:
+        alone, so_far = period.alone.outcomes[place], period.so_far.outcomes[place]
+        dots.append(_range([period.end], alone, whole))
+        bounds.append(_drawn(so_far.bound, so_far, whole))
+        rows.append(
+            {"period to": period.end, f"{period.alone.unit}s": period.alone.rows}
+            | {"change": _estimate(alone), "likely": _interval(alone)}
+            | {"at worst, so far": amounts.worst(so_far)}
+        )
+    caption = f"The change in {whole.name}. Blue: each period alone, with its likely range."
+    if math.isfinite(whole.bound):
+        caption += " Orange: the worst case on all rows so far."
+    charts.timeline(dots, bounds, _ticks(whole), caption)
     show.table(pd.DataFrame(rows), "The same, as numbers", folded=True)
 
 
@@ -100,7 +106,9 @@ def candidates(analysis: Analysis) -> None:
         f"Choosing the best of {result.tried:,} flatters it, so they share the error rate."
     )
     rows = [
-        _range([each.candidate, each.decision, _estimate(each.goal)], each.goal, result.goal)
+        _range(
+            [show.name(each.candidate), each.decision, _estimate(each.goal)], each.goal, result.goal
+        )
         for each in result.candidates
     ]
     caption = f"The change in {result.goal.name}, with its likely range."
@@ -165,7 +173,7 @@ def _ticks(whole: Outcome) -> Callable[[float], str]:
 
 def _drawn(change: float, outcome: Outcome, whole: Outcome) -> float:
     """A slice's change, on an axis that is in percent if the whole log's change is."""
-    return outcome.relative(change) if amounts.in_percent(whole) else change
+    return outcome.relative(_possible(change, outcome)) if amounts.in_percent(whole) else change
 
 
 def _range(cells: list[str], outcome: Outcome, whole: Outcome) -> charts.Range:
@@ -178,7 +186,12 @@ def _estimate(outcome: Outcome) -> str:
 
 
 def _interval(outcome: Outcome) -> str:
-    return " to ".join(amounts.change(outcome, end) for end in outcome.interval)
+    return " to ".join(amounts.change(outcome, _possible(x, outcome)) for x in outcome.interval)
+
+
+def _possible(change: float, outcome: Outcome) -> float:
+    """What can't be negative can't fall by more than all of it."""
+    return max(change, -outcome.baseline_value) if amounts.in_percent(outcome) else change
 
 
 def _bullets(lines: list[str]) -> str:

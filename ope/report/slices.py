@@ -37,14 +37,16 @@ def periods(analysis: Analysis) -> Iterator[Period]:
     first: Any = limits["first"].min()
     last: Any = limits["last"].max()
     span = (last - first) / PERIODS
-    earlier, before, left = pl.lit(False), None, len(log)
-    for end in [*(first + span * k for k in range(1, PERIODS)), last]:
-        rows = log.where(~earlier & (time <= end))
-        size = len(rows)
-        if size < FEWEST_ROWS or 0 < left - size < FEWEST_ROWS:
+    ends = [*(first + span * k for k in range(1, PERIODS)), last]
+    up_to = {str(place): (time <= end).sum() for place, end in enumerate(ends)}
+    counts = log.query(lambda rows: rows.select(**up_to)).to_numpy().sum(axis=0)
+    earlier, before, done = pl.lit(False), None, 0
+    for end, count in zip(ends, counts, strict=True):
+        left = counts[-1] - count
+        if count - done < FEWEST_ROWS or 0 < left < FEWEST_ROWS:
             continue
-        sums = question.tally(rows)
-        earlier, before, left = time <= end, merge(before, sums), left - size
+        sums = question.tally(log.where(~earlier & (time <= end)))
+        earlier, before, done = time <= end, merge(before, sums), count
         # The last bound is the decision's own, to the digit.
         so_far = question.answer(before, advise=False) if left else analysis.certificate
         yield Period(_written(end, span), question.answer(sums, advise=False), so_far)
@@ -66,12 +68,11 @@ def segments(analysis: Analysis) -> dict[str, Certificate | None]:
     else:  # the question has one row for each episode, numbered as one of its steps
         steps = {value: rows.row_numbers() for value, rows in whole.groups(name).items()}
         logs = {value: question.log.where(pl.col(ROW).is_in(steps[value])) for value in steps}
-    return {
-        value: question.answer(question.tally(rows), advise=False, among=count)
-        if len(rows) >= FEWEST_ROWS
-        else None
-        for value, rows in logs.items()
-    }
+    found: dict[str, Certificate | None] = dict.fromkeys(logs)
+    for value, rows in logs.items():
+        if (sums := question.tally(rows)).rows >= FEWEST_ROWS:
+            found[value] = question.answer(sums, advise=False, among=count)
+    return found
 
 
 def _about_the_best(analysis: Analysis) -> Question:

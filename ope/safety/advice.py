@@ -71,8 +71,9 @@ def further_advice(result: Finding) -> list[str]:
     if _trial_is_quicker(result):
         lines.append(f"Without a trial it would take about {_size(result, result.rows_needed)}.")
     if result.rows_needed and result.expected_lift is None and _mostly_noise(result.goal):
-        plan = "That plan trusts an estimate that may be mostly noise. To plan for the smallest "
-        lines.append(Message(plan, "gain that matters, give ", Option("expected_lift"), "."))
+        doubt = "The rows to wait for come from an estimate that may be mostly noise. To plan for "
+        option = Option("expected_lift", blank="X")
+        lines.append(Message(doubt, "the smallest gain that matters, give ", option, "."))
     return [*lines, *result.hints]
 
 

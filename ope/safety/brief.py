@@ -73,7 +73,8 @@ def _reason(result: Finding) -> str:
     if result.decision == "unusable":
         return f"As it stands, this log can't show whether {who} is safe to ship."
     if result.decision == "reject":
-        return f"{who} {sentences.harm(result)}."
+        despite = f"meets the goal on {goal.name!r}, but " if goal.status == "passed" else ""
+        return f"{who} {despite}{sentences.harm(result)}."
     if result.identical:
         return f"{who} acts just like {today} throughout this log."
     if goal.status != "passed":

@@ -140,7 +140,10 @@ def test_users_text_stays_text(batch):
 def test_a_broken_guardrail_rejects_a_candidate_that_wins(batch):
     text, found = Page(batch[0] / "guarded.html").text, batch[2]["guarded"]
     assert (found["decision"], found["goal"]["status"]) == ("reject", "passed")
-    assert "Reject it 'p_*' breaks the guardrail on 'returned'." in text
+    assert (
+        "Reject it 'p_*' meets the goal on 'reward', but breaks the guardrail on 'returned'."
+        in text
+    )
     assert all(label in text.partition("By device")[2] for label in LABELS)
     assert "under 20 rows: 1 of them" in text
 
