@@ -85,7 +85,7 @@ def _about_the_best(analysis: Analysis) -> Question:
 def _written(time: Any, span: Any) -> str:
     """A time, as finely as it takes to tell periods of this length apart."""
     if not isinstance(time, datetime):
-        return f"{time:,.0f}" if span >= 1 else f"{time:.12g}"
+        return f"{round(time) if span >= 1 else time:.12g}"
     if span >= timedelta(days=1):
         return f"{time:%Y-%m-%d}"
     return f"{time:%Y-%m-%d %H:%M}" if span >= timedelta(minutes=1) else f"{time:%Y-%m-%d %X}"

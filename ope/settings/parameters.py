@@ -41,7 +41,7 @@ def read_runs(path: Path, overrides: dict[str, Any]) -> dict[str, dict[str, Any]
     runs: dict[str, dict[str, Any] | InputError] = {}
     for name, entry in top["reports"].items():
         try:
-            runs[name] = defaults | _settings(entry, name, path.parent) | overrides
+            runs[name] = given(defaults | _settings(entry, name, path.parent)) | overrides
         except InputError as error:
             runs[name] = error
     return runs
@@ -77,4 +77,4 @@ def _settings(entry: Any, what: str, folder: Path) -> dict[str, Any]:
         if name in PATHS:
             found = tuple(str(folder / Path(text).expanduser()) for text in values)
             settings[name] = found if many else found[0]
-    return given(settings)
+    return settings
