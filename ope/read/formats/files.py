@@ -36,7 +36,6 @@ SIGNATURES = {  # those that `filetype` lacks, or knows only in part
     "HDF5": rb"\x89HDF",
     "NumPy": rb"\x93NUMPY",
     "pickle": rb"\x80[\x02-\x05]",
-    "DuckDB": rb".{8}DUCK.\0",
     "XML or HTML": rb"(?i)\s*<(\?xml|!doctype|html)",
 }
 BROKEN = (OSError, EOFError, ValueError, LookupError, RuntimeError, csv.Error, zlib.error)

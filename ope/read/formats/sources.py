@@ -60,18 +60,13 @@ def is_dask(source: Any) -> bool:
 
 def own_index(source: Any) -> Any:
     """A pandas frame's row labels, unless they merely count the rows."""
-    if not (hasattr(source, "iloc") or isinstance(source, Table)) or is_dask(source):
+    if not isinstance(source, Table) or isinstance(source.index, range):
         return None
-    index = source.index
-    return (
-        None if isinstance(index, range) or np.array_equal(index, np.arange(len(index))) else index
-    )
+    return None if np.array_equal(source.index, np.arange(len(source.index))) else source.index
 
 
 def name_of(source: Any) -> str:
-    """What messages call a source."""
-    if not is_path(source):
-        return "the log"
+    """What messages call a path, or a list of them."""
     if isinstance(source, Files):
         return source.name
     return ", ".join(map(str, source)) if isinstance(source, list | tuple) else str(source)
