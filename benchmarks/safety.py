@@ -10,6 +10,7 @@ import argparse
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -73,11 +74,14 @@ def errors(trap: Trap, *, fixed_logger: bool) -> dict[str, float]:
         "one look": 0.0 if fixed_logger and not trap.looks[1:] else np.nan,
     }
     if plain:
-        lifts = [list(by_hand(log, trap.candidate, centred=True)) for log in trap.looks]
-        z = [max(lift / (error + 1e-300) for lift, error in each) for each in lifts]
-        found["by hand"] = max(z) > 1.645
-        if "reward_model" not in trap.options:  # a bound is never above this estimate
-            trap.looks = [log for log, score in zip(trap.looks, z, strict=True) if score > 0]
+        lifts = np.array([list(by_hand(log, trap.candidate, centred=True)) for log in trap.looks])
+        z = lifts[..., 0] / (lifts[..., 1] + 1e-300)  # looks x candidates
+        found["by hand"] = z.max() > 1.645
+        if z.size > 1:  # a bound takes over two standard errors there, so skip what has under one
+            trap.looks = [log for log, ahead in zip(trap.looks, z > 1, strict=True) if ahead.any()]
+        if z.shape[1] > 1:
+            ahead = compress(trap.candidate.items(), z[0] > 1)
+            trap.candidate, trap.options = dict(ahead), {"tried": z.shape[1]}
     found["default"] = wrongly_ships(trap)
     found["one look"] += 0 if np.isnan(found["one look"]) else wrongly_ships(trap, **ONCE)
     return found

@@ -9,15 +9,15 @@
 # high-confidence off-policy evaluation {cite:p}`thomas2015`.
 
 # %% tags=["parameters"]
-rows = 50_000
+rows = 40_000
 delta = 0.05
 budget = 0.02  # the share of today's reward that a trial may lose
 seed = 1
 
 # %% [markdown]
-# We work in a simulated shop, where the truth is known. It has three kinds of visitor and five
-# offers. Today's policy picks an offer at random. The first offer is a little better for
-# everyone, and the candidate nearly always shows it.
+# We work in a simulated shop, where the truth is known. A few customers come far more often than
+# the rest, and each has their own taste. Today's policy is retrained every week, and items go in
+# and out of stock. The candidate gets 10% more clicks, and 20% more returns.
 
 # %%
 import numpy as np
@@ -25,102 +25,71 @@ import pandas as pd
 
 import ope
 from ope import show
+from ope.core import bounds, lift
 
-world = ope.Simulator.from_rates(np.add.outer([0.05, 0.15, 0.70], [0.03, 0, 0, 0, 0]))
-pi = np.array([0.92, 0.02, 0.02, 0.02, 0.02])
-candidate = ope.Fixed(dict(enumerate(pi)))
-true_lift = world.value(candidate) - world.value(ope.Uniform())
+shop = ope.Shop(lift=0.10, returns=0.20)
+frame = shop.rows(rows, seed=seed).to_pandas()
+log = ope.read_log(frame, reward="click")
 
-# %%
-log = world.log(rows, seed=seed)
-ope.certify(log, candidate, delta=delta)
+result = ope.certify(log, "new_p", delta=delta)
+result
 
 # %%
 show.say(f"""
-    The true lift is {true_lift:.4f}. The promise behind a **certificate** is this: if the
-    candidate is no better than the baseline, the chance that you get one is at most
-    $\\delta = {delta:g}$, however few the rows and however large the weights.
+    The true lift is {shop.lift("click"):.4f}. The promise behind a **certificate** is this: if
+    the candidate is no better than today's policy, the chance that you ever get one is at most
+    $\\delta = {delta:g}$, however often you ask.
 """)
 
 # %% [markdown]
 # ## A score with a floor
 #
 # Don't estimate two values and compare their intervals. Both policies are judged on the same rows,
-# so give each row a **score** for the [lift](../book/glossary.md#lift)
-# $\Delta = V(\pi) - V(\pi_0)$, and the luck that they share cancels:
+# so give each row a **score** for the [lift](../book/glossary.md#lift) $\Delta$, from its weight
+# $w_i$ and its reward $r_i$. The luck that the policies share then cancels:
 #
 # $$
 # s_i = (w_i - 1)\, r_i, \qquad \mathbb E\, s_i = \Delta .
 # $$
 
 # %%
-frame = log.to_pandas()
-w, r = pi[frame["action"]] / frame["propensity"].to_numpy(), frame["reward"].to_numpy()
-s = (w - 1) * r
-print(f"mean {s.mean():.4f}, lowest {s.min():.1f}, highest {s.max():.1f}")
-
-# %% [markdown]
-# A weight can be huge, but it can't be negative. With rewards from 0 to 1, **no score can fall
-# below $-1$**. That is all that a lower bound needs: a rare row that the log hasn't shown might be
-# wonderful, but it can't be worse than the floor.
-#
-# If the candidate takes an action that the logger never does, the score credits it with nothing.
-# The mean is then below the true lift, and a lower bound is still a lower bound.
-#
-# ## Add the worst row, then resample
-#
-# The bootstrap [failed](audit.ipynb) because it only reshuffles rows that were seen. A bound due
-# to Gaffke mends that. Add one imaginary row at the floor, average all rows with random shares
-# that sum to 1, and take a low quantile of those averages.
+show.source(lift.plain_score)
 
 # %%
-values, counts = np.unique(np.append(s, -1), return_counts=True)
-rng = np.random.default_rng(seed)
-shares = rng.dirichlet(counts, 200_000)  # rows with equal scores pool their shares
-by_hand = np.quantile(shares @ values, delta)
-
-plain = ope.certify(log, candidate, delta=delta, looks=1, reward_model=0)
-print(f"by hand {by_hand:.4f}, ope {plain.lower_bound:.4f}")
+w, r = (frame["new_p"] / frame["propensity"]).to_numpy(), frame["click"].to_numpy()
+s = lift.plain_score(w, 1, r)
+print(f"mean {s.mean():.4f}, lowest {s.min():.2f}, highest {s.max():.1f}")
 
 # %% [markdown]
-# With many rows the imaginary one hardly counts, and this is the usual normal bound. With few, it
-# takes over. For scores of 0 and 1 it is the exact binomial (Clopper–Pearson) bound. The
-# [manual](../book/guarantees.md) says what has been proved about it, and by whom.
+# A weight can be huge, but it can't be negative, so **no score can fall below $-1$**. That is all
+# that a lower bound needs. A rare row that the log hasn't shown might be wonderful, but it can't be
+# worse than the floor.
 #
-# The call above switched off two defaults, `looks` and the guess at the reward. They come next.
+# ## Bet on it
 #
-# ## Looking more than once
-#
-# Nobody asks only once. You ask on Monday, and again on Tuesday with more rows, and stop at the
-# first yes. Each **look** is another chance to be fooled, so `certify` divides $\delta$ equally
-# among a number of `looks`. The first certificate above says how many it allows by default.
-#
-# For a dashboard that looks all the time there is a second bound, which comes from betting. Start
-# with wealth 1, and on every row stake a share $\lambda$ of it on the score being positive:
+# Start with wealth 1, and on every row stake a share $\lambda$ of it on the score being positive:
 #
 # $$
 # W_n(\lambda) = \prod_{i \le n} (1 + \lambda s_i).
 # $$
 #
-# The floor keeps you from going bankrupt. If the lift is at most zero the game is at best fair,
-# and by Ville's inequality the chance that wealth *ever* reaches $1 / \delta$ is at most $\delta$.
-# The best stake isn't known, so split the money among many. We borrow the package's own `STAKES`,
-# and the `FUNDS` that each starts with.
+# The floor keeps you from going bankrupt. If the lift is at most zero the game is at best fair, and
+# by Ville's inequality {cite:p}`ville1939` the chance that wealth *ever* reaches $1 / \delta$ is at
+# most $\delta$. The best stake isn't known, so split the money among many
+# {cite:p}`waudbysmith2024betting`.
+
 
 # %%
-from ope.core.bounds import FUNDS, STAKES
-
-
 def wealth(scores):
-    each = np.exp(np.log1p(np.outer(scores, STAKES)).cumsum(axis=0).clip(max=500))
-    return each @ FUNDS / FUNDS.sum()
+    each = np.log1p(np.outer(scores, bounds.STAKES)).cumsum(axis=0)
+    return np.exp(each.clip(max=500)) @ bounds.FUNDS
 
 
-anytime = ope.certify(log, candidate, delta=delta, looks=None, reward_model=0)
-print(f"by hand {wealth(s)[-1] >= 1 / delta}, ope {anytime.certified}")
+print(f"by hand {wealth(s)[-1] >= 1 / delta}, ope {result.certified}")
 
 # %% tags=["hide-input"]
-noise = np.array([wealth(rng.permutation(w - 1) * r) for _ in range(40)])
+rng = np.random.default_rng(seed)
+noise = np.array([wealth(rng.permutation(w - 1) * r) for _ in range(30)])
 fig, ax = show.subplots()
 steps = np.arange(0, rows, 100)
 ax.plot(steps, noise[:, steps].T, color=show.GREY, linewidth=0.6, alpha=0.5)
@@ -128,58 +97,105 @@ ax.plot([], [], color=show.GREY, linewidth=1, label="Shuffled")
 ax.plot(steps, wealth(s)[steps], color=show.BLUE, label="This log")
 ax.axhline(1 / delta, color=show.BLACK, linewidth=1, linestyle="--", label="1 / δ")
 ax.set(yscale="log", xlabel="Rows", ylabel="Wealth", ylim=(0.03, 1000))
-ax.legend(loc="upper left")
+ax.legend(loc="upper right")
 show.figure(
     fig,
     "Betting pays only when the lift is real",
-    caption="Wealth on this log, and on 40 copies with the actions shuffled.",
-    alt="One line climbs towards and past a threshold, while a bundle of others drifts down.",
+    caption="Wealth on this log, and on 30 copies with the weights shuffled.",
+    alt="One line climbs past a threshold, while a bundle of others drifts down.",
 )
 paths = {"this log": wealth(s)[None], "shuffled": noise}
 crossed = {k: [len(v), (v.max(axis=1) >= 1 / delta).sum()] for k, v in paths.items()}
 show.table(pd.DataFrame(crossed, index=["logs", "ever reach 1 / δ"]).T)
 
 # %% [markdown]
-# The game stays fair even if the logger learns from earlier rows, as a bandit does. So `certify`
-# also bets whenever the logger might be [adaptive](../book/glossary.md#adaptive_logger).
+# "Ever" is what makes this fit for production. You may [look](../book/glossary.md#look) every day
+# and stop at the first yes. And the game is fair as long as each action is drawn with its
+# propensity, so the logger may learn, and rows may depend on one another.
 #
-# ## A guess at the reward
-#
-# Much of the noise in $s$ comes from *which* action the logger happened to draw. Subtract a guess
-# $\hat q$ at the reward, and add back the lift that the guess predicts:
-#
-# $$
-# \begin{aligned}
-# s_i = {} & (w_i - 1)\bigl(r_i - \hat q(x_i, a_i)\bigr) \\
-# & + \hat q(x_i, \pi) - \hat q(x_i, \pi_0).
-# \end{aligned}
-# $$
-#
-# The mean is unchanged, so a bad guess costs rows and never safety. The floor drops a little, and
-# `certify` accounts for it. By default the guess is the mean reward; a model can do better.
+# For a bound, bet on the score beating $m$ instead of zero. The lower bound is the largest $m$ at
+# which you would have got rich.
 
 # %%
-model = ope.fit_reward_model(world.log(5000, seed=seed + 1))  # last week's rows
-settings = {
-    "no guess": {"reward_model": 0},
-    "mean reward (default)": {},
-    "model": {"reward_model": model},
-    "model, one look": {"reward_model": model, "looks": 1},
-    "model, any number of looks": {"reward_model": model, "looks": None},
-}
-found = {k: ope.certify(log, candidate, delta=delta, **v) for k, v in settings.items()}
+show.source(bounds.betting)
+
+# %% [markdown]
+# ## Customers who come back
+#
+# Betting on rows settles what the candidate would have earned **on the logged requests**. The
+# meeting wants to know about next month's customers, and a few heavy ones may have made this
+# month's lift by their taste alone.
+#
+# So `certify` takes a second bound, with one score for each user, and reports the lower of the two.
+
+# %%
+show.source(bounds.user_scores)
 
 # %% tags=["hide-input"]
-bounds = {k: [v.lift, v.lower_bound, v.lift - v.lower_bound] for k, v in found.items()}
+centred = (w - 1) * (r - r.mean())
+by_user = pd.Series(centred).groupby(frame["user_id"]).agg(["sum", "size"])
+users = bounds.user_scores(*by_user.to_numpy().T)
+worst = users.mean() - max(users.mean() - users.min(), (users.max() - users.mean()) / 2)
+both = {
+    "by rows": bounds.betting(s, np.ones(len(s)), -1, delta),
+    "by users": bounds.betting(users, np.ones(len(users)), worst, delta),
+    "certify": result.lower_bound,
+}
 show.table(
-    pd.DataFrame(bounds, index=["lift", "lower bound", "distance"]).T,
-    "The same log. Halving the distance from lift to bound is worth four times the rows.",
+    pd.DataFrame([both]),
+    f"Lower bounds on the lift. The busiest of {len(users):,} customers has "
+    f"{by_user['size'].max() / rows:.1%} of the rows.",
 )
 
 # %% [markdown]
-# Choose among these before you see the answers. Keeping the best of five is five looks.
+# A user's total has no true floor. One as large as the busiest, who loses every click, is possible,
+# but allowing for that would ruin every bound. The floor is taken from the most extreme user seen,
+# and so this half of the promise is approximate.
 #
-# ## When the answer is "not yet"
+# In an A/B test a user keeps one action, and the bet on rows isn't fair any more. `certify` sees
+# that from the log, and says that its whole bound is then approximate.
+#
+# ## Revenue
+#
+# With revenue, the floor is minus the largest *possible* order, and no log can say what that is.
+# Without it you get the estimate and a request.
+
+# %%
+revenue = ope.read_log(frame, reward="revenue")
+ope.certify(revenue, "new_p")
+
+# %% [markdown]
+# Give the true limit as `reward_range`, or choose a `cap` above which an order stops counting. The
+# lower it is, the more a bettor can stake.
+
+# %% tags=["hide-input"]
+capped = {cap: ope.certify(revenue, "new_p", cap=cap) for cap in (200, 2000, 20_000)}
+show.table(
+    pd.DataFrame(
+        {
+            "cap": cap,
+            "lift": x.lift,
+            "lower bound": x.lower_bound,
+            "decision": x.decision,
+        }
+        for cap, x in capped.items()
+    ),
+    f"Revenue per row. The true lift is {shop.lift('revenue'):.2f}.",
+    formats=".2f",
+)
+
+# %% [markdown]
+# ## Guardrails
+#
+# Nobody ships on one number. A **guardrail** is another column, and the change in it that you can
+# live with. The candidate ships only if the goal improves and every guardrail is shown to hold
+# {cite:p}`schultzberg2024`. It is rejected once any of them is shown to fail.
+
+# %%
+ope.certify(log, "new_p", guardrails=[ope.Guardrail("returned", rise=0.05)])
+
+# %% [markdown]
+# ## When the answer is "wait"
 #
 # Give the candidate a share $\alpha$ of the traffic and the lift is $\alpha \Delta$. If the lower
 # bound $\Delta_{\text{low}}$ is negative, the loss is at most $\alpha |\Delta_{\text{low}}|$. So
@@ -190,206 +206,196 @@ show.table(
 # $$
 #
 # where $V_{\text{low}}$ is a lower bound on today's value. The share is never less than $b$, since
-# a candidate can't lose more than everything. Here is the shop on its first morning.
+# a candidate can't lose more than everything. Here is the shop on its first day.
 
 # %%
-early = ope.certify(log.head(1000), candidate, budget=budget, expected_lift=0.02)
+early = ope.certify(log.head(1500), "new_p", budget=budget, expected_lift=0.008)
 early
 
 # %%
-by_hand = budget * early.baseline_lower_bound / -early.lower_bound
-print(f"by hand {np.clip(by_hand, budget, 1):.3f}, ope {early.alpha:.3f}")
+by_hand = lift.safe_share(-early.lower_bound, budget * early.baseline_lower_bound)
+assert np.isclose(np.clip(by_hand, budget, 0.5), early.alpha)
 
 # %% [markdown]
-# The row counts come from scaling up this log's noise until the bound would clear zero in four
-# logs out of five. Plan with `expected_lift`, the smallest lift that matters: a lift estimated
-# from a log that is too small to certify it is too rough to plan with. A trial needs fewer rows
-# because the logger then takes the candidate's actions more often.
+# The row counts come from scaling up this log's noise until the bound would clear zero. Plan with
+# `expected_lift`, the smallest lift that matters: a lift estimated from a log that is too small to
+# certify it is too rough to plan with.
 #
+# ## Fewer rows
+#
+# **Decide once.** If you fix the day beforehand and the logger doesn't learn as it runs, say
+# `looks=1, adaptive=False`. The bound is then Gaffke's {cite:p}`gaffke2005`, which mends the
+# [bootstrap](audit.ipynb) by adding one imaginary row at the floor.
+
+# %%
+show.source(bounds.gaffke)
+
+# %% [markdown]
+# **Guess the reward.** Much of the noise comes from *which* action the logger happened to draw.
+# Where the logger is known action by action, `certify` also tries a score that subtracts a guess at
+# the reward: a constant, or your `reward_model`. A bad guess costs under a tenth of the bound's
+# distance, and never safety.
+
+# %%
+show.source(lift.guided_score)
+
+# %% [markdown]
 # ## Does it keep its promise?
 #
-# `python benchmarks/safety.py` builds logs in which the candidate is no better, each with a trap,
-# and counts false certificates. Settings are the defaults unless named. *Skewed* is
-# [the audit's](audit.ipynb) rare, heavy row, and *missing support* a candidate that takes actions
-# which the logger never does. The last column is the normal bound on the same scores.
+# `python benchmarks/safety.py` builds logs in which the candidate should not ship, each with a
+# trap, and counts how often it does. *By hand* is what you would otherwise write: a one-sided
+# normal test of the paired lift, clustered by user.
 
 # %% tags=["hide-input"]
 study = "../benchmarks/results/safety_{}.csv".format
-nulls = pd.read_csv(study("nulls"))
-errors = nulls.pivot_table("certify", "setting", "delta", sort=False)
-errors.columns = [f"δ {level:g}" for level in errors.columns]
-errors["normal, δ 0.05"] = nulls[nulls["delta"] == 0.05].set_index("setting")[
-    "paired normal"
-]
+nulls = pd.read_csv(study("nulls")).set_index("setting")
 show.table(
-    errors,
-    f"Error rates in {nulls['runs'][0]:,} runs of each setting. Each should be at most its δ.",
+    nulls[["default", "one look", "by hand"]],
+    f"Wrong decisions to ship in {nulls['runs'].min():,} logs of each setting, at δ = 0.05. The "
+    "last four break a guardrail by exactly its margin.",
     formats=".1%",
 )
 
 # %%
 show.say(f"""
-    The worst of `certify`'s error rates is
-    **{(nulls["certify"] / nulls["delta"]).max():.2f} times its δ**. The normal bound errs in up to
-    {errors["normal, δ 0.05"].max():.0%} of logs.
+    The default errs in at most **{nulls["default"].max():.1%}** of logs, and one look in at most
+    {nulls["one look"].max():.1%}. The test by hand errs in up to
+    {nulls["by hand"].filter(regex="tastes differ,|sticky").max():.0%} of those with heavy users,
+    and more under other traps. In {len(rejected := pd.read_csv(study("rejections")))} further
+    settings a candidate that should ship is rejected in at most {rejected["default"].max():.1%}.
 """)
 
 # %% [markdown]
-# A rule that never says yes would pass that test too. So how many rows does a real lift take? The
-# usual practice is to wait until the two policies' 95% intervals come apart.
+# A rule that never says yes would pass that test too. So how many rows does a real lift take? We
+# drew six shops after fixing the defaults, with 5 to 50 items and click rates from 2% to 20%.
 
 # %% tags=["hide-input"]
-power = pd.read_csv(study("power")).pivot_table("rows", "rule", "setting", sort=False)
-four = power.iloc[:, :4].dropna()
-saving = np.exp(np.log(four.loc["two normal intervals"] / four).mean(axis=1))
-fig, ax = show.subplots()
-for offset, rule in zip(
-    (-0.27, 0, 0.27),
-    ["two normal intervals", "certify", "certify, looks=1"],
-    strict=True,
-):
-    ax.barh(np.arange(4) + offset, four.loc[rule] / 1000, 0.25, label=rule)
-ax.set_yticks(range(4), [name.replace(", ", "\nrate ") for name in four.columns])
-ax.set(xlabel="Thousands of rows for an 80% chance of a yes", ylim=(3.6, -0.6))
-ax.legend()
+power = pd.read_csv(study("power"))
+ratios = power[["default", "one look"]].div(power["by hand"], axis=0)
+ratios = ratios.groupby(power["kind"], sort=False)
+typical = ratios.agg(lambda ratio: np.exp(np.log(ratio).mean()))
+fig, ax = show.subplots(height=3)
+for offset, rule, color in [
+    (-0.17, "default", show.BLUE),
+    (0.17, "one look", show.ORANGE),
+]:
+    for place, (_, shops) in enumerate(ratios):
+        ax.plot(shops[rule], [place + offset] * len(shops), "o", color=color, alpha=0.7)
+    ax.plot([], [], "o", color=color, label=rule.capitalize())
+ax.axvline(1, color=show.BLACK, linewidth=1)
+ax.set_yticks(range(len(typical)), typical.index)
+ax.set(xscale="log", xlabel="Rows, as a multiple of those by hand", ylim=(2.5, -0.5))
+ax.set_xticks([1, 2, 3, 5, 10], ["1", "2", "3", "5", "10"])
+ax.minorticks_off()
+fig.legend(loc="outside lower center", ncols=2)
 show.figure(
     fig,
-    f"Waiting for two intervals to part typically takes {saving['certify']:.2f} times "
-    "the rows of a certificate",
-    caption="A uniform logger, and an ε-greedy candidate on the one action with the higher click "
-    "rate. The title gives the geometric mean.",
-    alt="In each of four settings the bars for certify are shorter than for two intervals.",
+    f"On clicks, the guarantee takes {typical['default']['clicks']:.1f} times the rows of a "
+    "test that promises nothing",
+    caption="Rows for an 80% chance to ship a candidate that is 13% better. Each dot is a shop.",
+    alt="Dots for one look lie nearer to 1 than those for the default, for each kind of log.",
 )
-table = (four / 1000).assign(saving=saving)
-formats = dict.fromkeys(four.columns, ".0f") | {"saving": ".2f"}
-caption = "The figure's numbers, and more rules. vw is the vw-estimators library."
-show.table(table, caption, formats=formats, folded=True)
-
-# %% [markdown]
-# A reward model saves more, where the context predicts the reward.
-
-# %% tags=["hide-input"]
-others = power.iloc[:, 4:].dropna(how="all") / 1000
 show.table(
-    others, "Thousands of rows where context predicts the reward.", formats=".0f"
+    typical.join(ratios.max().add_suffix(", worst")).rename_axis(None),
+    "Rows as a multiple of those by hand: the geometric mean over six shops, and the worst.",
+    formats=".1f",
 )
 
+# %% tags=["remove-input"]
+plans = pd.read_csv(study("planner"))
+turned = pd.read_csv(study("rejection_power"))
+added = pd.read_csv(study("information"))
+show.say(f"""
+    In the same shops:
+
+    - A plan made from 3,000 rows and the true lift ships in {plans["as planned"].mean():.0%} of
+      logs when followed, and a plan for a trial in {plans["in a trial"].mean():.0%}.
+    - On rows that ship {turned["ship"].mean():.0%} of candidates that are 20% better, twice as
+      many reject {turned["reject"].mean():.0%} of those that are 20% worse.
+    - Adding the full tables of probabilities makes the bound's distance at most
+      {added["tables"].max():.2f} times as large, and adding a useless model
+      {added["a poor model"].max():.2f} times.
+""")
+
 # %% [markdown]
-# In the second column the propensities vary, so `certify` must assume that the logger was
-# adaptive. That can take more rows than the two intervals, which promise nothing there. If you
-# know that your logger was fixed, say `adaptive=False`, and give its least probability as
-# `min_propensity=`.
+# ## Intervals
 #
-# A certificate's `rows_needed` can be checked against these counts. Each plan below comes from a
-# pilot log with a fifth of the rows needed. A stated lift gives a good plan, and an estimated one
-# a rough guess.
+# The default intervals of `ope.evaluate` use Gaffke's bound at both ends, by rows and by users.
 
 # %% tags=["hide-input"]
-plans = pd.read_csv(study("planner")).drop(columns=["plans", "needed"])
-formats = dict.fromkeys(["median ratio", "10%", "90%"], ".2f") | {"within 1.5x": ".0%"}
+widths = pd.read_csv(study("widths"))
+summary = widths.groupby(["reward", "rows"], sort=False).agg(
+    coverage=("snips", "mean"),
+    normal=("normal snips", "mean"),
+    width=("width", lambda ratio: np.exp(np.log(ratio).mean())),
+    logs=("runs", "sum"),
+)
 show.table(
-    plans,
-    "Planned rows over needed rows, with percentiles.",
-    formats=formats,
+    summary.sort_index().rename(columns={"normal": "normal's coverage"}),
+    "95% intervals for SNIPS in the six shops, and with Gaussian rewards. The width is a "
+    "multiple of the clustered normal interval's.",
+    formats={"coverage": ".1%", "normal's coverage": ".1%", "width": ".2f"},
+)
+cover = pd.read_csv(study("coverage")).set_index("setting")[["ips", "snips", "dr"]]
+show.table(
+    cover,
+    f"Coverage under the traps above is at least {cover.min(axis=None):.1%}.",
+    formats=".1%",
     folded=True,
 )
 
 # %% [markdown]
-# ## Intervals on a value
-#
-# The default intervals of `ope.evaluate` use Gaffke's bound at both ends. Here is how often they
-# hold the true value in the same settings, beside two from the vw-estimators library. An
-# undefined end counts as a miss: its Clopper–Pearson interval has one when the estimate exceeds
-# 1.
-
-# %% tags=["hide-input"]
-kinds = [
-    "default ips",
-    "default snips",
-    "default dr",
-    "normal ips",
-    "vw clopper_pearson",
-    "vw cressieread",
-]
-names = ["IPS", "SNIPS", "DR", "normal", "vw Clopper–Pearson", "vw Cressie–Read"]
-cover = pd.read_csv(study("intervals")).pivot_table(
-    "coverage", "setting", "interval", sort=False
-)
-show.table(
-    cover[kinds].set_axis(names, axis=1),
-    "Coverage of 95% intervals; with several looks, of all at once. The first three are ope's.",
-    formats=".1%",
-)
-
-# %% tags=["remove-input"]
-wider = pd.read_csv(study("widths"))[["ips", "snips", "dr"]].to_numpy()
-show.say(f"""
-    The price is small once the log is large. At 100,000 rows of the figure's four settings,
-    the default intervals are at most {wider.max():.2f} times as wide as normal intervals.
-""")
-
-# %% [markdown]
 # ## Where it breaks
 #
-# The table's last row is a real limit. An interval's *upper* end must assume something about
-# actions that the log never shows, and a small gap in [support](../book/glossary.md#support)
-# can't be seen when the candidate is given only as its probability of each logged action. The
-# Cressie–Read interval always allows for one, at the price of a far higher upper end when clicks
-# are rare. A certificate needs no upper end, and is safe there.
-#
-# What breaks a certificate is a fact that you keep from it. Suppose each user sees one offer
-# twenty times and either always buys or never does. No offer is better.
-
+# What breaks a certificate is a fact that you keep from it. Candidates that you tried and dropped
+# are one such fact: pass them all as a dict, or say `tried=`. Here twenty useless candidates are
+# each judged once, alone.
 
 # %%
-def false_certificate(**user):
-    action, reward = rng.integers(2, size=(2, 100)).repeat(20, axis=1)
-    visits = {"action": action, "reward": reward, "propensity": 0.5}
-    visits = pd.DataFrame(visits | {"shopper": np.arange(2000) // 20})
-    return ope.certify(ope.read_log(visits, **user), ope.Fixed({1: 1})).certified
+useless = ope.Simulator.from_rates([0.3] * 20)
+many = {f"item {a}": ope.Fixed({a: 1}) for a in range(20)}
+logs = [useless.log(4000, seed=seed + k) for k in range(10)]
 
-
-hidden = sum(false_certificate() for _ in range(150))
-told = sum(false_certificate(user="shopper") for _ in range(150))
-print(f"false certificates in 150 logs: {hidden} as rows, {told} with user=")
+alone = sum(any(ope.certify(x, one, looks=1) for one in many.values()) for x in logs)
+together = sum(ope.certify(x, many, looks=1).certified for x in logs)
+print(f"logs of 10 with a false certificate: {alone} one by one, {together} together")
 
 # %% [markdown]
-# The same goes for candidates that you tried and dropped (pass them all as a dict, or say
-# `tried=`), and for a candidate that was fitted on these very rows. Where `certify` can tell, it
-# refuses:
+# Another is a candidate that was fitted on these very rows. Where `certify` can tell, it refuses:
 
 # %%
 try:
-    ope.certify(log, ope.Greedy(ope.fit_reward_model(log)))
+    ope.certify(logs[0], ope.Greedy(ope.fit_reward_model(logs[0])))
 except ope.InputError as error:
     show.say(f"> {show.escape(error)}")
 
 # %% [markdown]
+# The [manual](../book/guarantees.md) lists every assumption, and says what is exact.
+#
 # ## Recap
 #
-# - Score the lift row by row. The score has a floor, and that is enough for a bound that holds at
-#   any sample size.
-# - Looks, candidates, repeated users and adaptive loggers each have a price. `certify` pays for
-#   those that it knows of, and a reward model wins some back.
-# - "Not certified" comes with a share of traffic that is safe anyway, and a count of the rows to
-#   wait for. [The next chapter](iterate.ipynb) turns that into a loop.
+# - Score the lift row by row. The score has a floor, so you can bet on it, and that gives a bound
+#   at any sample size and any number of looks.
+# - A second, approximate bound on users' totals carries the result over to other users.
+# - The answer is ship, reject or wait. "Wait" comes with a share of traffic that is safe anyway,
+#   and a count of rows. [The next chapter](iterate.ipynb) turns that into a loop.
 #
 # ## Exercises
 #
-# **1.** A candidate is identical to the logger, so every score is zero. Why is the lower
-# bound below zero, and by about how much?
+# **1.** A candidate is identical to the logger, so every score is zero. Why is the lower bound
+# below zero, and by about how much?
 #
 # :::{dropdown} Solution
-# The policies might differ in a context so rare that it hasn't come up. The imaginary row at $-1$
-# stands for it. Its random share exceeds $\log(1 / \delta) / n$ with probability about $\delta$,
-# so the bound is near $-3 / n$ for one look at $\delta = 0.05$: the "rule of three".
+# The policies might differ in a context so rare that it hasn't come up. If the true mean were
+# $m < 0$, staking nearly everything on each of $n$ scores of zero would multiply wealth by about
+# $e^{n|m|}$. The boldest bettor starts with a small part of the money, so reaching $1 / \delta$
+# takes $|m|$ of about $5 / n$.
 # :::
 #
-# **2.** The reward is revenue, and the largest order in the log is €480. Why won't
-# `certify` take 480 as the top of the range?
+# **2.** The largest order in the log is €480. Why won't `certify` take 480 as the top of the range?
 #
 # :::{dropdown} Solution
-# The floor is minus the largest *possible* reward. If the logger's offers bring a rare €50,000
-# order that the candidate would lose, a log without one says nothing about it. State a true limit
-# with `reward_range`, or cap the reward at a value chosen beforehand and certify that.
+# If today's offers bring a rare €50,000 order that the candidate would lose, a log without one says
+# nothing about it. `cap=480` is sound if you chose it beforehand, but it asks another question:
+# whether revenue rises when no order counts for more than 480.
 # :::

@@ -23,8 +23,8 @@ seed = 0
 # 1. **Deploy** the baseline, with a share $\alpha$ of the traffic for a candidate on trial.
 # 2. **Judge** that candidate on the new rows, and also one refitted on all *earlier* rows.
 # 3. If either is certified, it becomes the baseline. If not, the more promising one goes on trial,
-#    with the largest share that the [loss budget](../book/glossary.md#loss_budget) allows (at
-#    most half).
+#    unless it is rejected. It gets the largest share that the
+#    [loss budget](../book/glossary.md#loss_budget) allows, and at most half.
 #
 # No candidate has seen the rows that judge it, and within a round the logger is fixed and known.
 # So each round is one clean [look](../book/glossary.md#look). Of $R$ rounds, the first only
@@ -122,8 +122,7 @@ print(f"lift by hand {score.mean():.3f}, ope {on_trial.lift:.3f}")
 on_trial
 
 # %% [markdown]
-# The two differ a little, because `ope` shrinks the guess on the heaviest rows to keep the floor
-# high. The confidence looks oddly strict because it is this round's part of $\delta$.
+# The confidence looks oddly strict because it is this round's part of $\delta$.
 #
 # ## A learner that only does harm
 #
@@ -137,13 +136,13 @@ harm = list(
     ope.improve(collect, top, learn=lambda log: worse, rounds=rounds, budget=budget)
 )
 losses = [1 - world.value(step.deployed) / best for step in harm]
+decisions = [step.certificate.decision for step in harm[1:]]
 
 # %%
 show.say(f"""
     The candidate would lose {1 - world.value(worse) / best:.1%} of the clicks. It is certified in
-    {sum(bool(step.certificate) for step in harm) or "no"} rounds. Its largest trial is
-    {max(step.share for step in harm):.0%} of the traffic, and the worst round loses
-    {max(losses):.1%}, against a budget of {budget:.0%}.
+    {decisions.count("ship") or "no"} rounds, and rejected outright in {decisions.count("reject")}.
+    The worst round loses {max(losses):.1%}, against a budget of {budget:.0%}.
 """)
 
 # %% [markdown]

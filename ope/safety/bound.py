@@ -33,10 +33,14 @@ class Bound:
         return min([self.on_rows, *on_users, *unrounded])
 
     @property
+    def rows_error(self) -> float:
+        """The standard error that the rows would have if they were independent."""
+        return min(rows.scores.standard_error for rows, _ in self.by_rows)
+
+    @property
     def standard_error(self) -> float:
         """How much the bound moves from log to log."""
-        by_rows = min(rows.scores.standard_error for rows, _ in self.by_rows)
-        return max([by_rows, *(users.scores.standard_error for users in self.by_users)])
+        return max([self.rows_error, *(users.scores.standard_error for users in self.by_users)])
 
     def changed(self, change: Callable[[Evidence], Evidence]) -> Bound:
         """The bound that other evidence would give."""

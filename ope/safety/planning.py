@@ -13,7 +13,7 @@ from ope.core.sums import Mergeable
 from ope.evaluation.evidence import Evidence
 from ope.safety.bound import Bound
 
-POWER = 0.8
+POWER = 0.85  # a plan is noisy itself, so it aims a little above four times in five
 MOST_GROWTH = 1e9  # no plan is made for a log that would have to grow more than this
 SHARES = np.array([0, 0.02, 0.1, 0.25, 0.5])  # of the traffic, in a trial
 SAMPLE_ROWS = 2000  # of each chunk's rewarded rows are enough for a plan
@@ -79,7 +79,7 @@ def in_trial(bound: Bound, share: float, noise_left: float, *, sticky: bool) -> 
     Against the mixture the lift is 1 - share times as large, and the floor is the same. Of the
     users' noise, only the rows' part shrinks, unless the trial too is by user.
     """
-    by_rows = min(rows.scores.standard_error for rows, _ in bound.by_rows)
+    by_rows = bound.rows_error
 
     def change(evidence: Evidence) -> Evidence:
         noise = evidence.scores.standard_error
@@ -95,13 +95,34 @@ def growth_needed(bound: Bound, gain: float, tolerated: float, power: float) -> 
     """How many times these rows it takes, with this chance, for the bound to clear -`tolerated`."""
     factor, luck = 1.0, NormalDist().inv_cdf(power)
     for _ in range(10):  # the bound's distance shrinks as the rows, or as their square root
-        grown = bound.changed(lambda evidence, by=factor: evidence.grown(by))  # type: ignore[misc]
+        grown = _grown(bound, factor)
         distance = gain - grown.value + luck * grown.standard_error
         step = float(np.clip(distance / (gain + tolerated), 0.1, 100)) ** 1.7
         factor *= step
         if abs(step - 1) < 0.03 or factor > MOST_GROWTH:
             break
     return factor
+
+
+def _grown(bound: Bound, factor: float) -> Bound:
+    """The bound from this many times the rows.
+
+    A longer log has heavier users. The more of the noise that one user makes today, the more slowly
+    it is taken to shrink, up to twice what it would otherwise be.
+    """
+
+    def heavier(users: Evidence) -> Evidence:
+        scores, mean = users.scores, users.scores.average
+        squares = (scores.mean - mean) ** 2
+        largest_part = squares.max() / max(scores.count @ squares, 1e-300)
+        users_part = 1 - (bound.rows_error / max(scores.standard_error, 1e-300)) ** 2
+        scale = float(np.clip(factor ** (max(min(largest_part, users_part), 0) / 2), 1, 2))
+        return _moved(
+            replace(users, floor=mean + scale * (users.floor - mean)), scores, scale, mean
+        )
+
+    bound = replace(bound, by_users=list(map(heavier, bound.by_users)))
+    return bound.changed(lambda evidence: evidence.grown(factor))
 
 
 def _moved(evidence: Evidence, scores: Histogram, scale: float, mean: float) -> Evidence:
