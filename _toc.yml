@@ -39,5 +39,6 @@ parts:
       - file: guarantees
       - file: api
       - file: glossary
+      - file: design
       - file: contributing
       - file: references
