@@ -127,23 +127,23 @@ class UnitTotals:
 
     def added_up(self) -> UnitTotals:
         """The same totals as one piece, with one column for each user or group."""
-        keys = np.concatenate([keys for keys, _ in self.pieces])
-        table = np.hstack([table for _, table in self.pieces])
-        grouped = self.grouped or _count_distinct(keys) > MOST_UNITS
-        if grouped:
-            kept = np.arange(MOST_UNITS, dtype=np.uint64)
-            places = (keys % np.uint64(MOST_UNITS)).astype(np.intp)
-        else:
-            kept, places = np.unique(keys, return_inverse=True)
-        totals = np.array([np.bincount(places, row, len(kept)) for row in table])
-        return UnitTotals(((kept, totals),), grouped)
+        every_group = np.arange(MOST_UNITS, dtype=np.uint64)
+        kept = every_group if self.grouped else _distinct([keys for keys, _ in self.pieces])
+        grouped = self.grouped or len(kept) > MOST_UNITS
+        totals = np.zeros((len(self.pieces[0][1]), min(len(kept), MOST_UNITS)))
+        for keys, table in self.pieces:
+            places = (keys % MOST_UNITS).astype(np.intp) if grouped else kept.searchsorted(keys)
+            for total, row in zip(totals, table, strict=True):
+                np.add.at(total, places, row)
+        return UnitTotals(((every_group if grouped else kept, totals),), grouped)
 
     @property
     def table(self) -> Array:
         """Scores x units. The last row holds their sizes."""
         ((_, table),) = self.added_up().pieces
-        return np.asarray(table[:, table[-1] > 0])
+        return np.compress(table[-1] > 0, table, axis=1)
 
 
-def _count_distinct(keys: Array) -> int:
-    return 1 + int(np.count_nonzero(np.diff(np.sort(keys))))
+def _distinct(keys: list[Array]) -> Array:
+    ordered = np.sort(np.concatenate(keys))
+    return np.asarray(ordered[np.append(True, ordered[1:] != ordered[:-1])])
