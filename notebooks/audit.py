@@ -151,7 +151,7 @@ show.table(rates, caption, formats=".0%")
 # On shuffled logs the true $q$ is the overall click rate, so we can check the formula.
 
 # %% tags=["hide-input"]
-caps, truth = [1, 2, 5, 10, 20, 50], rows["click"].mean()
+caps, truth = [1, 2, 5, 10, 20, 50, 100], rows["click"].mean()
 
 
 def biases(run):
