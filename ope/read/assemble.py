@@ -110,7 +110,7 @@ def assemble(rows: Tidy, pile: Pile, events: Events | None, **fields: Any) -> Lo
         index=rows.row_labels(),
         outcomes=tuple(unread.outcomes),
     )
-    parts.want(schema.columns)
+    parts.want(schema.context)
     fields |= {"stated_range": rules.reward_range, "notes": tuple(notes)}
     log = Log.from_parts(parts, schema, actions=labels, **fields)
     log = _with_offers(log, named=rules.offers) if AVAILABLE in stored else log

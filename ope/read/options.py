@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from ope.data.labels import in_order, label
 from ope.data.names import find
 from ope.data.roles import ACTION, AVAILABLE, CHOSEN, REQUEST
 from ope.data.values import labels
-from ope.errors import InputError, Option, check_between, listing
+from ope.errors import InputError, Option, listing
 from ope.read.cells import Cells, Rules
 from ope.read.columns import other
 from ope.read.decisions import decisions
@@ -61,7 +62,7 @@ def read_constant(given: Any, columns: Sequence[str], *, continuous: bool) -> An
     if isinstance(given, Mapping):
         shares = {label(action): share for action, share in given.items()}
         for share in shares.values():
-            check_between("propensity", share, 1e-100, 1)
+            _check_share(share, 1)
         if sum(shares.values()) > 1 + 1e-3:
             raise InputError(Option("propensity"), f" has shares that sum to over 1: {given}.")
         return {action: float(share) for action, share in shares.items()}
@@ -70,8 +71,16 @@ def read_constant(given: Any, columns: Sequence[str], *, continuous: bool) -> An
         with suppress(TypeError, ValueError):
             constant = float(given)
     if constant is not None:
-        check_between("propensity", constant, 1e-100, np.inf if continuous else 1)
+        _check_share(constant, np.inf if continuous else 1)
     return constant
+
+
+def _check_share(share: Any, most: float) -> None:
+    if not (isinstance(share, Real) and 0 < float(share) <= most):
+        raise InputError(
+            Option("propensity", python="propensity"),
+            f" must be above 0 and at most {most:g}, not {share!r}.",
+        )
 
 
 def read_actions(given: Any) -> pl.Series | None:
