@@ -1,11 +1,10 @@
-"""The log: checked rows, held in parts, and the one loop that runs over them."""
+"""The log: checked decisions, what is known of them, and the one loop that runs over them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
-from operator import methodcaller
+from dataclasses import dataclass
+from functools import cached_property, reduce
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -15,12 +14,12 @@ from ope.core import Array
 from ope.core.sums import merge
 from ope.data import order
 from ope.data.chunk import Chunk, chunks
-from ope.data.facts import Facts, merge_ranges, ranges_by_action
+from ope.data.facts import merge_ranges, ranges_by_action
 from ope.data.labels import in_order, label, places_in
-from ope.data.parallel import each_part
-from ope.data.parts import Parts, sent
+from ope.data.parts import sent
 from ope.data.progress import track
-from ope.data.roles import ACTION, CHOSEN, CODE, EPISODE, HASHED, KEY, ROW
+from ope.data.roles import ACTION, CODE
+from ope.data.rows import Rows
 from ope.data.schema import Schema
 from ope.errors import InputError, Message, Option, check_between
 
@@ -33,7 +32,7 @@ CHUNK_CELLS = 2**19  # the most rows x actions that exist at once
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Log:
+class Log(Rows):
     """Logged decisions: a context, an action, its propensity and a reward in each row.
 
     Make one with `read_log` or `load_obd`. Rows stay in the order of their source.
@@ -44,15 +43,12 @@ class Log:
     [700, 300]
     """
 
-    parts: Sequence[Any]  # Polars frames, or `Parts`, whose columns are read on demand
-    schema: Schema
     source_rows: int = 0
     stated_range: tuple[float, float] | None = None
     estimated: bool = False  # the propensities come from a model
     fixed_logger: Array | None = None  # the logger's probabilities, if they never vary
     logger: Any = None  # the logging policy in any candidate form, if it was given
     items: pl.DataFrame | None = None  # features of the actions: ACTION, then a column each
-    steps: tuple[Callable[[pl.LazyFrame], pl.LazyFrame], ...] = ()  # applied to each part
     notes: tuple[Message, ...] = ()  # what reading left out, for every result to pass on
 
     @classmethod
@@ -71,9 +67,6 @@ class Log:
         table = _fixed(log._facts.propensities, log.labels) if log.labels else None
         return log._same_rows(source_rows=len(log), fixed_logger=table)
 
-    def __len__(self) -> int:
-        return self._facts.rows
-
     def __repr__(self) -> str:
         actions = f"{len(self.labels):,}" if self.labels else "continuous"
         note = ", estimated propensities" if self.estimated else ""
@@ -85,16 +78,6 @@ class Log:
     def actions(self) -> list[Any]:
         """The action labels, in the order that an array's columns must follow."""
         return self.schema.actions
-
-    @property
-    def labels(self) -> tuple[str, ...]:
-        """The actions as text; empty when they are continuous."""
-        return self.schema.labels
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        """The columns, read yet or not, under the names that they are stored by."""
-        return self.schema.columns
 
     @property
     def context(self) -> tuple[str, ...]:
@@ -155,7 +138,7 @@ class Log:
     def groups(self, column: str) -> dict[str, Log]:
         """One log for each value of a column, such as a segment or a domain."""
         stored = self.column(column)
-        if self._type(stored).is_nested():
+        if self._type(pl.col(stored)).is_nested():
             raise InputError(f"Column {column!r} has several values a row, so it can't group rows.")
         text = pl.col(stored).cast(pl.String).fill_null("(empty)")
         values = self.query(lambda rows: rows.select(text.unique())).to_series().unique().sort()
@@ -167,69 +150,6 @@ class Log:
         columns = self.schema.shown
         frame = self.schema.to_source(self.query(lambda rows: rows.select(columns)))
         return frame.set_axis(self.row_labels())
-
-    def row_numbers(self) -> Array:
-        """The rows' places in the source."""
-        return self.query(lambda rows: rows.select(ROW))[ROW].to_numpy()
-
-    def row_labels(self) -> pd.Index:
-        """The rows' labels in a pandas source, or else their places in the source."""
-        import pandas as pd
-
-        rows = self.row_numbers()
-        return pd.Index(rows) if self.schema.index is None else self.schema.index[rows]
-
-    def column(self, name: str) -> str:
-        """The stored name of a column that the user names. From now on it is in the rows.
-
-        All the columns that are named between two queries are read in one pass.
-        """
-        stored = self.schema.column(name)
-        self._parts.want([stored])
-        return stored
-
-    def read_all(self) -> None:
-        """Have every column in the rows, for code that doesn't say which it reads."""
-        self._parts.want(self.columns)
-
-    def key(self, name: str) -> pl.Expr:
-        """A 64-bit hash of a column of ids, which spares reading them as text."""
-        stored = self.schema.column(name)
-        for role in HASHED:
-            if self.schema.names.get(role) == self.schema.name(stored) and role in self.columns:
-                return pl.col(role)
-        if stored in self._parts.unread:
-            self._parts.want([KEY + stored])
-            return pl.col(KEY + stored)
-        ids = pl.col(stored)
-        numeric = stored.startswith("ope:") and stored not in (ACTION, EPISODE)
-        return pl.when(ids.is_not_null()).then((ids if numeric else ids.cast(pl.String)).hash())
-
-    def outcome(self, name: str) -> pl.Expr:
-        """A column's number for the action that was taken, even if it has one for each offer."""
-        stored = self.column(name)
-        values = pl.col(stored)
-        if CHOSEN in self.columns and self._type(stored) == pl.List:
-            values = values.list.get(pl.col(CHOSEN), null_on_oob=True)
-        elif not (self._type(stored).is_numeric() or self._type(stored) == pl.Boolean):
-            raise InputError(f"Column {name!r} of {self.schema.source} must hold numbers.")
-        return values.cast(pl.Float64, strict=False)
-
-    def peek(self) -> pl.DataFrame:
-        """The source's first rows: ROW, ACTION, PROPENSITY, and its text and whole numbers."""
-        return self._parts.peek
-
-    def with_schema(self, **changes: Any) -> Log:
-        """The same rows, described differently."""
-        return self._same_rows(schema=replace(self.schema, **changes))
-
-    def with_columns(self, *columns: pl.Expr) -> Log:
-        """The same rows, with these columns added or replaced."""
-        return replace(self, steps=(*self.steps, methodcaller("with_columns", *columns)))
-
-    def where(self, keep: pl.Expr) -> Log:
-        """The rows that meet a condition."""
-        return replace(self, steps=(*self.steps, methodcaller("filter", keep)))
 
     def distribute(self, address: str) -> Log:
         """The same log, scored by the Dask cluster whose scheduler is at `address`."""
@@ -261,11 +181,6 @@ class Log:
 
         return _fixed(merge_ranges(list(self._each_part(ranges))), self.labels, short=short)
 
-    def query(self, ask: Callable[[pl.LazyFrame], pl.LazyFrame]) -> pl.DataFrame:
-        """Ask each part a Polars question, and stack the answers."""
-        answers = self._each_part(lambda rows: ask(rows).collect())
-        return pl.concat(answers, how="vertical_relaxed", rechunk=False)
-
     def reduce(self, summarise: Callable[[Chunk], T], *, by_action: bool = True) -> T:
         """Summarise every chunk, and merge the summaries with `+`.
 
@@ -287,32 +202,6 @@ class Log:
         found = track(self._each_part(summarise_part), "Scoring", total=len(self.parts))
         return (summary for some in found for summary in some)
 
-    def on_part(self, work: Callable[[pl.LazyFrame], T]) -> Callable[[Any], T]:
-        """`work` as a function of one of `parts`, which can be sent to a worker."""
-        return partial(_run, self.steps, work)
-
-    def _each_part(self, work: Callable[[pl.LazyFrame], T]) -> Iterator[T]:
-        return each_part(self.on_part(work), list(self._parts), self._parts.client)
-
-    def _type(self, column: str) -> pl.DataType:
-        return self.query(lambda rows: rows.select(column).head(0)).dtypes[0]
-
-    def _same_rows(self, **changes: Any) -> Log:
-        """`replace`, keeping what is known of the rows."""
-        log = replace(self, **changes)
-        vars(log).update({name: known for name, known in vars(self).items() if name == "_facts"})
-        return log
-
-    @cached_property
-    def _parts(self) -> Parts:
-        return self.parts if isinstance(self.parts, Parts) else Parts(list(self.parts))
-
-    @cached_property
-    def _facts(self) -> Facts:
-        if self._parts.facts and not self.steps:
-            return self._parts.facts
-        return Facts.merged(list(self._each_part(Facts.of_scan)))
-
 
 def _fixed(ranges: pl.DataFrame, labels: Sequence[str], *, short: bool = False) -> Array | None:
     """Each label's probability, if each action always has the same one and they add up to 1.
@@ -325,7 +214,3 @@ def _fixed(ranges: pl.DataFrame, labels: Sequence[str], *, short: bool = False) 
         return None
     table = dict(zip(ranges[ACTION], high, strict=True))
     return np.array([table.get(text, 0.0) for text in labels])
-
-
-def _run(steps: Sequence[Any], work: Callable[[pl.LazyFrame], T], part: Any) -> T:
-    return work(reduce(lambda rows, step: step(rows), steps, part.lazy()))

@@ -122,14 +122,14 @@ class Long(Tidy):
             chosen, request = _chosen(cells), ids(cells, REQUEST, keys[REQUEST])
             offered = {AVAILABLE: actions(cells, cells[names[ACTION]])}
             done = {ACTION: offered[AVAILABLE].filter(chosen), REQUEST: request.filter(chosen)}
-            taken = decisions(cells.where(chosen), **done)
+            taken = decisions(cells.where(chosen), **done) if chosen.any() else None
             if PROPENSITY in names:
                 offered[LOGGING] = cells.numbers(cells[names[PROPENSITY]])
             if not cells.seen.spoiled:
                 read.offers.add(pl.DataFrame(offered), shelf)
                 read.runs.add(request.rle().struct.unnest(), shelf)
                 read.rows.append(np.flatnonzero(chosen.to_numpy()) + start)
-                if taken.height:
+                if taken is not None:
                     read.chosen.add(taken, shelf)
             start += len(cells)
         return read

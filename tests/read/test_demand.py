@@ -168,7 +168,9 @@ def test_a_sorted_dask_frame_lines_up_with_a_series_as_pandas_does():
     dd = pytest.importorskip("dask.dataframe")
     rows = frame()
     log = ope.read_log(dd.from_pandas(rows, npartitions=3).sort_values("user_id"))
-    assert ips(log, rows.new_p).value == by_hand(rows)
+    assert ips(log, rows.new_p[::-1]).value == by_hand(rows)
+    with pytest.raises(ope.InputError, match="could follow either"):
+        ips(log, rows.new_p)
     assert ips(log).value == by_hand(rows)
 
 

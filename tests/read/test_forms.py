@@ -127,7 +127,7 @@ def test_a_long_log_becomes_lists_in_the_order_of_its_rows(order, stored):
         offers = offers.sample(frac=1, random_state=2)
     if order == "chosen first":
         offers = offers.sort_values("shown", ascending=False, kind="stable")
-    offers["refund"] = offers.returned.where(offers.shown)
+    offers["refund"] = offers.reward.where(offers.shown)
     log = ope.read_log(stored(offers, "log"), **LONG, context=["age", "late"])
     log.read_all()
     found = log.query(lambda rows: rows).to_dict(as_series=False)
@@ -152,7 +152,8 @@ def test_a_long_log_may_have_only_the_chosen_item_s_propensity():
 
 def test_a_series_of_a_long_frame_lines_up_with_its_chosen_rows():
     offers = traffic().sample(frac=1, random_state=0).reset_index(drop=True)
-    value = ope.evaluate(ope.read_log(offers, **LONG), offers.new_p, estimators="ips").value[0]
+    given = offers.new_p[offers.shown][::-1]
+    value = ope.evaluate(ope.read_log(offers, **LONG), given, estimators="ips").value[0]
     assert value == pytest.approx(by_hand(offers)[0])
 
 
