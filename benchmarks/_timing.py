@@ -16,11 +16,19 @@ OPE = [sys.executable, "-m", "ope"]
 
 
 def log(shape: str, rows: int) -> Path:
-    """A generated log (see logs.py), kept for the next run."""
-    path = DATA / f"{shape}_{rows}.csv"
+    """A generated CSV file (see logs.py), kept for the next run."""
+    return _generated("logs.py", DATA / f"{shape}_{rows}.csv")
+
+
+def table(shape: str, rows: int) -> Path:
+    """A generated Parquet file (see warehouse.py), kept likewise."""
+    return _generated("warehouse.py", DATA / f"{shape}_{rows}.parquet")
+
+
+def _generated(script: str, path: Path) -> Path:
     if not path.exists():
         DATA.mkdir(parents=True, exist_ok=True)
-        subprocess.run([sys.executable, HERE / "logs.py", path], check=True)
+        subprocess.run([sys.executable, HERE / script, path], check=True)
     return path
 
 
@@ -36,7 +44,7 @@ def run(*command: object, repeats: int = 1) -> dict[str, Any]:
             output.seek(0)
             errors.seek(0)
             text = output.read()
-            if status and '"certified": false' not in text:
+            if status and not text.startswith(("{", "[")):  # a verdict may set the status
                 raise SystemExit(f"{command} failed:\n{errors.read()}")
         megabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
         printed = json.loads(text) if text.startswith(("{", "[")) else {}

@@ -3,11 +3,13 @@
 import argparse
 import math
 import sys
+from collections.abc import Sequence
 from typing import Any
 
-from _timing import DATA, HERE, OPE, log, run, save
+from _timing import DATA, HERE, OPE, log, run, save, table
 
 JOBS = HERE / "jobs"
+CANDIDATE = ["--candidate", "new_p", "--json"]
 PIPELINES = [  # name, shape, rows, reward model
     ("reference", "obd", 1_000_000, "logistic"),
     ("dense contexts", "dense", 1_000_000, "logistic"),
@@ -17,10 +19,13 @@ PIPELINES = [  # name, shape, rows, reward model
 ]
 
 
-def check_agreement(ours: dict[str, Any], theirs: dict[str, Any]) -> None:
-    """Stop unless two runs printed the same estimates."""
-    for name, value in theirs["printed"].items():
-        if name != "call seconds" and not math.isclose(ours["printed"][name], value, abs_tol=1e-9):
+def check_agreement(
+    ours: dict[str, Any], theirs: dict[str, Any], names: Sequence[str] = ()
+) -> None:
+    """Stop unless two runs printed the same estimates: these, or else all of the peer's."""
+    for name in names or theirs["printed"].keys() - {"call seconds"}:
+        value = theirs["printed"][name]
+        if not math.isclose(ours["printed"][name], value, abs_tol=1e-9):
             raise SystemExit(f"{name}: we found {ours['printed'][name]}, the peer {value}.")
 
 
@@ -38,10 +43,47 @@ def pipelines(peers: str) -> None:
     rows = []
     for job, shape, length, model in PIPELINES:
         for program, command in programs.items():
-            repeats = 3 if program == "ope" or not length else 1
+            repeats = 3 if program == "ope" or job == "reference" or not length else 1
             found = run(*command, log(shape, length), model, repeats=repeats)
             rows.append({"job": job, "rows": length or 10_000, "program": program, **found})
+    parsed = run(sys.executable, JOBS / "parse_only.py", log("obd", 1_000_000), repeats=3)
+    rows.append({"job": "reference", "rows": 1_000_000, "program": "parsing alone", **parsed})
     save("speed_pipelines", rows)
+
+
+def warehouse(_: str) -> None:
+    """From a warehouse's tables to a verdict, beside the pandas and Polars that it replaces."""
+    decisions, orders = table("decisions", 4_000_000), table("orders", 4_000_000)
+    long = ["--request", "request_id", "--chosen", "shown"]
+    events = ["--events", orders, "--on", "request_id", "--window", "3d", "--reward", "revenue"]
+    jobs: list[tuple[str, str, list[Any], list[Any]]] = [  # name, form, files, options
+        ("warehouse", "tidy", [table("wide", 4_000_000)], []),
+        ("no unused columns", "tidy", [table("lean", 4_000_000)], []),
+        ("long log", "long", [table("offers", 20_000_000)], long),
+        ("long log, unchecked by the peers", "chosen", [table("offers", 20_000_000)], long),
+        ("events", "events", [decisions, orders], [*events, "--reward-range", 0, 200]),
+    ]
+    rows = []
+    for job, form, files, options in jobs:
+        runs = {"ope": run(*OPE, "certify", files[0], *CANDIDATE, *options, repeats=3)}
+        for peer in ("pandas", "Polars"):
+            script = JOBS / f"by_hand_{peer.lower()}.py"
+            runs[peer] = run(sys.executable, script, form, *files, repeats=3)
+            check_agreement(runs["ope"], runs[peer], ["lift"])
+        rows += [{"job": job, "program": program, **found} for program, found in runs.items()]
+    save("speed_warehouse", rows)
+
+
+def units(_: str) -> None:
+    """Ten times the users, and ten times the episodes."""
+    jobs = [("users", "lean", rows, ["certify"]) for rows in (4_000_000, 40_000_000)]
+    by_page = ["evaluate", "--episode", "page"]
+    jobs += [("episodes", "pages", rows, by_page) for rows in (400_000, 4_000_000)]
+    found = [
+        {"unit": unit, "rows": rows, **run(*OPE, *words, table(shape, rows), *CANDIDATE)}
+        for unit, shape, rows, words in jobs
+    ]
+    save("speed_units", found)
 
 
 def column(peers: str) -> None:
@@ -93,7 +135,9 @@ def features(_: str) -> None:
 
 
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (pipelines, column, growth, features)}
+    studies = {
+        study.__name__: study for study in (pipelines, warehouse, units, column, growth, features)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
     parser.add_argument("--peers", default=sys.executable, help="the Python that has the peers")

@@ -26,5 +26,6 @@ if shared:  # start from the peer's predictions, to check that the estimates agr
         "epsilon_greedy": ope.Greedy(predictions, epsilon=0.1),
         "softmax": ope.Softmax(predictions, temperature=0.05),
     }
-table = ope.evaluate(made.test, policies, reward_model=predictions, interval="bootstrap")
+options = {"estimators": ["ips", "snips", "dm", "dr"], "interval": "bootstrap"}
+table = ope.evaluate(made.test, policies, reward_model=predictions, **options)
 print(json.dumps({f"{row.policy} {row.estimator}": row.value for row in table.itertuples()}))

@@ -99,16 +99,14 @@ def read_log(
     check_choice("format", format, [None, *KINDS])
     check_choice("decimal mark", decimal, [None, ".", ","])
     if is_feedback(source):
-        source, implied = from_feedback(source)
+        source, implied = from_feedback(source, propensity)
         context = implied.get("context") if context is None else context
         actions = implied.get("actions") if actions is None else actions
         items = implied.get("items") if items is None else items
         logger = implied.get("logger") if logger is None else logger
         episode, domain = episode or implied.get("episode"), domain or implied.get("domain")
         continuous = continuous or implied.get("continuous", False)
-        propensity = (
-            implied.get(propensity, propensity) if propensity == "propensity" else propensity
-        )
+        propensity = implied["propensity"]
     context = None if context is None else [name for name in as_list(context) if name]
     asked: dict[str, Any] = {ACTION: action, REWARD: reward, PROPENSITY: propensity, TIME: time}
     asked |= {POSITION: position, USER: user, DOMAIN: domain, EPISODE: episode}
