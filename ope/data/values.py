@@ -29,10 +29,19 @@ def labels(column: pl.Series, *, categories: bool = False) -> pl.Series:
     if not categories and column.dtype != pl.Categorical and text.head(4000).n_unique() > 2000:
         return text if _is_tidy(text) else tidy(text)
     text = text.cast(pl.Categorical)
-    found = text.unique().cast(pl.String)
+    found = distinct(text)
     if not found.str.contains(UNTIDY).any():
         return text
     return text.cast(pl.String).replace(found, tidy(found)).cast(pl.Categorical)
+
+
+def distinct(categories: pl.Series) -> pl.Series:
+    """The labels that occur. Categories are numbers, which spares hashing every row."""
+    known = categories.drop_nulls()
+    codes = known.to_physical().to_numpy()
+    row = np.full(int(codes.max(initial=0)) + 1, -1, dtype=np.int32)
+    row[codes] = np.arange(len(codes), dtype=np.int32)
+    return known.gather(row[row >= 0]).cast(pl.String)
 
 
 def tidy(text: Any) -> Any:
@@ -118,8 +127,8 @@ def yes_no(column: pl.Series) -> pl.Series:
 def lists(column: pl.Series) -> pl.Series:
     """Lists of labels, from real lists or from text such as a|b, "a, b" or ["a", "b"]."""
     found = _split(column).cast(pl.List(pl.String)).cast(pl.List(pl.Categorical))
-    distinct = found.explode().unique().cast(pl.String)
-    if not (distinct.has_nulls() or distinct.str.contains(UNTIDY + """|^['"]|['"]$""").any()):
+    flat = found.explode()
+    if not (flat.has_nulls() or distinct(flat).str.contains(UNTIDY + """|^['"]|['"]$""").any()):
         return found
     item = tidy(pl.element().cast(pl.String).str.strip_chars(" '\""))
     return found.list.eval(item.drop_nulls()).cast(pl.List(pl.Categorical))

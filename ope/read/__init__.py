@@ -123,6 +123,7 @@ def read_log(
         sheet=sheet,
         wanted=[*map(str, (action, reward, propensity)), *OBD.values()],
         text={plain_name(str(column)) for column in as_written},
+        labels={plain_name(str(action))},
         features=context is None or len(context) > 0,
     )
 

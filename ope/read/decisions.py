@@ -58,9 +58,8 @@ def actions(cells: Cells, column: pl.Series, role: str = ACTION) -> pl.Series:
     if cells.rules.continuous:
         return cells.within(column, -inf, inf, "a continuous action must be a number.")
     found = _labels(cells, column, role, categories=True)
-    taken = found.unique().drop_nulls().cast(pl.String)
-    if new := set(taken) - cells.seen.actions:
-        cells.seen.meet(new)
+    taken = values.distinct(found)
+    cells.seen.meet(set(taken))
     if len(rounded := taken.filter(taken.str.contains(values.ROUNDED))):
         rule = "a spreadsheet has rounded this id. Export the column again, as text."
         cells.refuse(column, found.cast(pl.String).is_in(rounded.implode()), rule)
@@ -125,7 +124,7 @@ def _available(cells: Cells, column: pl.Series, _: str) -> pl.Series:
     lists = values.lists(column)
     if cells.rules.offers:  # in Vowpal Wabbit's text, no list means every action
         cells.refuse(column, lists.is_null(), "every row needs a list of its available actions.")
-    cells.seen.meet(set(lists.explode().drop_nulls().unique()))
+    cells.seen.meet(set(values.distinct(lists.explode())))
     return lists
 
 

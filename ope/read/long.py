@@ -39,7 +39,7 @@ class _Read:
 
     chosen: Pile = field(default_factory=Pile)
     offers: Pile = field(default_factory=Pile)
-    runs: Pile = field(default_factory=Pile)  # rows in a run of one request: its hash, and "len"
+    runs: list[Any] = field(default_factory=list)  # of rows with one request: its hash, and "len"
     rows: list[Array] = field(default_factory=list)  # where the chosen ones are in the source
 
 
@@ -69,7 +69,8 @@ class Long(Tidy):
         pile, start, places = Pile(), 0, []
         for rows, (flat, counts) in zip(requests, by_request(), strict=True):
             lists = _lists(flat if logged_all else flat.select(AVAILABLE), counts)
-            pile.add(rows := self._with_offers(rows, lists, start), self.shelf)
+            rows = self._with_offers(rows, lists, start)
+            pile.add(rows, self.shelf.keep(rows))
             places.append(rows[CHOSEN].to_numpy())
             start += rows.height
         self.table.seen.raise_fault()
@@ -90,7 +91,7 @@ class Long(Tidy):
             flat[chosen].with_columns(_lists(flat[listed], counts) if listed else [])
             for flat, counts, chosen in self._with_chosen(by_request())
         )
-        return Pile.of(frames, self.shelf).parts
+        return list(map(self.shelf.keep, frames))
 
     def locator(self) -> Callable[[int], str]:
         """From a request's number to the place of its chosen row."""
@@ -126,11 +127,11 @@ class Long(Tidy):
             if PROPENSITY in names:
                 offered[LOGGING] = cells.numbers(cells[names[PROPENSITY]])
             if not cells.seen.spoiled:
-                read.offers.add(pl.DataFrame(offered), shelf)
-                read.runs.add(request.rle().struct.unnest(), shelf)
+                read.offers.add(rows := pl.DataFrame(offered), shelf.keep(rows))
+                read.runs.append(shelf.keep(request.rle().struct.unnest()))
                 read.rows.append(np.flatnonzero(chosen.to_numpy()) + start)
                 if taken is not None:
-                    read.chosen.add(taken, shelf)
+                    read.chosen.add(taken, shelf.keep(taken))
             start += len(cells)
         return read
 
@@ -145,7 +146,7 @@ class Long(Tidy):
             raise self._not_one(f"{request} has more than one", count)
         self.counts = np.zeros(len(self.chosen_rows), np.int64)
         orphans, first, last, start = [], None, 0, 0
-        for runs in map(load, read.runs.parts):
+        for runs in map(load, read.runs):
             key, lengths = runs["value"].to_numpy(), runs["len"].to_numpy().astype(np.int64)
             owner = index.places(key)
             if (lost := owner < 0).any():

@@ -29,10 +29,14 @@ class Shelf:
         self.spill, self.used, self.files = spill, 0.0, 0
         self.folder: tempfile.TemporaryDirectory[str] | None = None
 
+    def has_room(self, frame: pl.DataFrame) -> bool:
+        """Whether the frame can stay in memory."""
+        return not self.spill or self.used + frame.estimated_size() <= MEMORY_BYTES
+
     def keep(self, frame: pl.DataFrame) -> Any:
         """The frame as a part."""
-        self.used += frame.estimated_size()
-        if not self.spill or self.used <= MEMORY_BYTES:
+        if self.has_room(frame):
+            self.used += frame.estimated_size()
             return frame
         try:
             self.folder = self.folder or tempfile.TemporaryDirectory(prefix="ope-")
@@ -76,17 +80,9 @@ class Pile:
     parts: list[Any] = field(default_factory=list)
     pieces: list[Piece] = field(default_factory=list)
 
-    @classmethod
-    def of(cls, frames: Iterable[pl.DataFrame], shelf: Shelf) -> Pile:
-        """Each frame as a part."""
-        pile = cls()
-        for frame in frames:
-            pile.add(frame, shelf)
-        return pile
-
-    def add(self, frame: pl.DataFrame, shelf: Shelf) -> None:
-        """One more part."""
-        self.parts.append(shelf.keep(frame))
+    def add(self, frame: pl.DataFrame, part: Any) -> None:
+        """One more frame, and the part that it has become."""
+        self.parts.append(part)
         self.pieces.append(Piece.of(frame))
 
     @property

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,7 +13,7 @@ import polars as pl
 
 from ope.data.names import plain_name
 from ope.data.progress import track
-from ope.data.roles import COUNT, TIME
+from ope.data.roles import COUNT, HASHED, TIME
 from ope.errors import InputError
 from ope.read.cells import Cells, Rules
 from ope.read.findings import Findings
@@ -28,6 +28,7 @@ from ope.read.formats.sources import (
     rereadable,
 )
 from ope.read.roles import Roles
+from ope.read.scans import Scans
 from ope.read.store import Locator, Piece, Pile, Shelf
 
 T = TypeVar("T")
@@ -110,10 +111,24 @@ class Table:
     def pile(self, wanted: Wanted, work: Work, cut: Cut, shelf: Shelf) -> Pile:
         """The result of `work` on every batch, cut into parts."""
 
-        def frames() -> Iterator[pl.DataFrame]:
-            return (rows for rows in map(work, self.cells(wanted)) if not self.seen.spoiled)
+        names = {role: name for role, name in self.rules.roles.names.items() if role not in HASHED}
 
-        return self.settled(lambda: Pile.of(cut(frames()), shelf))
+        def run() -> Pile:
+            pile, start = Pile(), 0
+            for rows in cut(r for r in map(work, self.cells(wanted)) if not self.seen.spoiled):
+                if shelf.has_room(rows) or not self.scans:
+                    pile.add(rows, shelf.keep(rows))
+                else:
+                    pile.add(rows, self.scans.part(rows, start, names, shelf.keep))
+                start += rows.height
+            return pile
+
+        return self.settled(run)
+
+    @cached_property
+    def scans(self) -> Scans | None:
+        """The source's files, if they can be scanned where they lie."""
+        return Scans.of(self.source)
 
     def pile_on_dask(self, wanted: Wanted, work: Work) -> Pile:
         """The result of `work` on every partition, found and kept where the partition lives."""

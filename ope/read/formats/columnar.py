@@ -1,23 +1,48 @@
 """Parquet and Arrow. Only the columns that are asked for are decoded."""
 
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import IO, Any
 
 import polars as pl
 
+from ope.data.names import plain_name
 from ope.read.formats.batch import BATCH_ROWS, Batch, Format, Places, distinct
+
+BATCH_CELLS = 2**22
 
 
 def read_parquet(raw: IO[bytes], file: str, how: Format) -> Iterator[Batch]:
     from pyarrow.parquet import ParquetFile
 
-    source = ParquetFile(raw)
-    stored = _flat(source.schema_arrow.empty_table()).column_names
-    names = dict(zip(distinct(stored), stored, strict=True))
-    pieces = source.iter_batches(
-        how.head or BATCH_ROWS // 2, columns=[names[n] for n in how.kept(names)]
+    about = ParquetFile(raw)
+    names = _names(about.schema_arrow)
+    kept = {name: names[name] for name in how.kept(names)}
+    source = ParquetFile(
+        raw,
+        metadata=about.metadata,
+        read_dictionary=[stored for name, stored in kept.items() if plain_name(name) in how.labels],
+        buffer_size=2**18,  # or else a column's whole row group is loaded at once
+        pre_buffer=False,
     )
+    size = min(how.head or BATCH_ROWS, BATCH_ROWS, max(BATCH_CELLS // (len(kept) + 1), 1024))
+    pieces = source.iter_batches(size, columns=list(kept.values()), use_threads=False)
     return _batches(pieces, names, file, how)
+
+
+def scan_parquet(path: Path) -> tuple[pl.LazyFrame, int] | None:
+    """A file as Polars scans it, and its rows; None if it isn't Parquet that Polars can open."""
+    import pyarrow as pa
+    from pyarrow.parquet import ParquetFile
+
+    try:
+        with ParquetFile(path) as source:
+            schema, rows = source.schema_arrow, source.metadata.num_rows
+    except pa.ArrowInvalid:
+        return None
+    if any(_for_polars(field.type) != field.type for field in _leaves(schema)):
+        return None
+    return pl.scan_parquet(path, glob=False, hive_partitioning=False), rows
 
 
 def read_arrow(raw: IO[bytes], file: str, how: Format) -> Iterator[Batch]:
@@ -27,8 +52,7 @@ def read_arrow(raw: IO[bytes], file: str, how: Format) -> Iterator[Batch]:
     is_file = raw.read(6) == b"ARROW1"
     raw.seek(0)
     source = (ipc.open_file if is_file else ipc.open_stream)(raw)
-    stored = _flat(source.schema.empty_table()).column_names
-    names = dict(zip(distinct(stored), stored, strict=True))
+    names = _names(source.schema)
     pieces = map(source.get_batch, range(source.num_record_batches)) if is_file else source
     return _batches(pieces, names, file, how)
 
@@ -57,6 +81,20 @@ def arrow_columns(stream: Any) -> dict[str, Any]:
     return dict(zip(distinct(table.column_names), table.columns, strict=True))
 
 
+def _leaves(fields: Iterable[Any]) -> Iterator[Any]:
+    """A schema's columns, as `_flat` would give them."""
+    import pyarrow as pa
+
+    for field in fields:
+        yield from _leaves(field.flatten()) if pa.types.is_struct(field.type) else [field]
+
+
+def _names(schema: Any) -> dict[str, str]:
+    """Each column's name in the file, by the name that it is given here."""
+    stored = [field.name for field in _leaves(schema)]
+    return dict(zip(distinct(stored), stored, strict=True))
+
+
 def _flat(table: Any) -> Any:
     """Nested records become columns with dotted names."""
     while (flatter := table.flatten()).column_names != table.column_names:
@@ -66,12 +104,17 @@ def _flat(table: Any) -> Any:
 
 def from_arrow(name: str, column: Any) -> pl.Series:
     """An Arrow column, in the nearest type that Polars has."""
+    kind = _for_polars(column.type)
+    return pl.Series(name, column if kind == column.type else column.cast(kind))
+
+
+def _for_polars(kind: Any) -> Any:
     import pyarrow as pa
 
-    if isinstance(column.type, pa.BaseExtensionType):
-        column = column.cast(column.type.storage_type)
-    if pa.types.is_decimal256(column.type):
-        column = column.cast(pa.string())
-    if pa.types.is_timestamp(column.type) and column.type.tz:  # Polars has no zone like +05:30
-        column = column.cast(pa.timestamp(column.type.unit, "UTC"))
-    return pl.Series(name, column)
+    if isinstance(kind, pa.BaseExtensionType):
+        return kind.storage_type
+    if pa.types.is_decimal256(kind):
+        return pa.string()
+    if pa.types.is_timestamp(kind) and kind.tz:  # Polars has no zone like +05:30
+        return pa.timestamp(kind.unit, "UTC")
+    return kind
