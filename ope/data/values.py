@@ -68,11 +68,10 @@ def keys(column: pl.Series) -> pl.Series:
 
 def _is_tidy(text: pl.Series) -> bool:
     """A quick way to be sure that `tidy` would change nothing."""
-    size = text.str.len_bytes()
-    if not (size == text.str.strip_chars().str.len_chars()).all():  # spaces, or not ASCII
+    every = text.str.join("").item()
+    if not every.isascii() or any(mark in every for mark in " \t\n\v\f\r\\"):
         return False
-    short = text.filter(size <= 2).is_in(EMPTY).any()
-    return not (short or text.filter(text.str.ends_with("0")).str.contains(WHOLE).any())
+    return text.min() != "" and not ("." in every and text.str.contains(WHOLE).any())
 
 
 def numbers(column: pl.Series, *, comma: bool = False, sure: bool = False) -> pl.Series:

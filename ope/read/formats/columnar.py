@@ -115,6 +115,6 @@ def _for_polars(kind: Any) -> Any:
         return kind.storage_type
     if pa.types.is_decimal256(kind):
         return pa.string()
-    if pa.types.is_timestamp(kind) and kind.tz:  # Polars has no zone like +05:30
-        return pa.timestamp(kind.unit, "UTC")
+    if pa.types.is_timestamp(kind) and (kind.tz or "").startswith(("+", "-")):
+        return pa.timestamp(kind.unit, "UTC")  # Polars has no zone like +05:30
     return kind
