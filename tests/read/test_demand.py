@@ -4,6 +4,7 @@ import gc
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ import polars as pl
 import pytest
 
 import ope
-from ope.data.roles import USER
+from ope.data.roles import ACTION, USER
 from ope.read import store, table
 from ope.read.formats import text
 
@@ -209,3 +210,19 @@ def test_a_database_s_null_is_no_action(convert):
 def test_a_context_pattern_must_select_something(pattern):
     with pytest.raises(ope.InputError, match=r"selects nothing|No column"):
         ope.read_log(frame(), context=["age", pattern])
+
+
+def test_a_large_parquet_source_s_numbers_are_scanned_where_they_lie(tmp_path, spilled):
+    rows = frame().assign(time=pd.date_range("2026-01-01", periods=N, tz="Europe/Lisbon"))
+    rows["age"] = np.where(rows.index % 7, rows.index, np.nan)
+    (tmp_path / "log").mkdir()
+    for k in range(0, N, 70):  # parts then span files
+        pl.from_pandas(rows[k : k + 70], nan_to_null=False).write_parquet(tmp_path / f"log/{k}.pq")
+    log = ope.read_log(tmp_path / "log", context="age")
+    assert ips(log).value == by_hand(rows)
+    copied = {c for file in Path(log.parts.source.rows.shelf.folder.name).iterdir() for c in pl.read_ipc_schema(file)}
+    assert copied == {ACTION, USER}
+    pd.testing.assert_frame_equal(log.to_pandas(), ope.read_log(rows, context="age").to_pandas())
+    rows[:70].to_parquet(tmp_path / "log/70.pq")
+    with pytest.raises(ope.InputError, match=r"70\.pq has changed"):
+        ips(log)
