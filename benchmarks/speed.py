@@ -3,7 +3,6 @@
 import argparse
 import math
 import sys
-from collections.abc import Sequence
 from typing import Any
 
 from _timing import DATA, HERE, OPE, log, run, save, table
@@ -19,13 +18,10 @@ PIPELINES = [  # name, shape, rows, reward model
 ]
 
 
-def check_agreement(
-    ours: dict[str, Any], theirs: dict[str, Any], names: Sequence[str] = ()
-) -> None:
-    """Stop unless two runs printed the same estimates: these, or else all of the peer's."""
-    for name in names or theirs["printed"].keys() - {"call seconds"}:
-        value = theirs["printed"][name]
-        if not math.isclose(ours["printed"][name], value, abs_tol=1e-9):
+def check_agreement(ours: dict[str, Any], theirs: dict[str, Any]) -> None:
+    """Stop unless two runs printed the same estimates."""
+    for name, value in theirs["printed"].items():
+        if name != "call seconds" and not math.isclose(ours["printed"][name], value, abs_tol=1e-9):
             raise SystemExit(f"{name}: we found {ours['printed'][name]}, the peer {value}.")
 
 
@@ -69,7 +65,9 @@ def warehouse(_: str) -> None:
         for peer in ("pandas", "Polars"):
             script = JOBS / f"by_hand_{peer.lower()}.py"
             runs[peer] = run(sys.executable, script, form, *files, repeats=3)
-            check_agreement(runs["ope"], runs[peer], ["lift"])
+            lifts = [runs[program]["printed"]["lift"] for program in ("ope", peer)]
+            if not math.isclose(*lifts, rel_tol=0.05):  # ours has a control variate
+                raise SystemExit(f"{job}: we found a lift of {lifts[0]}, {peer} {lifts[1]}.")
         rows += [{"job": job, "program": program, **found} for program, found in runs.items()]
     save("speed_warehouse", rows)
 

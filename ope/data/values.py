@@ -36,12 +36,8 @@ def labels(column: pl.Series, *, categories: bool = False) -> pl.Series:
 
 
 def distinct(categories: pl.Series) -> pl.Series:
-    """The labels that occur. Categories are numbers, which spares hashing every row."""
-    known = categories.drop_nulls()
-    codes = known.to_physical().to_numpy()
-    row = np.full(int(codes.max(initial=0)) + 1, -1, dtype=np.int32)
-    row[codes] = np.arange(len(codes), dtype=np.int32)
-    return known.gather(row[row >= 0]).cast(pl.String)
+    """The labels that occur."""
+    return categories.unique().drop_nulls().cast(pl.String)
 
 
 def tidy(text: Any) -> Any:
