@@ -42,7 +42,7 @@ def _select(columns: list[str], rows: pl.LazyFrame) -> pl.LazyFrame:
     return rows.select(columns)
 
 
-def _locate(places: list[tuple[Callable[[int], str], Array]], row: int) -> str:
+def _locate(places: Sequence[tuple[Callable[[int], str], Array]], row: int) -> str:
     for number, (name, rows) in enumerate(places, 1):
         if row < len(rows):
             return f"{name(rows[row])} of log {number}"

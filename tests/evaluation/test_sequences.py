@@ -45,6 +45,7 @@ MODEL = np.array([[1, 0.8, 0.6], [0.5, 0.4, 0.3]])
 def test_reference_values_however_the_rows_are_stored(order, size):
     frame = THREE.iloc[list(order)].reset_index(drop=True)
     log = ope.read_log(frame, episode="slate", position="position")
+    log.read_all()
     log = replace(
         log, parts=list(pl.concat([p.lazy() for p in log.parts]).collect().iter_slices(size))
     )
@@ -171,6 +172,7 @@ def ragged(seed, episodes=300):
 
 
 def in_pieces(log, size):
+    log.read_all()
     return replace(log, parts=list(log.query(lambda rows: rows).iter_slices(size)))
 
 

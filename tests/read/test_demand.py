@@ -220,7 +220,11 @@ def test_a_large_parquet_source_s_numbers_are_scanned_where_they_lie(tmp_path, s
         pl.from_pandas(rows[k : k + 70], nan_to_null=False).write_parquet(tmp_path / f"log/{k}.pq")
     log = ope.read_log(tmp_path / "log", context="age")
     assert ips(log).value == by_hand(rows)
-    copied = {c for file in Path(log.parts.source.rows.shelf.folder.name).iterdir() for c in pl.read_ipc_schema(file)}
+    copied = {
+        c
+        for file in Path(log.parts.source.rows.shelf.folder.name).iterdir()
+        for c in pl.read_ipc_schema(file)
+    }
     assert copied == {ACTION, USER}
     pd.testing.assert_frame_equal(log.to_pandas(), ope.read_log(rows, context="age").to_pandas())
     rows[:70].to_parquet(tmp_path / "log/70.pq")

@@ -249,7 +249,7 @@ def test_open_bandit_pipelines_feedback():
     assert log.actions == [0, 1, 2, 3]
     assert log.context == ("context_0", "context_1", POSITION)
     assert log.items.shape == (4, 5)
-    assert log.logger[range(50), action].tolist() == log.to_pandas().pscore.tolist()
+    assert log.logger[range(50), action].tolist() == log.to_pandas().propensity.tolist()
     assert POSITION not in ope.read_log(feedback | {"position": None, "pi_b": None}).columns
 
 

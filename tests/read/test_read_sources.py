@@ -255,4 +255,4 @@ def test_open_bandit_pipelines_several_loggers():
     assert ips(both | {"stratum_idx": np.array([0, 1])}, ope.Uniform()) == pytest.approx(1.25)
     for source, options in [(feedback, {}), (both, {"propensity": "pscore_avg"})]:
         assert ips(source, ope.Uniform(), **options) == pytest.approx(0.625)
-    assert (ope.read_log(feedback).logger == average).all()
+        assert (ope.read_log(source, **options).logger == average).all()
