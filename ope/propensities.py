@@ -105,7 +105,8 @@ def _best_classifier(log: Log) -> Any:
     gain = losses(_Imitator.fit(train, log.context, logistic)) - least
     if gain.mean() <= 2 * gain.std() / np.sqrt(len(gain)):
         return logistic
-    return trees.set_params(max_iter=rounds, warm_start=False)
+    # At their least loss, trees still lean towards even chances, and so leave some of the bias.
+    return trees.set_params(max_iter=2 * rounds, warm_start=False)
 
 
 def _sample(log: Log, cells: int = MOST_CELLS) -> Chunk:

@@ -103,13 +103,6 @@ class Design:
         )
 
     @property
-    def names(self) -> list[str]:
-        """One name for each feature."""
-        context, item = self.context.names, self.action.names + self.offer.names
-        products = [f"{c} * {item[j]}" for c in context for j in self.paired]
-        return [*context, *item, *(f"{prefix}[action]" for prefix in self.affinities), *products]
-
-    @property
     def width(self) -> int:
         """The number of features."""
         own = self.action.width + self.offer.width + len(self.affinities)

@@ -68,9 +68,6 @@ def fit_reward_model(
     sample = training_log(log)
     reward = sample.query(lambda rows: rows.select(REWARD))[REWARD].to_numpy()
     estimator = clone(estimator) if np.ptp(reward) else learners.preset("constant", log.binary)
-    rare = min(np.count_nonzero(reward), np.count_nonzero(reward != 1)) < 10
-    if rare and getattr(estimator, "early_stopping", None) is True:
-        estimator.set_params(early_stopping=False)  # too few rewards to hold any back
 
     design: Design | Frames
     trees, additive = learners.grows_trees(estimator), learners.needs_products(estimator)

@@ -105,7 +105,7 @@ def test_train_on_one_log_and_score_another_with_other_levels():
     seen, rows = train.to_pandas(), test.to_pandas()
     features = [f"user_feature_{j}" for j in range(4)]
     assert any(set(rows[name]) - set(seen[name]) for name in features)
-    assert f"user_feature_0={seen.user_feature_0[0]}" in model.design.names
+    assert f"user_feature_0={seen.user_feature_0[0]}" in model.design.context.names
     assert model.predict(test).stack().between(0, 1).all()
     # A row is predicted alike whichever levels its neighbours have.
     mixed = ope.read_log(pd.concat([rows[:50], seen[:50]], ignore_index=True), actions=range(34))
@@ -140,8 +140,7 @@ def test_six_rows_a_rare_action_and_no_click_to_train_on():
 def test_rewards_that_are_not_clicks(low, high):
     rows = frame().assign(reward=lambda rows: low + (high - low) * rows.reward)
     assert result(rows, LAST).value == pytest.approx((weights(rows, 2) * rows.reward).mean())
-    with pytest.raises(ope.InputError, match="reward_range"):
-        ope.certify(ope.read_log(rows), LAST)
+    assert not ope.certify(ope.read_log(rows), LAST).goal.exact  # no range, so no exact bound
     stated = ope.certify(ope.read_log(rows, reward_range=(low, high)), LAST)
     assert stated.reward_range == (low, high)
     assert 0 < stated.lower_bound < (0.6 - 0.3) * (high - low)

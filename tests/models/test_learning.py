@@ -90,6 +90,8 @@ def test_an_unknown_model_is_refused_even_where_none_is_needed():
     log = ope.read_log(tastes(200).assign(new=lambda rows: 0.5 + rows.x.clip(-1, 1) / 4))
     with pytest.raises(ope.InputError, match="Unknown reward model 'bosted'"):
         ope.evaluate(log, "new", estimators="ips", reward_model="bosted")
+    with pytest.raises(ope.InputError, match="Unknown reward model 'bosted'"):
+        ope.certify(log, "new", reward_model="bosted")
 
 
 def test_a_logger_with_a_curved_rule_is_estimated_by_trees():

@@ -109,7 +109,6 @@ def test_unseen_levels_and_missing_numbers_are_harmless():
     other = frame(30, seed=1).assign(device="watch")
     other.loc[0, "x"] = np.nan
     assert model.predict(read(other)).stack().between(0.001, 0.999).all()
-    assert "device=tv * action=b" in model.design.names
 
 
 def test_a_log_without_clicks_gives_a_model_of_zeros():
