@@ -15,6 +15,7 @@ import polars as pl
 import ope
 from ope import show
 from ope.cope import evaluation
+from ope.cope.estimate import estimate
 from ope.cope.study import Study
 from ope.core import Array
 from ope.core.policies import softmax
@@ -27,13 +28,11 @@ ACTIONS, DOMAINS, CLUSTERS = 20, 12, 3
 LABELS = tuple(map(str, range(ACTIONS)))
 NAMES = ("T", *(f"S{k}" for k in range(1, DOMAINS)))
 
-# How each variant picks its cluster (None: it is told the true one), the size and the form.
+# How each variant picks its cluster (None: it is told the true one), and its form.
 VARIANTS = {
-    "COPE (true cluster)": (None, None, "printed"),
-    "COPE (own-domain)": (None, None, "own_domain"),
-    "COPE (default)": ("auto", None, "printed"),
-    "COPE (mean reward)": ("mean_reward", None, "printed"),
-    "COPE (all)": ("all", None, "printed"),
+    "COPE (true cluster)": (None, "printed"),
+    "COPE (mean reward)": ("mean_reward", "printed"),
+    "COPE (default)": ("auto", "adaptive"),
 }
 HARD = {
     "One reward function": {"new": 0, "cluster_effect": 0, "domain_effect": 0},
@@ -210,11 +209,10 @@ def estimates(
     policy, found = evaluation.checked_candidate(study, candidate), {}
     groups = {"T": cluster[:1], "cluster": cluster, "ALL": list(study.domains.sizes)}
     for name in wanted:
-        if name in VARIANTS or name.startswith("COPE"):
-            rule, size, form = VARIANTS.get(name) or ("auto", int(name[5:]), "printed")
-            members = study.choose(policy, rule or cluster, size)
-            sums = evaluation.estimate(study.cope(members, None, form), policy)
-            found[name] = sums.mean("cope")
+        if name in VARIANTS:
+            rule, form = VARIANTS[name]
+            members = study.choose(rule or cluster, None, form)
+            found[name] = estimate(members, policy, None, form).value
         elif name not in found:
             rows = name[name.index("(") + 1 : -1]
             for row in evaluation.usual(study, policy, groups[rows], None):
@@ -265,10 +263,7 @@ def learned(world: World, seed: int, **options: Any) -> dict[str, float]:
     policies = {
         "Target alone": learn(log, loggers=world.loggers, cluster="target"),
         "Pooled": learn(pooled(log)),
-        "COPE-PG (default)": learn(log, loggers=world.loggers),
-        "COPE-PG (true cluster)": learn(
-            log, loggers=world.loggers, cluster=world.cluster
-        ),
+        "COPE-PG": learn(log, loggers=world.loggers),
     }
     return {name: world.value(policy) for name, policy in policies.items()}
 
@@ -278,7 +273,6 @@ COLORS = {
     "ALL": show.ORANGE,
     "cluster": show.GREY,
     "true cluster": show.BLUE,
-    "own-domain": show.SKY,
     "default": show.GREEN,
     "mean reward": show.PURPLE,
 }

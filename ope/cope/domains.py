@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -16,14 +15,15 @@ from ope.core import Array
 from ope.data.chunk import Chunk
 from ope.data.labels import label, places_in
 from ope.data.log import Log
-from ope.data.roles import AVAILABLE, COUNT, DOMAIN, EPISODE, ROW, TIME, USER
+from ope.data.roles import ACTION, AVAILABLE, COUNT, DOMAIN, REWARD, ROW
 from ope.data.sampling import scatter
-from ope.data.schema import Schema
-from ope.errors import InputError, listing
-from ope.policies.builtin import Policy
+from ope.data.stack import stack
+from ope.errors import InputError, Option, listing
+from ope.models.base import RewardModel
+from ope.policies.base import Bound, Policy
 from ope.policies.candidates import as_policy
 
-SAMPLE_ROWS = 60_000  # shared equally among domains, to learn what their contexts look like
+SAMPLE_ROWS = 120_000  # shared equally among domains, to fit on; the estimate uses every row
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,19 +34,23 @@ class Domains:
     sizes: dict[str, int]
     given: dict[str, Log]  # the user's own logs, if there was one for each domain
     sample: pl.DataFrame
+    context: list[str]  # the log's, less the columns that merely echo the domain
     traits: dict[str, list[pl.Expr]]  # each domain's name, and context columns that merely echo it
 
     @classmethod
     def of(cls, logs: Log | Mapping[Any, Log], target: object) -> Domains:
         """Check the logs and the target."""
+        column = Option("domain", blank="COLUMN")
         given = {label(k): v for k, v in logs.items()} if isinstance(logs, Mapping) else {}
         if not all(isinstance(log, Log) for log in given.values() or [logs]):
-            raise InputError("Give one log read with domain=, or a dict of one log per domain.")
+            raise InputError(
+                "Give one log read with ", column, ", or a dict of one log per domain."
+            )
         log = _stack(given) if isinstance(logs, Mapping) else logs
         if DOMAIN not in log.columns:
-            raise InputError("The log has no domains: read it with domain= and a column's name.")
-        if not log.labels or {AVAILABLE, COUNT} & set(log.columns):
-            raise InputError("COPE can't use continuous actions, available= or a thinned log.")
+            raise InputError("The log has no domains: read it with ", column, ".")
+        for each in given.values() or [log]:
+            _check_kind(each)
         name = pl.col(DOMAIN).cast(pl.String)
         counts = log.query(lambda rows: rows.group_by(name).len()).group_by(DOMAIN).sum()
         sizes = dict(sorted(counts.rows(), key=lambda row: (row[0] != label(target), row[0])))
@@ -54,7 +58,8 @@ class Domains:
         _check_name("target", label(target), sizes, advice)
         share = name.replace_strict({k: SAMPLE_ROWS / len(sizes) / n for k, n in sizes.items()})
         sampled = log.where(scatter(pl.col(ROW)) < share)
-        sample = sampled.query(lambda rows: rows.select(ROW, DOMAIN, *log.context))
+        needed = dict.fromkeys([ROW, log.schema.unit, DOMAIN, ACTION, REWARD, *log.context])
+        sample = sampled.query(lambda rows: rows.select(*needed))
         first = sample.unique(DOMAIN)
         echoes = (
             (pl.col(c).eq_missing(pl.col(c).first().over(DOMAIN)).all() & (first[c].n_unique() > 1))
@@ -65,7 +70,8 @@ class Domains:
             row[DOMAIN]: [pl.lit(row[c]).cast(first[c].dtype).alias(c) for c in traits]
             for row in first.iter_rows(named=True)
         }
-        return cls(log, sizes, given, sample.drop(traits[1:]), literals)
+        context = [column for column in log.context if column not in traits]
+        return cls(log, sizes, given, sample, context, literals)
 
     @property
     def target(self) -> str:
@@ -101,12 +107,10 @@ def places(frame: pl.DataFrame, names: Iterable[str]) -> Array:
 
 def moved(chunk: Chunk, traits: list[pl.Expr]) -> Chunk:
     """The same rows, as if they had come from the domain with these traits."""
-    return chunk.once(
-        id(traits), lambda _: Chunk(chunk.frame.with_columns(traits), chunk.labels, chunk.own)
-    )
+    return chunk.once(traits, lambda _: chunk.with_columns(*traits))
 
 
-class Moved(Policy):
+class Moved(Bound):
     """A policy as it acts in one domain, whichever domain the row came from."""
 
     def __init__(self, policy: Policy, traits: list[pl.Expr]) -> None:
@@ -120,6 +124,28 @@ class Moved(Policy):
         return super().logged(chunk) if self.whole else self.policy.logged(chunk)
 
 
+class MovedModel(RewardModel):
+    """One domain's predictions, whichever domain the row came from."""
+
+    def __init__(self, model: RewardModel, traits: list[pl.Expr]) -> None:
+        self.model, self.traits, self.labels = model, traits, model.labels
+
+    def rewards(self, chunk: Chunk) -> Array:
+        return self.model.rewards(moved(chunk, self.traits))
+
+
+def _check_kind(log: Log) -> None:
+    if not log.labels:
+        raise InputError("COPE needs a list of actions, and these are continuous.")
+    if AVAILABLE in log.columns:
+        raise InputError(
+            "COPE can't use a log that lists each row's offers. Give it one row for each decision, "
+            "and a candidate and loggers that put 0 on whatever wasn't on offer."
+        )
+    if COUNT in log.columns:
+        raise InputError("COPE can't use weighted or thinned rows. Give it the rows as logged.")
+
+
 def _check_name(role: str, name: str, sizes: Mapping[str, int], advice: str = "") -> str:
     if name not in sizes:
         found = f"The {role} {name!r} has no rows. The domains are {listing(sizes)}."
@@ -129,38 +155,14 @@ def _check_name(role: str, name: str, sizes: Mapping[str, int], advice: str = ""
 
 def _stack(logs: dict[str, Log]) -> Log:
     """One log of all rows, in the order given."""
-    first, frames = next(iter(logs.values())), []
-    partial_roles = [c for c in (USER, EPISODE) if any(c not in o.columns for o in logs.values())]
+    first, named = next(iter(logs.values())), []
     for name, log in logs.items():
         if not len(log):
             raise InputError(f"The domain {name!r} has no rows.")
         if odd := sorted(set(log.context) ^ set(first.context)):
             raise InputError(f"The domain {name!r} has other context columns: {listing(odd)}.")
-        frame = log.query(lambda rows: rows.drop(ROW, TIME, *partial_roles, strict=False))
-        frames.append(frame.with_columns(pl.lit(name).alias(DOMAIN)))
-    frame = pl.concat(frames, how="diagonal_relaxed")
-    frame = frame.with_columns(pl.int_range(pl.len()).alias(ROW))
-    longest = max((log.labels for log in logs.values()), key=len)
-    complete = all(set(log.labels) <= set(longest) for log in logs.values())
-    stacked = Log.from_parts(
-        list(frame.iter_slices(250_000)),
-        Schema(
-            tuple(frame.columns),
-            first.context,
-            first.schema.names,
-            source="the logs",
-            locate=partial(_locate, logs),
-            lower_is_better=first.schema.lower_is_better,
-        ),
-        actions=longest if complete else None,
-        estimated=any(log.estimated for log in logs.values()),
-    )
-    return replace(stacked, fixed_logger=None, items=first.items)
-
-
-def _locate(logs: dict[str, Log], row: int) -> str:
-    for name, log in logs.items():
-        if row < len(log):
-            return f"{log.schema.row_name(log.row_numbers()[row])} (domain {name!r})"
-        row -= len(log)
-    raise IndexError(row)
+        if log.schema.lower_is_better != first.schema.lower_is_better:
+            raise InputError(f"Only some domains count the reward as a cost: see {name!r}.")
+        columns = tuple(dict.fromkeys([*log.columns, DOMAIN]))
+        named.append(log.with_columns(pl.lit(name).alias(DOMAIN)).with_schema(columns=columns))
+    return replace(stack(named, "the logs"), fixed_logger=None)

@@ -3,29 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import polars as pl
-from scipy import optimize, sparse
+from scipy import optimize
 
-from ope.cope.ridge import Basis
-from ope.cope.study import Cope, Study
+from ope.cope.basis import Linear
+from ope.cope.domains import moved
+from ope.cope.study import Cluster, Study
 from ope.core import Array
+from ope.core.cope import gradient
 from ope.core.policies import softmax
 from ope.data.chunk import Chunk
 from ope.data.log import Log
-from ope.data.roles import REWARD, ROW
-from ope.data.sampling import scatter
+from ope.data.roles import REWARD
 from ope.errors import check_between
-from ope.models.encoding import dense
+from ope.models.base import RewardModel, Source, roles_of
 from ope.models.leaks import Fingerprint
-from ope.policies.builtin import Policy, Uniform
+from ope.models.reward import fit_reward_model
+from ope.models.training import sample
+from ope.policies.base import Policy
 
-MOST_CELLS = 2**22  # rows x actions; beyond it, the direct term averages a sample of the target
+MOST_CELLS = 2**21  # rows x actions to climb on; a longer log is sampled
 TEMPERATURE = 0.03  # of the first policy, in standard deviations of the reward
-STOP = {"maxiter": 100}
+FEWEST_TREE_ROWS, MOST_TREE_ROWS = 1000, 200_000
+STOP = {"maxiter": 30}
+
+Scorers = tuple[tuple[float, RewardModel], ...]  # models, each with a multiplier
 
 
 def learn_across(
@@ -35,17 +40,18 @@ def learn_across(
     loggers: Any = None,
     cluster: str | Sequence[object] = "auto",
     size: int | None = None,
-    form: str = "printed",
+    form: str = "adaptive",
     reward_model: Any = None,
     ratios: str | Mapping[Any, Any] = "estimate",
     ratio_cap: float | None = 5.0,
     penalty: float = 1.0,
-) -> LinearSoftmax:
+) -> LearnedPolicy:
     """Learn a policy for the target, among the actions that the cluster's domains have tried.
 
-    It starts from a softmax of the reward model, and maximises the COPE estimate less a ridge
-    `penalty` on the distance from there, which keeps it from chasing noise. The other options are
-    those of `evaluate_across`. Judge the policy on rows that it hasn't seen.
+    It starts from a softmax of the reward model: by default that of `evaluate_across`, blended
+    with boosted trees as far as they predict held-out rows better. It then climbs the COPE estimate
+    less a ridge `penalty` on the distance from there, which keeps it from chasing noise. The other
+    options are those of `evaluate_across`. Judge the policy on rows that it hasn't seen.
 
     >>> import ope
     >>> world = ope.Simulator.from_rates([0.1, 0.3])
@@ -55,73 +61,111 @@ def learn_across(
     """
     check_between("penalty", penalty, 0, np.inf, ends=False)
     study = Study(logs, target, loggers, ratios, ratio_cap)
-    members = study.choose(Uniform(), cluster, size, sharp=True)
-    cope = study.cope(members, reward_model, form)
-    objective = Objective.of(cope, study.basis)
-    spread = np.sqrt(study.differences.noise + study.differences.signal)
-    start, stiffness = objective.imitation / (TEMPERATURE * spread), penalty / len(cope.log)
+    members, log = study.choose(cluster, size, form), study.domains.log
+    mix = members.general_mix if form == "adaptive" and len(members.names) > 1 else None
+    model = members.model(reward_model, own_domain=form != "printed", mix=mix)
+    start = _blend(members, model, mix) if reward_model is None else _imitation(members, model)
+    unit = (study.rows.reward.std() or 1.0) * (-1 if log.schema.lower_is_better else 1)
+    start = tuple((share / (TEMPERATURE * unit), each) for share, each in start)
+    objective = Objective.of(members, model, start)
+    shape, stiffness = (len(study.basis.blocks), len(objective.labels)), penalty / objective.rows
 
     def loss(step: Array) -> tuple[float, Array]:
-        value, gradient = objective(start + step.reshape(start.shape))
-        slope = stiffness * step - gradient.ravel() / spread
-        return stiffness * step @ step / 2 - value / spread, slope
+        value, slope = objective(step.reshape(shape))
+        return stiffness * step @ step / 2 - value / unit, stiffness * step - slope.ravel() / unit
 
-    best = optimize.minimize(loss, np.zeros(start.size), jac=True, method="L-BFGS-B", options=STOP)
-    seen = tuple(map(Fingerprint.of, study.domains.given.values() or [study.domains.log]))
-    weights = start + best.x.reshape(start.shape)
-    return LinearSoftmax(study.basis, weights, objective.labels, tuple(members), seen)
+    first = np.zeros(shape).ravel()
+    best = optimize.minimize(loss, first, jac=True, method="L-BFGS-B", options=STOP)
+    step = Linear(study.basis, best.x.reshape(shape).T[None], objective.labels)
+    seen = tuple(map(Fingerprint.of, study.domains.given.values() or [log]))
+    scorers, roles = (*start, (1.0, step)), roles_of(log.schema)
+    return LearnedPolicy(scorers, objective.labels, tuple(members.names), seen, roles)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LinearSoftmax(Policy):
-    """Choose in proportion to exp(features of the context x an action's weights)."""
+class LearnedPolicy(Policy):
+    """Choose in proportion to exp(a weighted sum of some models' scores)."""
 
-    basis: Basis
-    weights: Array  # features x actions
+    scorers: Scorers
     labels: tuple[str, ...] = ()
     cluster: tuple[str, ...] = ()  # the domains that it learned from, the target first
     seen: tuple[Fingerprint, ...] = ()
+    roles: Mapping[str, str] = field(default_factory=dict)
+
+    def bind(self, source: Source) -> Policy:
+        return replace(self, scorers=tuple((w, model.bind(source)) for w, model in self.scorers))
 
     def probabilities(self, chunk: Chunk) -> Array:
-        logits = chunk.align(self.basis.transform(chunk.frame) @ self.weights, self.labels)
-        return softmax(np.where(chunk.offered(self.labels), logits, -np.inf))
+        return softmax(np.where(chunk.offered(self.labels), _logits(self.scorers, chunk), -np.inf))
 
 
 @dataclass(frozen=True, eq=False)
 class Objective:
-    """The COPE estimate of a `LinearSoftmax`. It is a sum of probabilities times fixed payoffs."""
+    """COPE's estimate of softmax(first logits + features x weights): chances times payoffs."""
 
-    batches: list[tuple[Array, Any]]  # features, and payoffs as rows x actions: sparse or short
+    batches: list[tuple[Array, Array, Array]]  # features, first logits and payoffs
     labels: tuple[str, ...]
-    imitation: Array  # features x actions: the linear function closest to the reward model
+    rows: int
 
     @classmethod
-    def of(cls, cope: Cope, basis: Basis) -> Objective:
+    def of(cls, members: Cluster, model: RewardModel, start: Scorers) -> Objective:
         """A residual pays the logged action, and in target rows the model pays every action."""
-        log, taken = cope.log, set(cope.log.taken())
-        kept = np.isin(log.labels + log.schema.extra_labels, list(taken))
-        share = MOST_CELLS / len(kept) / next(iter(cope.pool.sizes.values()))
+        domains, pool, taken = members.study.domains, members.pool, set(members.log.taken())
+        log = sample(members.log, MOST_CELLS // len(taken)).widen(model.labels)
 
-        def summarise(chunk: Chunk) -> list[tuple[Any, ...]]:
-            z, shape = basis.transform(chunk.frame), (len(chunk), len(kept))
-            rewards = np.broadcast_to(cope.model.rewards(chunk), shape)
-            gain = (chunk[REWARD] - chunk.logged(rewards)) / cope.propensity(chunk) / len(log)
-            logged = sparse.csr_array((gain, (np.arange(len(chunk)), chunk.action)), shape)
-            sampled = chunk.frame.select(scatter(pl.col(ROW)) < share).to_series().to_numpy()
-            own, rewards = sampled & (cope.stand_in(chunk) > 0), rewards[:, kept]
-            return [((z, logged[:, kept]), z[own], rewards[own], z.T @ z, z.T @ rewards)]
+        def summarise(chunk: Chunk) -> list[tuple[Array, Array, Array]]:
+            rewards, kept = model.rewards(chunk), chunk.places_among((*taken,))[0] >= 0
+            payoffs = pool.stand_in(chunk)[:, None] * rewards
+            residual = chunk[REWARD] - chunk.logged(rewards)
+            payoffs[np.arange(len(chunk)), chunk.action] += residual / pool.propensity(chunk)
+            logits = _logits(start, moved(chunk, domains.traits[domains.target]))
+            features = members.study.basis.transform(chunk.frame)
+            return [(features, logits[:, kept], payoffs[:, kept] / len(log))]
 
-        batches, contexts, predicted, gram, cross = zip(*log.reduce(summarise), strict=True)
-        direct = np.concatenate(contexts), np.concatenate(predicted) / sum(map(len, contexts))
-        imitation = np.linalg.lstsq(sum(gram), sum(cross), rcond=1e-9)[0]
-        return cls([*batches, direct], tuple(a for a in log.labels if a in taken), imitation)
+        return cls(log.reduce(summarise), tuple(a for a in log.labels if a in taken), len(log))
 
     def __call__(self, weights: Array) -> tuple[float, Array]:
         """The estimate and its gradient."""
-        value, gradient = 0.0, np.zeros(weights.shape)
-        for features, payoffs in self.batches:
-            chances = softmax(features @ weights)
-            earned = chances * dense(payoffs)
-            value += earned.sum()
-            gradient += features.T @ (earned - chances * earned.sum(axis=1, keepdims=True))
-        return value, gradient
+        parts = [gradient(z, softmax(first + z @ weights), pay) for z, first, pay in self.batches]
+        values, slopes = zip(*parts, strict=True)
+        return sum(values), np.sum(slopes, axis=0)
+
+
+def _logits(scorers: Scorers, chunk: Chunk) -> Array:
+    return sum((w * model.rewards(chunk) for w, model in scorers), np.zeros((len(chunk), 1)))
+
+
+def _blend(members: Cluster, model: RewardModel, mix: Array | None) -> Scorers:
+    """The default model and boosted trees, in the shares that predict one fold's rows best."""
+    study, linear = members.study, members.linear(None, mix)
+    near = sample(study.domains.rows(members.nearest()), MOST_TREE_ROWS)
+    held_out = near.where(study.fold == 0)
+    if min(len(near) - len(held_out), 2 * len(held_out)) < FEWEST_TREE_ROWS:
+        return ((1.0, linear),)
+    trees = fit_reward_model(near.where(study.fold > 0), "boosted").bind(held_out)
+
+    def products(chunk: Chunk) -> Array:
+        first = chunk.logged(model.rewards(chunk))
+        change = chunk.logged(trees.rewards(chunk)) - first
+        return np.array([change @ (chunk[REWARD] - first), change @ change])
+
+    agreement, size = held_out.reduce(products)
+    if agreement <= 0:
+        return ((1.0, linear),)
+    share = min(agreement / size, 1.0)
+    return (1 - share, linear), (share, fit_reward_model(near, "boosted"))
+
+
+def _imitation(members: Cluster, model: RewardModel) -> Scorers:
+    """The linear model closest to the user's for the target: theirs may be a mere table."""
+    domains, basis = members.study.domains, members.study.basis
+    log = members.log.widen(model.labels)
+
+    def products(chunk: Chunk) -> Array:
+        features = basis.transform(chunk.frame)
+        rewards = model.rewards(moved(chunk, domains.traits[domains.target]))
+        return np.asarray(features.T @ np.hstack([features, chunk.by_label(rewards)]))
+
+    gram, cross = np.hsplit(log.reduce(products), [len(basis.blocks)])
+    weights = np.linalg.lstsq(gram, cross, rcond=1e-9)[0]
+    return ((1.0, Linear(basis, weights.T[None], log.labels + log.schema.extra_labels)),)

@@ -10,9 +10,9 @@ import polars as pl
 
 from ope.cope.domains import Domains, Moved
 from ope.data.roles import PROPENSITY
-from ope.errors import InputError
-from ope.policies.builtin import Policy
-from ope.policies.candidates import Probability
+from ope.errors import InputError, Option
+from ope.policies.base import Policy
+from ope.policies.columns import Probability
 from ope.policies.loggers import known_logger
 from ope.propensities import fit_logger
 
@@ -25,7 +25,11 @@ class Loggers:
             forms = {name: forms.replace("{domain}", name) for name in domains.sizes}
         if not isinstance(forms, Mapping | None):
             raise InputError(
-                "loggers must be a dict by domain, 'estimate', or a pattern such as 'p_{domain}'."
+                "Give the loggers as a dict by domain, as ",
+                Option("loggers", "estimate"),
+                ", or as a pattern such as ",
+                Option("loggers", "p_{domain}"),
+                ".",
             )
         self.domains, forms = domains, forms or {}
         self.forms = dict(zip(domains.named(forms, "domain"), forms.values(), strict=True))
@@ -47,14 +51,18 @@ class Loggers:
         if form is None and len(members) > 1:
             raise InputError(
                 f"COPE needs the probability that the logger of {name!r} gives to the actions in "
-                "other domains' rows. Put a column, table or policy in loggers=, or 'estimate'."
+                "other domains' rows. Name its column with ",
+                Option("loggers", blank="DOMAIN=COLUMN", python="loggers={domain: column}"),
+                ", or give ",
+                Option("loggers", "estimate"),
+                ".",
             )
         form = PROPENSITY if form is None else form
         form = Probability(form) if isinstance(form, str) else form
         try:
             logger = Moved(domains.policy(domains.rows(members), form, "It"), domains.traits[name])
         except InputError as error:
-            raise InputError(f"The logger of {name!r} can't be used. {error}") from error
+            raise InputError(f"The logger of {name!r} can't be used. ", error.message) from error
         if not logger.whole:  # its support shows only in the actions that it took
             logger.labels = own.taken()
         return logger

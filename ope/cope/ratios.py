@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from ope.cope.basis import Basis
 from ope.cope.domains import Domains, places
-from ope.cope.ridge import Basis
 from ope.core import Array
 from ope.data.chunk import Chunk
 from ope.data.roles import ROW
@@ -27,7 +27,7 @@ def estimate_ratios(domains: Domains, basis: Basis) -> Ratios:
     """Density ratios from the odds of a penalised classifier that tells the domains apart."""
     from sklearn.linear_model import LogisticRegression
 
-    features, domain = basis.transform(domains.sample), places(domains.sample, domains.sizes)
+    features, domain = basis.lines(domains.sample), places(domains.sample, domains.sizes)
     classifier = LogisticRegression(tol=1e-3, max_iter=500).fit(features, domain)
     weights = classifier.coef_.copy()
     weights[:, 0] += classifier.intercept_
@@ -37,7 +37,7 @@ def estimate_ratios(domains: Domains, basis: Basis) -> Ratios:
     by_name = dict(zip(domains.sizes, weights - weights[0], strict=True))
 
     def ratios(chunk: Chunk, names: Sequence[str]) -> Array:
-        logs = basis.transform(chunk.frame) @ np.transpose([by_name[name] for name in names])
+        logs = basis.lines(chunk.frame) @ np.transpose([by_name[name] for name in names])
         return np.asarray(np.exp(logs.clip(-30, 30)))
 
     return ratios
@@ -47,16 +47,17 @@ def given_ratios(domains: Domains, forms: Mapping[Any, Any]) -> Ratios:
     """Density ratios from a column, or a function of the context, for each source."""
     by_name = dict(zip(domains.named(forms, "domain"), forms.values(), strict=True))
     schema = domains.log.schema.select(domains.log.columns)
+    stored = {k: domains.log.column(form) for k, form in by_name.items() if not callable(form)}
 
     def ratios(chunk: Chunk, names: Sequence[str]) -> Array:
         if missing := [name for name in names[1:] if name not in by_name]:
-            raise InputError(f"ratios has no density ratio for {listing(missing)}.")
+            raise InputError(f"There is no density ratio for {listing(missing)}.")
         result = same_contexts(chunk, names)
         for place, name in enumerate(names[1:], 1):
             if callable(form := by_name[name]):
                 result[:, place] = form(schema.to_source(chunk.frame.select(schema.context)))
             else:
-                result[:, place] = chunk.frame[schema.column(form)].cast(pl.Float64, strict=False)
+                result[:, place] = chunk.frame[stored[name]].cast(pl.Float64, strict=False)
         if len(bad := np.argwhere(~(np.isfinite(result) & (result >= 0)))):
             raise InputError(
                 f"The density ratio of {names[bad[0, 1]]!r} is missing, negative or infinite in "

@@ -15,14 +15,14 @@ class CopeResult:
     """An estimate that rests on other domains' rewards. It is never a certificate.
 
     Attributes:
-        cluster: The domains that were used, the target first.
+        cluster: The domains that were weighed, the target first.
         source_only: The candidate's mass on actions that only sources take.
         unsupported: Its mass on those that nobody in the cluster takes.
         notes: What to know before trusting the result.
         table: COPE, then the baselines, with intervals for noise where their rows suffice.
-        domains: Each one's `weight_share` of the total weight; the root mean squared (`distance`)
-            and mean (`gap`) differences of its rewards from the target's; and `z`, the stronger
-            of those two in standard errors.
+        domains: Each one's `weight_share` of the correction to the model; how far its tastes
+            (`distance`, a root mean square) and its level (`gap`) are from the target's, in log
+            odds for 0/1 rewards; and `z`, the stronger of those two in standard errors.
 
     >>> import ope
     >>> logs = {k: ope.Simulator(seed=0).log(500, seed=k) for k in range(3)}
@@ -69,15 +69,17 @@ class CopeResult:
                 *lines,
                 "It borrows nothing, so it is DR on the target's rows. It is not a certificate.",
             ]
+        shares = self.domains.set_index("domain")["weight_share"][sources]
+        largest = shares[shares >= shares.max() / 2].sort_values(ascending=False)
         assumed = {
+            "adaptive": "a mix of these domains has the target's tastes where its rows are silent",
             "printed": "these domains share the target's mean reward for each context and action",
             "own_domain": "the model has the differences between these domains' rewards right",
         }
         return [
             *lines,
-            f"It borrows {self.domains['weight_share'][1:].sum():.0%} of its weight from "
-            f"{listing(sources)}, and {self.source_only:.0%} of the candidate's choices were tried "
-            "only there.",
+            f"It borrows {shares.sum():.0%} of its weight, mostly from {listing(largest.index)}, "
+            f"and {self.source_only:.0%} of the candidate's choices were tried only in sources.",
             f"It assumes that {assumed[self.form]}, and is not a certificate.",
         ]
 
@@ -94,10 +96,15 @@ class CopeResult:
             plain[name] = getattr(self, name).replace(float("nan"), None).to_dict("records")
         return plain
 
-    def __repr__(self) -> str:
+    @property
+    def lines(self) -> list[str]:
+        """The summary, the notes and the tables, as they are printed."""
         tables = (
             t.to_string(index=False, na_rep="-", float_format="{:.4g}".format)
             for t in (self.table, self.domains)
         )
         warning = ["The other estimators' intervals ignore their bias."] * (len(self.table) > 1)
-        return "\n\n".join(["\n".join([*self.summary, *self.notes, *warning]), *tables])
+        return [*self.summary, *self.notes, *warning, *(f"\n{table}" for table in tables)]
+
+    def __repr__(self) -> str:
+        return "\n".join(self.lines)

@@ -10,25 +10,28 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ope.cope import ridge
-from ope.cope.clusters import Differences, risks
-from ope.cope.domains import Domains, moved, places
+from ope.cope.basis import Basis, Linear
+from ope.cope.clusters import Differences
+from ope.cope.domains import Domains, MovedModel, places
 from ope.cope.loggers import Loggers
 from ope.cope.ratios import Ratios, estimate_ratios, given_ratios, same_contexts
+from ope.cope.tastes import Rows, Tastes
 from ope.cope.weights import Pool
 from ope.core import Array
-from ope.data.chunk import Chunk
+from ope.data.labels import places_in
 from ope.data.log import Log
-from ope.data.roles import DOMAIN, REWARD
-from ope.errors import InputError, check_between, check_choice, listing
-from ope.estimators import Terms
-from ope.models.crossfit import Folds
-from ope.models.reward import CrossFitted, RewardModel, as_model, needs_fitting, refuse_leaks
-from ope.policies.builtin import Policy
+from ope.data.roles import ACTION, DOMAIN, REWARD
+from ope.data.sampling import fold_of
+from ope.errors import InputError, Option, check_between, check_choice, listing
+from ope.models.base import RewardModel
+from ope.models.crossfit import FOLDS, Folds
+from ope.models.reward import CrossFitted, as_model, needs_fitting, refuse_leaks
+
+FORMS = ("adaptive", "printed", "own_domain")
 
 
 class Study:
-    """Checked domains and loggers, and the sums and fits that every choice of cluster reuses."""
+    """Checked domains and loggers, and the fits that every choice of cluster reuses."""
 
     def __init__(
         self, logs: Any, target: object, loggers: Any, ratios: Any, ratio_cap: float | None
@@ -38,10 +41,17 @@ class Study:
         if not isinstance(ratios, Mapping):
             check_choice("ratios", ratios, ["estimate", "same"])
         self.domains, self.ratio_form = Domains.of(logs, target), ratios
-        self.loggers = Loggers(self.domains, loggers)
-        self.basis = ridge.Basis.fit(self.domains)
-        self.sums = ridge.moments(self.domains, self.basis)
-        self.differences = Differences.of(self.sums)
+        self.loggers, self.basis = Loggers(self.domains, loggers), Basis.fit(self.domains)
+        sample, log = self.domains.sample, self.domains.log
+        self.fold = fold_of(log.schema, FOLDS)
+        self.rows = Rows(
+            self.basis.transform(sample),
+            places(sample, self.domains.sizes),
+            places_in(sample[ACTION], log.labels),
+            sample.select(self.fold).to_series().to_numpy(),
+            sample[REWARD].to_numpy().astype(float),
+        )
+        self.everyone = Cluster(self, list(self.domains.sizes))
 
     @cached_property
     def ratios(self) -> Ratios:
@@ -52,114 +62,124 @@ class Study:
             return same_contexts
         return estimate_ratios(self.domains, self.basis)
 
-    def choose(
-        self, policy: Policy, cluster: Any, size: int | None = None, *, sharp: bool = False
-    ) -> list[str]:
-        """The cluster's members, the target first."""
-        domains, names = self.domains, list(self.domains.sizes)
-        rule = cluster if isinstance(cluster, str) else None
+    def choose(self, cluster: Any, size: int | None, form: str) -> Cluster:
+        """The domains to use, the target first."""
+        check_choice("form", form, FORMS)
+        names, rule = self.everyone.names, cluster if isinstance(cluster, str) else None
         if size is not None:
             check_choice("size", size, range(1, len(names) + 1))
             if rule not in ("auto", "mean_reward"):
-                raise InputError("size goes with cluster='auto' or 'mean_reward'.")
+                rules = Option("cluster", "auto"), " or ", Option("cluster", "mean_reward")
+                raise InputError(Option("size", blank="N"), " goes with ", *rules, ".")
         if rule is None:
-            return list(dict.fromkeys([domains.target, *domains.named(cluster, "domain")]))
-        check_choice("cluster", rule, ["auto", "mean_reward", "all", "target"])
-        if rule == "mean_reward":
-            totals = self.sums[..., 0, :].sum(axis=(0, 2))
-            means = totals[:, -1] / totals[:, 0]
-            order = np.argsort(abs(means - means[0]), kind="stable")
-            return [names[k] for k in order[: int(size or max(2, len(names) // 3))]]
-        if rule == "auto":
-            if size is None:
-                log = domains.log.widen(policy.labels)
-                risk = risks(log, self.pool(names), policy, self.differences, sharp=sharp)
-                size = int(risk.argmin()) + 1
-            return [names[k] for k in self.differences.ranking()[: int(size)]]
-        return names if rule == "all" else names[:1]
-
-    def pool(self, members: Sequence[str]) -> Pool:
-        """These domains' loggers and density ratios."""
-        loggers = {name: self.loggers.of(name, members) for name in members}
-        return Pool(
-            self.domains.log.schema,
-            self.domains.log.estimated,
-            {name: self.domains.sizes[name] for name in members},
-            loggers,
-            [name for name in members if name in self.loggers.estimated],
-            self.ratios if len(members) > 1 else same_contexts,
-            self.cap,
-        )
-
-    def model(self, members: Sequence[str], given: Any, form: str | None) -> RewardModel:
-        """A model of the members' rewards in one of COPE's forms, or else blind to domains."""
-        domains, log = self.domains, self.domains.rows(members)
-        own = members if form == "own_domain" else members[:1]
-        model: RewardModel
-        if given is None:
-            corrected = own if form and len(members) > 1 else []
-            model = ridge.Ridge(domains, self.basis, self.sums, members, corrected)
-        elif isinstance(given, Mapping):
-            models = dict(zip(domains.named(given, "domain"), given.values(), strict=True))
-            if missing := [name for name in own if name not in models]:
-                raise InputError(f"reward_model has no model of {listing(missing)}.")
-            place = pl.col(DOMAIN).cast(pl.Enum(own)).to_physical()  # picks a model, as a fold does
-            model = CrossFitted(Folds([self._checked(log, models[k], [k]) for k in own], place))
+            names = list(dict.fromkeys([names[0], *self.domains.named(cluster, "domain")]))
         else:
-            aware = form is not None and len(members) > 1
-            log = log.with_schema(context=tuple(dict.fromkeys([*log.context, *[DOMAIN] * aware])))
-            model = self._checked(log, given, members)
-        return model if form == "own_domain" else _Moved(model, domains.traits[domains.target])
-
-    def cope(self, members: Sequence[str], given: Any, form: str) -> Cope:
-        """The estimator for this cluster."""
-        check_choice("form", form, ["printed", "own_domain"])
-        model = self.model(members, given, form)
-        return Cope(self.domains.rows(members).widen(model.labels), self.pool(members), model)
+            check_choice("cluster", rule, ["auto", "mean_reward", "all", "target"])
+        if rule == "mean_reward":
+            means = np.bincount(self.rows.domain, self.rows.reward) / np.bincount(self.rows.domain)
+            order = np.argsort(abs(means - means[0]), kind="stable")
+            names = [names[k] for k in order[: int(size or max(2, len(names) // 3))]]
+        elif rule == "auto" and (size or form != "adaptive"):
+            names = self.everyone.nearest(size)
+        elif rule == "target":
+            names = names[:1]
+        return self.everyone if names == self.everyone.names else Cluster(self, names)
 
     def refuse_leaks(self, what: str, thing: Any) -> None:
         """Refuse a policy or model that was fitted on any domain's rows."""
         for log in self.domains.given.values() or [self.domains.log]:
             refuse_leaks(log, [(what, thing)])
 
-    def _checked(self, log: Log, model: Any, learn_from: Sequence[str]) -> RewardModel:
-        if needs_fitting(model):
-            return as_model(self.domains.rows(learn_from).with_schema(context=log.context), model)
-        self.refuse_leaks("The reward model", model)
-        return as_model(log, model)
-
 
 @dataclass(frozen=True, eq=False)
-class Cope:
-    """A cluster's rows, and the terms that make DR on them into COPE."""
+class Cluster:
+    """Some of the domains, the target first. A `pooled` one treats them as a single domain."""
 
-    log: Log
-    pool: Pool
-    model: RewardModel
+    study: Study
+    names: list[str]
+    pooled: bool = False
 
-    def terms(self, chunk: Chunk, policy: Policy) -> Terms:
-        """The weight is over the whole cluster's probability, and only target rows are direct."""
-        rewards = self.model.rewards(chunk)
-        direct = chunk.expect(policy.on(chunk), rewards) * self.stand_in(chunk)
-        weight = policy.logged(chunk) / self.propensity(chunk)
-        return Terms(chunk[REWARD], weight, chunk.logged(rewards), direct, chunk, policy)
+    @cached_property
+    def log(self) -> Log:
+        """Their rows."""
+        return self.study.domains.rows(self.names)
 
-    def propensity(self, chunk: Chunk) -> Array:
-        """The cluster's probability of each row's action."""
-        counts = chunk.once(self, self.pool.counts)
-        return np.asarray(counts.sum(axis=1) / sum(self.pool.sizes.values()))
+    @cached_property
+    def tastes(self) -> Tastes:
+        """The default model of their rewards."""
+        study, log = self.study, self.study.domains.log
+        place = np.array(
+            [self.names.index(k) if k in self.names else -1 for k in study.domains.sizes]
+        )
+        rows = study.rows.of(place.clip(max=0) if self.pooled else place)
+        return Tastes.fit(rows, len(log.labels), study.basis.blocks, logistic=log.binary)
 
-    def stand_in(self, chunk: Chunk) -> Array:
-        """For how many of the cluster's rows a row stands in the direct term: none, in a source."""
-        sizes = list(self.pool.sizes.values())
-        return np.asarray((places(chunk.frame, self.pool.sizes) == 0) * (sum(sizes) / sizes[0]))
+    @cached_property
+    def differences(self) -> Differences:
+        """How their tastes differ."""
+        return Differences.of(self.tastes)
 
+    @cached_property
+    def pool(self) -> Pool:
+        """Their loggers and density ratios."""
+        study, names = self.study, self.names
+        loggers = {name: study.loggers.of(name, names) for name in names}
+        return Pool(
+            study.domains.log.schema,
+            study.domains.log.estimated,
+            {name: study.domains.sizes[name] for name in names},
+            loggers,
+            [name for name in names if name in study.loggers.estimated],
+            study.ratios if len(names) > 1 else same_contexts,
+            study.cap,
+        )
 
-class _Moved(RewardModel):
-    """One domain's predictions, whichever domain the row came from."""
+    @cached_property
+    def general_mix(self) -> Array:
+        """The sources' shares with no candidate in view: as if for one action out of them all."""
+        rows = np.array([self.study.domains.sizes[name] for name in self.names])
+        return self.differences.mix((self.tastes.noise * len(self.log.labels) / rows)[1:])[0]
 
-    def __init__(self, model: RewardModel, traits: Any) -> None:
-        self.model, self.traits, self.labels = model, traits, model.labels
+    def nearest(self, size: int | None = None) -> list[str]:
+        """The target, then sources by their share: by default, those with half an even one."""
+        if len(self.names) == 1:
+            return self.names
+        shares = self.general_mix
+        size = size or 1 + np.count_nonzero(shares * len(shares) >= 0.5)
+        order = np.r_[0, 1 + np.argsort(-shares, kind="stable")]
+        return [self.names[k] for k in order[: int(size)]]
 
-    def rewards(self, chunk: Chunk) -> Array:
-        return self.model.rewards(moved(chunk, self.traits))
+    def linear(self, fold: int | None, mix: Array | None = None) -> Linear:
+        """The default model without one fold's rows, or else the target's model from all rows."""
+        own = 0.0
+        if mix is not None:  # the target departs from the mix only as far as its rows make clear
+            distance, error = self.differences.distance(mix)
+            own = distance - error
+        log, by_row = self.study.domains.log, fold is not None and not self.pooled
+        weights = self.tastes.weights(fold, mix, own)
+        return Linear(self.study.basis, weights, log.labels, log.binary, (*self.names,) * by_row)
+
+    def model(self, given: Any, *, own_domain: bool, mix: Array | None = None) -> RewardModel:
+        """A cross-fitted model of each row's own domain, or else of the target in every row."""
+        domains, names = self.study.domains, self.names
+        model: RewardModel
+        if given is None:
+            model = CrossFitted(Folds([self.linear(k, mix) for k in range(FOLDS)], self.study.fold))
+        elif isinstance(given, Mapping):
+            own = names if own_domain else names[:1]
+            models = dict(zip(domains.named(given, "domain"), given.values(), strict=True))
+            if missing := [name for name in own if name not in models]:
+                raise InputError(f"The reward models include no model of {listing(missing)}.")
+            place = pl.col(DOMAIN).cast(pl.Enum(own)).to_physical()  # picks a model, as a fold does
+            checked = [self._checked(models[k], [k], self.log.context) for k in own]
+            model = CrossFitted(Folds(checked, place))
+        else:
+            aware = [DOMAIN] if len(names) > 1 and not self.pooled else []
+            model = self._checked(given, names, (*dict.fromkeys([*self.log.context, *aware]),))
+        return model if own_domain else MovedModel(model, domains.traits[domains.target])
+
+    def _checked(self, model: Any, names: Sequence[str], context: tuple[str, ...]) -> RewardModel:
+        if needs_fitting(model):
+            return as_model(self.study.domains.rows(names).with_schema(context=context), model)
+        self.study.refuse_leaks("The reward model", model)
+        return as_model(self.log, model)

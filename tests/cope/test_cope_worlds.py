@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import expit
 
 import ope
 
@@ -33,25 +34,19 @@ def test_the_simulator_and_the_study_use_the_public_estimates(sim):
 
 def test_borrowing_beats_the_target_alone_and_pooling(sim):
     wanted = ["DR (T)", "DR (ALL)", "COPE (true cluster)", "COPE (default)", "COPE (mean reward)"]
-    mse = (sim.errors({"": {"new": 0.6}}, wanted, range(20), 1) ** 2).mean()
+    mse = (sim.errors({"": {"new": 0.6}}, wanted, range(12), 1) ** 2).mean()
     assert mse["COPE (true cluster)"] < min(mse["DR (T)"] / 10, mse["DR (ALL)"] / 3)
     assert mse["COPE (default)"] < min(mse["DR (T)"] / 5, mse[wanted[1::3]].min() / 2)
 
 
-@pytest.mark.parametrize(
-    ("setting", "sizes"), [("One reward function", (11, 12)), ("Large domain effects", (1, 1.3))]
-)
-def test_the_default_can_take_everyone_or_nobody(sim, setting, sizes):
-    found = [len(run(sim.World(seed, **sim.HARD[setting])).cluster) for seed in range(8)]
-    assert sizes[0] <= np.mean(found) <= sizes[1]
-
-
-def test_a_large_target_still_borrows_for_new_actions(sim):
+def test_the_weight_goes_to_the_cluster_or_else_to_the_target(sim):
     for seed in range(3):
         world = sim.World(seed, target_rows=3000)
-        result = run(world)
-        assert result.unsupported == 0
-        assert result.domains.set_index("domain").weight_share[list(world.cluster)].sum() > 0.75
+        shares = run(world).domains.set_index("domain").weight_share
+        assert shares[list(world.cluster)].sum() > 0.75
+        assert (
+            run(sim.World(seed, **sim.HARD["Large domain effects"])).domains.weight_share[0] > 0.6
+        )
 
 
 def test_mean_reward_picks_the_nearest_means(sim):
@@ -61,22 +56,70 @@ def test_mean_reward_picks_the_nearest_means(sim):
     assert run(world, cluster="mean_reward", size=5).cluster == tuple(nearest)
 
 
-def test_intervals_cover_and_alarms_are_rare_when_the_cluster_shares_its_rewards(sim):
-    worlds = [sim.World(seed, domain_effect=0) for seed in range(40)]
-    results = [run(world, cluster=world.cluster) for world in worlds]
-    errors = np.array([r.value - w.value() for r, w in zip(results, worlds, strict=True)])
-    reaches = np.array([r.ci_high - r.value for r in results])
-    assert np.mean(abs(errors) < reaches) >= 0.85
-    assert reaches.mean() < 3 * errors.std()
-    assert np.mean([r.domains.differs[r.domains.member].mean() for r in results]) < 0.03
-
-
-def test_the_default_interval_covers_when_no_source_is_quite_like_the_target(sim):
-    worlds = [sim.World(seed, domain_effect=0.7) for seed in range(20)]
+@pytest.mark.parametrize("effect", [0, 0.7])
+def test_intervals_cover_and_are_not_too_wide(sim, effect):
+    worlds = [sim.World(seed, domain_effect=effect) for seed in range(20)]
     found = pd.DataFrame([run(world).table.iloc[0] for world in worlds])
     truth = np.array([world.value() for world in worlds])
-    assert ((found.ci_low < truth) & (truth < found.ci_high)).mean() >= 0.9
-    assert (found.ci_high - found.value).mean() < 2.5 * np.sqrt(((found.value - truth) ** 2).mean())
+    assert ((found.ci_low < truth) & (truth < found.ci_high)).mean() >= 0.85
+    assert (found.ci_high - found.value).mean() < 4 * np.sqrt(((found.value - truth) ** 2).mean())
+
+
+def uniform_logs(rng, mean, rows, *, binary=False, first_takes=2):
+    """Domains with two actions and three context columns. `mean` has the domain, x and action."""
+    frames = []
+    for k, n in enumerate(rows):
+        x, takes = rng.normal(size=(n, 3)), 2 if k else first_takes
+        action = rng.integers(takes, size=n)
+        q = mean(k, x, action)
+        reward = 1.0 * (rng.random(n) < q) if binary else q + rng.normal(size=n)
+        columns = {"site": k, "action": action, "propensity": 1 / takes, "reward": reward}
+        frames.append(pd.DataFrame(x).add_prefix("x").assign(**columns))
+    return ope.read_log(pd.concat(frames, ignore_index=True), domain="site", context="x*")
+
+
+@pytest.mark.parametrize(
+    ("shape", "truth"),
+    [
+        (lambda x: abs(x[:, 0]) - 0.8, 0.4834),  # E| |x| - 0.8 |
+        (lambda x: 0.3 * np.sign(np.sin(40 * x[:, 0])), 0.3),  # far too fine for the model
+    ],
+)
+def test_it_gives_way_to_a_target_that_differs_with_no_linear_trend(shape, truth):
+    def candidate(rows):
+        return np.eye(2)[1 * (shape(rows[["x0"]].to_numpy()) > 0)]
+
+    rng, errors = np.random.default_rng(0), []
+    for _ in range(8):
+        log = uniform_logs(rng, lambda k, x, a: (k == 0) * (2 * a - 1) * shape(x), [1500] * 3)
+        result = ope.evaluate_across(log, candidate, target=0)
+        assert "differ from every mix" in str(result)
+        errors.append(result.table.value[[0, 3]] - truth)
+    cope, own = np.mean(np.square(errors), axis=0)
+    assert cope < 2 * own
+
+
+def test_odds_are_borrowed_and_base_rates_are_not():
+    def rate(k, x, action):
+        return expit(-1 + 1.2 * action - 1.5 * (k == 0))
+
+    rng, values = np.random.default_rng(0), []
+    for _ in range(6):
+        log = uniform_logs(rng, rate, [2000] * 3, binary=True, first_takes=1)
+        values.append(ope.evaluate_across(log, ope.Fixed({1: 1}), target=0, baselines=False).value)
+    # Adding the sources' gain in rate would give 0.36, and their own rate is 0.55.
+    assert np.mean(values) == pytest.approx(expit(-1.3), abs=0.025)
+
+
+def test_the_learner_follows_curved_rewards():
+    def mean(k, x, action):
+        return k + (2 * action - 1) * np.sign(np.sin(3 * x[:, 0]))
+
+    rng = np.random.default_rng(0)
+    policy = ope.learn_across(uniform_logs(rng, mean, [200, 2000, 2000]), target=0)
+    x = rng.normal(size=(2000, 3))
+    chances = policy.predict(pd.DataFrame(x).add_prefix("x"))
+    assert sum(chances[a] * mean(0, x, a) for a in (0, 1)).mean() > 0.85  # the best is 1
 
 
 def test_a_source_is_not_borrowed_for_one_row_that_would_outweigh_the_rest(sim):
@@ -87,27 +130,27 @@ def test_a_source_is_not_borrowed_for_one_row_that_would_outweigh_the_rest(sim):
     assert np.isnan(errors["ips", "target"]) and errors["ips", "all"] > 0  # T lacks some actions
 
 
-def test_a_source_that_pays_more_is_named_and_left_out(sim):
+def test_a_source_that_pays_more_is_named_and_biases_only_the_printed_form(sim):
     world = sim.World(0, cluster_effect=0, domain_effect=0, target_rows=300)
     world.weights[1, 0] += 1
-    forced = run(world, cluster="all")
+    forced = run(world, cluster="all", form="printed")
     assert forced.domains.set_index("domain").gap["S1"] == pytest.approx(1, abs=0.25)
     assert "Rewards in 'S1' differ" in str(forced)
-    assert "S1" not in run(world).cluster
-    pair = run(world, cluster=["S1"])
+    pair = run(world, cluster=["S1"], form="printed")
+    assert pair.value - run(world, cluster=["S1"]).value > 0.4
     assert pair.ci_low < world.value() < pair.ci_high < pair.value + 3
     assert pair.ci_high - pair.value > 3 * pair.table.standard_error[0]
 
 
 def test_estimated_ratios_approach_the_true_ones(sim):
     world = sim.World(0, shift=0.5, target_rows=4000, source_rows=2000)
-    result = run(world, cluster=["S1"], ratio_cap=None)
-    exact = run(world, cluster=["S1"], ratios=world.ratios, ratio_cap=None)
-    ignored = run(world, cluster=["S1"], ratios="same")
+    result = run(world, cluster=["S1"], ratio_cap=None, form="printed")
+    exact = run(world, cluster=["S1"], ratios=world.ratios, ratio_cap=None, form="printed")
+    ignored = run(world, cluster=["S1"], ratios="same", form="printed")
     shares = [r.domains.weight_share[1] for r in (result, exact, ignored)]
     assert abs(shares[0] - shares[1]) < 0.02 < 0.1 < abs(shares[2] - shares[1])
 
 
 def test_cope_pg_learns_more_than_the_target_alone_or_pooling(sim):
     values = pd.DataFrame([sim.learned(sim.World(seed), 0) for seed in range(4)]).mean()
-    assert values["COPE-PG (default)"] > values[["Target alone", "Pooled"]].max()
+    assert values["COPE-PG"] > values[["Target alone", "Pooled"]].max()

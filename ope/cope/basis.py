@@ -1,0 +1,116 @@
+"""The features of a context, and models that are linear in them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from scipy.special import expit
+
+from ope.cope.domains import Domains, places
+from ope.core import Array
+from ope.data.chunk import Chunk
+from ope.models.base import RewardModel, Source
+from ope.models.crossfit import FOLDS
+from ope.models.encoding import Encoder
+
+MOST_LINES, MOST_CURVES, MOST_CELLS = 32, 20, 2**23  # the cells are those of `ridge.moments`
+KNOTS, SLANTS = np.linspace(-1.2, 1.2, 5), 48  # kinks on each axis, and in random directions
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """A constant, then lines, then curves. The variances in each block add up to 1.
+
+    The lines are the context's columns or, if those are many, its principal components. The
+    curves are the leading components of many kinks |u'x - b|, less what lines explain of them.
+    """
+
+    encoder: Encoder
+    centre: Array
+    axes: Array
+    kinks: Array  # (1 + lines) x kinks: each one's -b and u
+    curves: Array  # (1 + lines + kinks) x curves
+
+    @classmethod
+    def fit(cls, domains: Domains) -> Basis:
+        """Learn the features from all domains' contexts."""
+        encoder = Encoder.fit(domains.sample, domains.context)
+        x = encoder.transform(domains.sample.gather_every(1 + domains.sample.height // 20_000))
+        cells = FOLDS * len(domains.sizes) * len(domains.log.labels)
+        most = max(int(np.sqrt(MOST_CELLS / cells)) - 2, 1)
+        centre, axes = np.asarray(x.mean(axis=0)), _axes(x, min(most, MOST_LINES))
+        axes = axes / (np.sqrt((x @ axes).var(axis=0).sum()) or 1)
+        lines = np.column_stack([np.ones(x.shape[0]), x @ axes - centre @ axes])
+        kinks = _kinks(lines[:, 1:])
+        curves = _curves(lines, abs(lines @ kinks), min(most - axes.shape[1], MOST_CURVES))
+        return cls(encoder, centre, axes, kinks, curves)
+
+    @property
+    def blocks(self) -> Array:
+        """Each feature's block: 0 for the constant, 1 for a line and 2 for a curve."""
+        return np.repeat([0, 1, 2], [1, self.axes.shape[1], self.curves.shape[1]])
+
+    def lines(self, frame: pl.DataFrame) -> Array:
+        """Rows x the constant and the lines."""
+        components = self.encoder.transform(frame) @ self.axes - self.centre @ self.axes
+        return np.column_stack([np.ones(frame.height), components])
+
+    def transform(self, frame: pl.DataFrame) -> Array:
+        """Rows x features."""
+        lines = self.lines(frame)
+        straight, bent = np.split(self.curves, [lines.shape[1]])
+        return np.hstack([lines, lines @ straight + abs(lines @ self.kinks) @ bent])
+
+
+@dataclass(frozen=True, eq=False)
+class Linear(RewardModel):
+    """Features times an action's weights: the mean reward or, for 0/1 rewards, its log odds."""
+
+    basis: Basis
+    weights: Array  # domains x actions x features
+    labels: tuple[str, ...] = ()
+    logistic: bool = False
+    domains: tuple[str, ...] = ()  # with none, the first weights speak for every row
+
+    def bind(self, source: Source) -> RewardModel:
+        for column in self.basis.encoder.columns:
+            source.column(column)
+        return self
+
+    def rewards(self, chunk: Chunk) -> Array:
+        features = self.basis.transform(chunk.frame)
+        domain = places(chunk.frame, self.domains) if self.domains else np.zeros(len(chunk), int)
+        scores = np.empty((len(chunk), len(self.labels) + 1))
+        for k in np.unique(domain):
+            scores[domain == k, :-1] = features[domain == k] @ self.weights[k].T
+        scores[:, -1] = scores[:, :-1].mean(axis=1)  # for an action that no log knows
+        scores = np.take_along_axis(scores, chunk.places_among(self.labels), axis=1)
+        return np.asarray(expit(scores) if self.logistic else scores)
+
+
+def _axes(x: Array, most: int) -> Array:
+    if x.shape[1] <= most:
+        return np.eye(x.shape[1])
+    from sklearn.decomposition import PCA
+
+    solver = "covariance_eigh" if x.shape[1] <= 1000 else "arpack"
+    pca = PCA(min(most, x.shape[0] - 1), svd_solver=solver, random_state=0)
+    return np.asarray(pca.fit(x).components_.T)
+
+
+def _kinks(lines: Array) -> Array:
+    rng, width = np.random.default_rng(0), lines.shape[1]
+    directions = np.hstack([np.tile(np.eye(width), len(KNOTS)), rng.normal(size=(width, SLANTS))])
+    knots = np.r_[KNOTS.repeat(width), rng.normal(scale=0.8, size=SLANTS)]
+    return np.vstack([-knots, directions / (lines @ directions).std(axis=0).clip(1e-3)])
+
+
+def _curves(lines: Array, bent: Array, most: int) -> Array:
+    explained = np.linalg.lstsq(lines.T @ lines, lines.T @ bent, rcond=1e-10)[0]
+    left = bent - lines @ explained
+    variances, directions = np.linalg.eigh(left.T @ left / len(left))
+    kept = np.flatnonzero(variances > 1e-6)[::-1][:most]
+    directions = directions[:, kept] / np.sqrt(variances[kept].sum())
+    return np.vstack([-explained @ directions, directions])

@@ -1,0 +1,132 @@
+"""COPE's reward model: a level for each domain, tastes that all share, and each one's departure.
+
+    link(q^k(x, a)) = level_k + f(x, a) + d_k(x, a)
+
+The link is the log odds for 0/1 rewards, and otherwise the reward itself. Levels are never shrunk
+towards each other, so no base rate is borrowed.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import expit, logit
+
+from ope.cope import ridge
+from ope.core import Array
+from ope.models.crossfit import FOLDS
+
+STEPS = 3  # of each iteration; the fit need not be exact, since COPE corrects it
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """The rows that the model learns from."""
+
+    features: Array
+    domain: Array
+    action: Array
+    fold: Array
+    reward: Array
+
+    def of(self, domains: Array) -> Rows:
+        """The rows whose domain has a new place in `domains`, and not -1."""
+        kept = domains[self.domain] >= 0
+        place, fold = domains[self.domain[kept]], self.fold[kept]
+        return Rows(self.features[kept], place, self.action[kept], fold, self.reward[kept])
+
+
+@dataclass(frozen=True, eq=False)
+class Tastes:
+    """The levels and the shared tastes, and the sums from which departures are fitted."""
+
+    sums: Array  # folds x domains x actions, of the features and the link less `start`
+    start: Array  # the link of each domain's mean reward
+    common: ridge.Common
+    blocks: Array
+    noise: Array  # the variance of one row of each domain, on the link's scale
+    slopes: Array  # the reward that a unit of the link is worth, at each domain's level
+
+    @classmethod
+    def fit(cls, rows: Rows, actions: int, blocks: Array, *, logistic: bool) -> Tastes:
+        """Iteratively reweighted least squares, which also learns the penalties."""
+        domain, reward, counts = rows.domain, rows.reward, np.bincount(rows.domain)
+        totals, shape = np.bincount(domain, reward), (FOLDS, len(counts), actions)
+        start = logit((totals + 0.5) / (counts + 1)) if logistic else totals / counts
+        cell = np.ravel_multi_index((rows.fold, domain, rows.action), shape)
+        scale = 1.0 if logistic else reward.var() or 1.0
+        fitted, prior = np.zeros(len(reward)), np.full((2, len(blocks)), scale / 5)
+        for _ in range(STEPS):
+            mean, slope = _mean_and_slope(start[domain] + fitted, logistic)
+            residual = reward - mean
+            variance = slope if logistic else _variances(residual, domain, scale)[domain]
+            precision = slope**2 / variance
+            values = np.column_stack([rows.features, fitted + residual / slope])
+            sums = ridge.moments(values * np.sqrt(precision)[:, None], cell, shape)
+            for _ in range(STEPS):
+                common = ridge.Common.fit(sums.sum(axis=0), prior, blocks)
+                prior = common.prior
+            fitted = np.vecdot(rows.features, common.weights[domain, rows.action])
+        levels, shared = start + common.levels, (fitted - common.levels[domain])[domain == 0]
+        slopes = np.array([_mean_and_slope(level + shared, logistic)[1].mean() for level in levels])
+        return cls(sums, start, common, blocks, counts / np.bincount(domain, precision), slopes)
+
+    @cached_property
+    def departure_prior(self) -> Array:
+        """The variance of each of a departure's weights, as all domains together show it.
+
+        A tenth is spread evenly over the blocks, so that no kind of difference is ruled out.
+        """
+        sums, prior = self.sums.sum(axis=0), self.common.prior[1] / 2 + self.noise.min() / 1000
+        pull = ridge.pull(sums, self.common.weights)
+        for _ in range(STEPS):
+            inverse = ridge.covariance(sums, prior)
+            posterior = np.einsum("kaii->kai", inverse)
+            prior = ridge.likelier(prior, ridge.solve(inverse, pull), posterior, self.blocks)
+        return np.asarray(0.9 * prior + 0.1 * self._by_block(prior).mean())
+
+    @property
+    def departure_shape(self) -> Array:
+        """That prior, scaled to a departure whose mean square is 1."""
+        return np.asarray(self.departure_prior / self._by_block(self.departure_prior).sum())
+
+    def weights(self, fold: int | None, mix: Array | None = None, own: float = 0.0) -> Array:
+        """Domains x actions x features, fitted without one fold's rows.
+
+        With a `mix` of the sources, the target starts from that mix of their departures. Its rows
+        then set its level, and add a departure of their own whose mean square is about `own`.
+        """
+        sums = self.sums.sum(axis=0) - (0 if fold is None else self.sums[fold])
+        weights = ridge.Common.fit(sums, self.common.prior, self.blocks).weights
+        if len(sums) > 1:
+            departures = _departure(sums, weights, self.departure_prior)
+            if mix is not None:
+                borrowed = np.tensordot(mix, departures[1:], axes=1)
+                left = ridge.pull(sums[0], weights[0] + borrowed)[:, 0].sum()
+                borrowed[:, 0] += left / (sums[0, :, 0, 0].sum() or 1)
+                prior = self.departure_shape * max(own, 1e-9 * self.noise[0])
+                departures[0] = borrowed + _departure(sums[0], weights[0] + borrowed, prior)
+            weights = weights + departures
+        return np.asarray(weights + self.start[:, None, None] * (self.blocks == 0))
+
+    def _by_block(self, prior: Array) -> Array:
+        return np.asarray(prior[np.unique(self.blocks, return_index=True)[1]])
+
+
+def _departure(sums: Array, weights: Array, prior: Array) -> Array:
+    return ridge.solve(ridge.covariance(sums, prior), ridge.pull(sums, weights))
+
+
+def _mean_and_slope(link: Array, logistic: bool) -> tuple[Array, Array]:
+    if not logistic:
+        return link, np.ones(len(link))
+    mean = expit(link.clip(-20, 20))
+    return mean, mean * (1 - mean)
+
+
+def _variances(residual: Array, domain: Array, scale: float) -> Array:
+    """Each domain's mean squared residual, steadied by ten rows of the average one."""
+    average = max(np.mean(residual**2), 1e-6 * scale)
+    return (np.bincount(domain, residual**2) + 10 * average) / (np.bincount(domain) + 10)
