@@ -1,65 +1,133 @@
-"""COPE against its baselines, on simulated worlds that played no part in choosing its defaults.
+"""COPE against its rivals, on worlds that played no part in choosing its defaults.
 
-Those were chosen on worlds below 2000. Run `python benchmarks/cope.py` (about four minutes of CPU).
+python benchmarks/cope.py [kinds] [learning] [accuracy]
 """
 
 import sys
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
+from _domains import KINDS, World
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
 import ope
+from ope.core import Array
 
 HERE = Path(__file__).parent
 sys.path.insert(0, str(HERE.parent / "notebooks"))
 
 import _cope  # noqa: E402
 
-WORLDS, LOGS = range(2000, 2030), 10
-SETTINGS = {f"{new:.0%} new actions": {"new": new} for new in (0, 0.4, 0.6, 0.8)}
-DETERMINISTIC = {"Deterministic logger": {"new": 0, "deterministic": 1}}
-ESTIMATORS = ["DR (T)", "DR (ALL)", "DR (cluster)", *_cope.VARIANTS]
+GIVEN: dict[str, Any] = {"target": 0, "loggers": "p_{domain}"}
+ESTIMATES, POLICIES = 30, 4  # worlds of each kind, with one log each
 
 
-def accuracy() -> pd.DataFrame:
-    """Each estimator's MSE, its parts, and its standard error across worlds."""
-    found = _cope.errors(SETTINGS | DETERMINISTIC | _cope.HARD, ESTIMATORS, WORLDS, LOGS)
-    by_world = (found**2).groupby(["setting", "world"]).mean()
-    table = _cope.split(found).rename_axis(columns=[None, "estimator"]).stack()
-    table["MSE error"] = by_world.groupby("setting").sem().stack()
-    return table.assign(worlds=len(WORLDS), logs=LOGS)
+def read(world: World, frame: pd.DataFrame) -> ope.Log:
+    actions = range(world.candidate.shape[1])
+    return ope.read_log(frame, domain="domain", context="x*", actions=actions, user=False)
 
 
-def coverage() -> pd.DataFrame:
-    """How often the 95% interval holds the truth, as the cluster's domains drift apart."""
-    rows, worlds, logs = [], range(4000, 4100), 2
-    for effect in (0, 0.2, 1):
-        for world in (_cope.World(seed, domain_effect=effect) for seed in worlds):
-            truth, options = world.value(), {"loggers": world.loggers, "baselines": False}
-            for log in map(world.log, range(logs)):
-                for name, cluster in {"true": world.cluster, "default": "auto"}.items():
-                    result = ope.evaluate_across(
-                        log, world.candidate, target="T", cluster=cluster, **options
-                    )
-                    covered = result.ci_low <= truth <= result.ci_high
-                    rows.append((effect, name, covered, result.ci_high - result.ci_low))
-    table = pd.DataFrame(rows, columns=["domain effect", "cluster", "coverage", "width"])
-    return table.groupby(["domain effect", "cluster"]).mean().assign(logs=len(worlds) * logs)
+def boosted(world: World, frame: pd.DataFrame, people: Array, categories: list[str]) -> Array:
+    """People x actions in the target, from scikit-learn's boosting with these as categories."""
+    binary, actions = frame.reward.isin([0, 1]).all(), world.candidate.shape[1]
+    learner = HistGradientBoostingClassifier if binary else HistGradientBoostingRegressor
+    model = learner(
+        categorical_features=range(len(categories)), early_stopping=True, random_state=0
+    )
+    model.fit(np.c_[frame[categories], world.contexts[frame.person]], frame.reward)
+    asked = pd.DataFrame({"action": np.tile(np.arange(actions), len(people)), "domain": 0})
+    inputs = np.c_[asked[categories], world.contexts[people].repeat(actions, axis=0)]
+    return (model.predict_proba(inputs)[:, 1] if binary else model.predict(inputs)).reshape(
+        -1, actions
+    )
+
+
+def target_dr(world: World, frame: pd.DataFrame, predict: Any) -> float:
+    """DR on the target's rows. Each half is predicted from the other half and all the sources."""
+    scores = []
+    for half in (0, 1):
+        held = (frame.domain == 0) & (frame.index % 2 == half)
+        rows = frame[held]
+        q, pi = predict(frame[~held], rows.person), world.candidate[rows.person]
+        taken = np.arange(len(rows)), rows.action
+        scores.extend(np.vecdot(pi, q) + pi[taken] / rows.propensity * (rows.reward - q[taken]))
+    return float(np.mean(scores))
+
+
+def errors(world: World, frame: pd.DataFrame) -> dict[str, float]:
+    """Each estimate less the truth, and the default's interval."""
+    log, pi, truth = read(world, frame), world.candidate[frame.person], world.value(world.candidate)
+    result = ope.evaluate_across(log, pi, **GIVEN)
+    printed = ope.evaluate_across(log, pi, **GIVEN, form="printed", baselines=False)
+    table = result.table.set_index(["estimator", "rows"]).value
+    found = {"COPE (default)": result.value, "COPE (printed)": printed.value}
+    found |= {"DR (T)": table["dr", "target"], "DR (ALL)": table["dr", "all"]}
+    found["Boosted DR"] = target_dr(
+        world, frame, lambda rows, people: boosted(world, rows, people, ["action", "domain"])
+    )
+    interval = {"coverage": result.ci_low <= truth <= result.ci_high}
+    interval["width"] = result.ci_high - result.ci_low
+    return {name: value - truth for name, value in found.items()} | interval
+
+
+def summary(found: pd.DataFrame) -> pd.Series:
+    """MSEs, coverage, and the mean width over that of a normal interval with the errors' RMS."""
+    mse = (found.drop(columns=["coverage", "width"]) ** 2).mean()
+    width = found.width.mean() / (2 * 1.96 * mse["COPE (default)"] ** 0.5)
+    return pd.Series({**mse, "coverage": found.coverage.mean(), "width": width, "logs": len(found)})
+
+
+def draws(kind: int, count: int) -> Any:
+    for seed in range(count):
+        rng = np.random.default_rng([2027, kind, seed])
+        world = KINDS[kind](rng)
+        yield world, world.frame(rng)
+
+
+def kinds() -> pd.DataFrame:
+    """Accuracy and coverage in each kind of world."""
+    found = {
+        kind.__doc__: summary(pd.DataFrame([errors(*drawn) for drawn in draws(k, ESTIMATES)]))
+        for k, kind in enumerate(KINDS)
+    }
+    return pd.DataFrame(found).T.rename_axis("kind")
+
+
+def gains(world: World, frame: pd.DataFrame) -> dict[str, float]:
+    """The share of the way from a uniform policy to the best one that each learner gets."""
+    people, each = np.arange(len(world.contexts)), np.eye(world.candidate.shape[1])
+    policy = ope.learn_across(read(world, frame), **GIVEN)
+    chances = policy.predict(pd.DataFrame(world.contexts).add_prefix("x"))
+    tables = {"COPE-PG": chances.reindex(columns=range(len(each)), fill_value=0).to_numpy()}
+    for name, columns in {"Pooled": ["action"], "With the domain": ["action", "domain"]}.items():
+        tables[name] = each[boosted(world, frame, people, columns).argmax(axis=1)]
+    low, high = world.value(each.mean(axis=0)), world.value(each[world.rewards[0].argmax(axis=1)])
+    return {name: (world.value(table) - low) / (high - low) for name, table in tables.items()}
 
 
 def learning() -> pd.DataFrame:
-    """The true value of each learned policy, and how often COPE-PG's default beats it."""
-    tables = {}
-    for new in (0, 0.4, 0.8):
-        values = pd.DataFrame([_cope.learned(_cope.World(seed, new=new), 0) for seed in WORLDS])
-        beaten = values.lt(values["COPE-PG (default)"], axis=0).sum()
-        tables[new] = pd.DataFrame(
-            {"value": values.mean(), "beaten": beaten, "worlds": len(WORLDS)}
-        )
-    return pd.concat(tables, names=["new", "method"])
+    """`learn_across` against the greedy policy of boosting on all rows."""
+    found = {
+        kind.__doc__: pd.DataFrame([gains(*drawn) for drawn in draws(k, POLICIES)]).mean()
+        for k, kind in enumerate(KINDS)
+    }
+    return pd.DataFrame(found).T.rename_axis("kind").assign(logs=POLICIES)
+
+
+def accuracy() -> pd.DataFrame:
+    """The slides' experiments, in the book's own simulator."""
+    settings: dict[str, Any] = {f"{new:.0%} new": {"new": new} for new in (0, 0.4, 0.8)}
+    settings["Deterministic logger"] = {"new": 0, "deterministic": 1}
+    settings["3,000 target rows"] = {"target_rows": 3000}
+    wanted, worlds, logs = ["DR (T)", "DR (ALL)", "DR (cluster)", *_cope.VARIANTS], 25, 2
+    found = _cope.errors(settings | _cope.HARD, wanted, range(2000, 2000 + worlds), logs)
+    table = _cope.split(found).rename_axis(columns=[None, "estimator"]).stack()
+    return table.assign(worlds=worlds, logs=logs)
 
 
 if __name__ == "__main__":
-    (HERE / "results").mkdir(exist_ok=True)
-    for study in (accuracy, coverage, learning):
-        study().to_csv(HERE / "results" / f"cope_{study.__name__}.csv", float_format="%.5g")
+    studies = {study.__name__: study for study in (kinds, learning, accuracy)}
+    for name in sys.argv[1:] or studies:
+        studies[name]().to_csv(HERE / "results" / f"cope_{name}.csv", float_format="%.5g")

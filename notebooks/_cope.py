@@ -133,10 +133,11 @@ class World:
         """The true mean reward of every action."""
         return x @ self.weights[domain, 1:] + self.weights[domain, 0]
 
-    def value(self, policy: Any = None, domain: int = 0) -> float:
-        """A policy's value over 32,768 evenly spread contexts; the candidate's by default."""
-        x = _normal_points() + self.centres[0]
-        chunk = Chunk(pl.DataFrame(x, schema=FEATURES), LABELS, ACTIONS)
+    def value(self, policy: Any = None, domain: int = 0, points: int = 2**15) -> float:
+        """A policy's value over evenly spread contexts; the candidate's by default."""
+        x = _normal_points()[:points] + self.centres[0]
+        frame = pl.DataFrame(x, schema=FEATURES).with_row_index(ROW)
+        chunk = Chunk(frame, LABELS, ACTIONS)
         chances = (policy or self.candidate).probabilities(chunk)
         return float(np.vecdot(chances, self.rewards(x, domain)).mean())
 
@@ -265,7 +266,7 @@ def learned(world: World, seed: int, **options: Any) -> dict[str, float]:
         "Pooled": learn(pooled(log)),
         "COPE-PG": learn(log, loggers=world.loggers),
     }
-    return {name: world.value(policy) for name, policy in policies.items()}
+    return {name: world.value(each, points=2**11) for name, each in policies.items()}
 
 
 COLORS = {

@@ -7,6 +7,7 @@ from statistics import NormalDist
 import numpy as np
 import pandas as pd
 
+from ope.cope.clusters import Differences
 from ope.cope.estimate import Estimate
 from ope.cope.result import CopeResult
 from ope.cope.study import Cluster
@@ -41,13 +42,11 @@ def describe(
 
 def _domains(cluster: Cluster, found: Estimate) -> pd.DataFrame:
     """Each domain's share of the weight, and the evidence that its rewards differ."""
-    everyone, sizes = cluster.study.everyone, cluster.study.domains.sizes
-    shares, tastes = dict(zip(cluster.names, found.shares, strict=True)), everyone.tastes
-    levels, covariance = tastes.start + tastes.common.levels, tastes.common.level_covariance
-    evidence = [(0.0, 0.0, 0.0)]
-    for k, alone in enumerate(np.eye(len(sizes) - 1), 1):
-        (distance, error), gap = everyone.differences.distance(alone), levels[k] - levels[0]
-        gap_error = np.sqrt(covariance[k, k] + covariance[0, 0] - 2 * covariance[0, k])
+    sizes, shares = cluster.study.domains.sizes, dict(zip(cluster.names, found.shares, strict=True))
+    evidence, contrast = [(0.0, 0.0, 0.0)], np.array([-1, 1])
+    for pair in map(cluster.study.everyone.tastes.pair, range(1, len(sizes))):
+        (distance, error), gap = Differences.of(pair).distance(np.ones(1)), contrast @ pair.levels
+        gap_error = np.sqrt(contrast @ pair.common.level_covariance @ contrast)
         evidence.append((max(distance, 0) ** 0.5, gap, max(distance / error, abs(gap) / gap_error)))
     domains = pd.DataFrame({"domain": list(sizes), "rows": list(sizes.values())})
     domains["member"] = [name in shares for name in sizes]

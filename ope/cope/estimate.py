@@ -51,7 +51,7 @@ def estimate(
     squared_bias = 0.0
     if borrowed := shares[1:].sum():  # the estimate is for a mix of the members
         tastes, mix = cluster.tastes, shares[1:] / borrowed
-        levels = (tastes.start + tastes.common.levels) * (form == "printed")
+        levels = tastes.levels * (form == "printed")
         squared_bias = SURVIVING * cluster.differences.plausible_distance(mix)
         squared_bias += (mix @ levels[1:] - levels[0]) ** 2
         squared_bias *= (borrowed * _slope(cluster, value)) ** 2

@@ -68,7 +68,7 @@ def evaluate_across(
 
     >>> import ope
     >>> world = ope.Simulator.from_rates([0.1, 0.3])
-    >>> logs = {"old": world.log(500, ope.Fixed({0: 1})), "new": world.log(5000, seed=1)}
+    >>> logs = {"old": world.log(2000, ope.Fixed({0: 1})), "new": world.log(5000, seed=1)}
     >>> result = ope.evaluate_across(logs, ope.Fixed({1: 1}), target="old")
     >>> result.cluster, round(result.value, 1), result.source_only
     (('old', 'new'), 0.3, 1.0)

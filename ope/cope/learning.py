@@ -10,6 +10,7 @@ import numpy as np
 from scipy import optimize
 
 from ope.cope.basis import Linear
+from ope.cope.clusters import Differences
 from ope.cope.domains import moved
 from ope.cope.study import Cluster, Study
 from ope.core import Array
@@ -20,6 +21,7 @@ from ope.data.log import Log
 from ope.data.roles import REWARD
 from ope.errors import check_between
 from ope.models.base import RewardModel, Source, roles_of
+from ope.models.boosting import Boosted
 from ope.models.leaks import Fingerprint
 from ope.models.reward import fit_reward_model
 from ope.models.training import sample
@@ -44,13 +46,14 @@ def learn_across(
     reward_model: Any = None,
     ratios: str | Mapping[Any, Any] = "estimate",
     ratio_cap: float | None = 5.0,
-    penalty: float = 1.0,
+    penalty: float | None = None,
 ) -> LearnedPolicy:
     """Learn a policy for the target, among the actions that the cluster's domains have tried.
 
     It starts from a softmax of the reward model: by default that of `evaluate_across`, blended
     with boosted trees as far as they predict held-out rows better. It then climbs the COPE estimate
-    less a ridge `penalty` on the distance from there, which keeps it from chasing noise. The other
+    less a ridge `penalty` on the distance from there, which keeps it from chasing noise. That is
+    100 with the default model, which leaves little to correct, and 1 with any other. The other
     options are those of `evaluate_across`. Judge the policy on rows that it hasn't seen.
 
     >>> import ope
@@ -59,6 +62,8 @@ def learn_across(
     >>> round(world.value(ope.learn_across(logs, target="old")), 1)
     0.3
     """
+    if penalty is None:
+        penalty = 100.0 if reward_model is None else 1.0
     check_between("penalty", penalty, 0, np.inf, ends=False)
     study = Study(logs, target, loggers, ratios, ratio_cap)
     members, log = study.choose(cluster, size, form), study.domains.log
@@ -132,17 +137,24 @@ class Objective:
 
 
 def _logits(scorers: Scorers, chunk: Chunk) -> Array:
-    return sum((w * model.rewards(chunk) for w, model in scorers), np.zeros((len(chunk), 1)))
+    return sum(
+        (w * model.rewards(chunk) for w, model in scorers), np.zeros((len(chunk), chunk.width))
+    )
 
 
 def _blend(members: Cluster, model: RewardModel, mix: Array | None) -> Scorers:
     """The default model and boosted trees, in the shares that predict one fold's rows best."""
     study, linear = members.study, members.linear(None, mix)
-    near = sample(study.domains.rows(members.nearest()), MOST_TREE_ROWS)
+    kept = members.nearest()
+    for k, name in enumerate(members.names[1:], 1):  # trees need rows: keep any that may be alike
+        distance, error = Differences.of(members.tastes.pair(k)).distance(np.ones(1))
+        kept = kept if name in kept or distance > 2 * error else [*kept, name]
+    near = sample(study.domains.rows(kept), MOST_TREE_ROWS)
     held_out = near.where(study.fold == 0)
     if min(len(near) - len(held_out), 2 * len(held_out)) < FEWEST_TREE_ROWS:
         return ((1.0, linear),)
-    trees = fit_reward_model(near.where(study.fold > 0), "boosted").bind(held_out)
+    learner = Boosted(classify=near.binary, max_leaf_nodes=31)
+    trees = fit_reward_model(near.where(study.fold > 0), learner).bind(held_out)
 
     def products(chunk: Chunk) -> Array:
         first = chunk.logged(model.rewards(chunk))
@@ -153,7 +165,7 @@ def _blend(members: Cluster, model: RewardModel, mix: Array | None) -> Scorers:
     if agreement <= 0:
         return ((1.0, linear),)
     share = min(agreement / size, 1.0)
-    return (1 - share, linear), (share, fit_reward_model(near, "boosted"))
+    return (1 - share, linear), (share, fit_reward_model(near, learner))
 
 
 def _imitation(members: Cluster, model: RewardModel) -> Scorers:

@@ -111,6 +111,18 @@ class Tastes:
             weights = weights + departures
         return np.asarray(weights + self.start[:, None, None] * (self.blocks == 0))
 
+    def pair(self, source: int) -> Tastes:
+        """The target and one source alone, so that only actions that both took can differ."""
+        both = [0, source]
+        sums, others = self.sums[:, both], (self.noise[both], self.slopes[both])
+        common = ridge.Common.fit(sums.sum(axis=0), self.common.prior, self.blocks)
+        return Tastes(sums, self.start[both], common, self.blocks, *others)
+
+    @property
+    def levels(self) -> Array:
+        """Each domain's level."""
+        return np.asarray(self.start + self.common.levels)
+
     def _by_block(self, prior: Array) -> Array:
         return np.asarray(prior[np.unique(self.blocks, return_index=True)[1]])
 

@@ -102,9 +102,8 @@ class Pool:
         expected, heaviest = 0.9 - unsupported, max(sums.facts["possible"].high, 1)
         if mean_weight < expected and -lower(sums, "weight", -heaviest, 0.001, sign=-1) < expected:
             unsupported = 1 - mean_weight
-        never, heard, own_square = (
-            np.sum(weighted, axis=1) * (1 - unsupported) / (weights.sum() or 1)
-        )
+        masses = np.sum(weighted, axis=1) / (weights.sum() or 1)
+        never, heard, own_square = masses * (1 - unsupported)
         whole = next(iter(self.loggers.values())).whole
         return Coverage(
             float(max(new - unsupported, 0 if whole else never, 0)),
