@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from itertools import product
 from typing import Any
@@ -249,24 +249,6 @@ def split(found: pd.DataFrame) -> pd.DataFrame:
     return pd.concat(
         {"MSE": mse, "Squared bias": mse - variance, "Variance": variance}, axis=1
     )
-
-
-def pooled(log: ope.Log) -> ope.Log:
-    """The same rows, all passed off as the target's."""
-    parts = [part.with_columns(pl.lit("T").alias(DOMAIN)) for part in log.parts]
-    return replace(log, parts=parts)
-
-
-def learned(world: World, seed: int, **options: Any) -> dict[str, float]:
-    """The true value of the policy that each method learns from one log."""
-    log = world.log(seed)
-    learn: Any = partial(ope.learn_across, target="T", **options)
-    policies = {
-        "Target alone": learn(log, loggers=world.loggers, cluster="target"),
-        "Pooled": learn(pooled(log)),
-        "COPE-PG": learn(log, loggers=world.loggers),
-    }
-    return {name: world.value(each, points=2**11) for name, each in policies.items()}
 
 
 COLORS = {

@@ -4,18 +4,16 @@
 # The [last chapter](cope_problem.ipynb) ended on a hunch: use the logs of domains that are like
 # the target. How exactly? This chapter builds COPE, the cross-domain estimator of
 # {cite:authors}`natsubori_cope`, on five rows that you can check by hand, finds out when it is
-# right, and then runs it on a log in which nobody tells us who is like whom.
+# right, and then turns it into a default that is safe when nobody tells us who is like whom.
 #
-# We follow the authors' slides, and have not seen their paper or code. Three things below are
-# this book's additions: the own-domain form, the cap on density ratios and the default choice of
-# cluster.
+# We follow the authors' slides, and have not seen their paper or code. Their estimator is
+# `form="printed"`. The own-domain form, the cap on density ratios and the default are this book's.
 
 # %% tags=["parameters"]
 world_seed = 100
 new = 0.4  # the share of actions that the target has never shown
 target_rows = 100
 source_rows = 300
-worlds = 20  # worlds drawn for each comparison
 
 # %% [markdown]
 # ## Split the reward in two
@@ -25,7 +23,7 @@ worlds = 20  # worlds drawn for each comparison
 #
 # $$
 # q^k(x, a) = \underbrace{g\bigl(x, a, \phi(k)\bigr)}_\text{cluster effect}
-# + \underbrace{h(x, a, k)}_\text{domain effect}.
+# + \underbrace{h(x, a, k)}_\text{its own}.
 # $$
 #
 # Any row of the target's cluster $C = \phi(T)$ carries news about $g$, so importance weighting
@@ -34,10 +32,10 @@ worlds = 20  # worlds drawn for each comparison
 #
 # $$
 # \begin{aligned}
-# \hat V_\text{COPE} = {} & \frac{1}{n^T} \sum_{i \in T} \sum_a
-# \pi(a \mid x_i)\, \hat q^T(x_i, a) \\
-# & + \frac{1}{n^C} \sum_{i \in C} \frac{\pi(a_i \mid x_i)}{p^C(a_i \mid x_i)}
-# \bigl(r_i - \hat q^T(x_i, a_i)\bigr).
+# & \hat V_\text{COPE} = \frac{1}{n^T} \sum_{i \in T} \mathbb E_{a \sim \pi}\,
+# \hat q^T(x_i, a) \\
+# & \quad + \frac{1}{n^C} \sum_{i \in C} w_i \bigl(r_i - \hat q^T(x_i, a_i)\bigr), \\
+# & w_i = \pi(a_i \mid x_i) \,/\, p^C(a_i \mid x_i).
 # \end{aligned}
 # $$
 #
@@ -45,13 +43,29 @@ worlds = 20  # worlds drawn for each comparison
 # are the visitors that we care about. And the weight's denominator belongs to the whole cluster:
 #
 # $$
-# p^C(a \mid x) = \sum_{k \in C} \frac{n^k}{n^C}\, \frac{p^k(x)}{p^T(x)}\, \pi_0^k(a \mid x).
+# \begin{aligned}
+# & p^C(a \mid x) = \\
+# & \quad \sum_{k \in C} \frac{n^k}{n^C}\, \frac{p^k(x)}{p^T(x)}\, \pi_0^k(a \mid x).
+# \end{aligned}
 # $$
 #
 # It is positive as soon as *any* member takes the action. The **density ratio**
 # $p^k(x) / p^T(x)$ turns down the rows of visitors who are common in a source but rare in the
-# target.
-#
+# target. Those two formulas are all that the package adds to DR:
+
+# %%
+import numpy as np
+import pandas as pd
+
+import _cope
+import ope
+from ope import show
+from ope.cope.blend import Blend
+from ope.core import cope
+
+show.source(cope.cluster_propensity, cope.score)
+
+# %% [markdown]
 # ## Five rows by hand
 #
 # There are two contexts and two actions. The target always takes action 0. One source, S, tosses a
@@ -59,12 +73,6 @@ worlds = 20  # worlds drawn for each comparison
 # for each action.
 
 # %%
-import numpy as np
-import pandas as pd
-
-import ope
-from ope import show
-
 pi = np.array([[0.2, 0.8], [0.5, 0.5]])
 logger_T, logger_S = np.array([[1.0, 0], [1, 0]]), np.full((2, 2), 0.5)
 visitors_T, visitors_S = np.array([0.5, 0.5]), np.array([0.25, 0.75])
@@ -101,6 +109,7 @@ result = ope.evaluate_across(
     target="T",
     loggers={"T": "p_T", "S": "p_S"},
     cluster=["S"],
+    form="printed",
     ratios={"S": "ratio"},
     reward_model=q_hat[x],
 )
@@ -116,10 +125,10 @@ print(f"by hand {by_hand:.4f}, ope {result.value:.4f}")
 # action, the model cancels in expectation, and what remains is
 #
 # $$
-# \text{bias} = \mathbb E_{x \sim p^T,\; a \sim \pi} \sum_{k \in C} \omega_k(x, a)
-# \bigl(q^k(x, a) - q^T(x, a)\bigr).
+# \text{bias} = \mathbb E \sum_{k \in C} \omega_k \bigl(q^k - q^T\bigr),
 # $$
 #
+# averaged over the target's visitors and the candidate's actions.
 # So COPE is unbiased if the members have the same domain effect. If they don't, *no reward model
 # removes the bias*, not even a perfect one. A small change to the formula as the slides print it
 # gives the model that chance: take each row's residual from its own domain's model,
@@ -146,93 +155,57 @@ print(f"own-domain  {expected(q_hat + 1):.4f}")
 
 # %% [markdown]
 # A real model must learn the differences, and for an action that the target has never taken it
-# can only extrapolate them. `ope` defaults to the printed form, and `form="own_domain"` gives the
-# other. Where no member takes an action, both fall back on the model.
+# can only extrapolate them. Where no member takes an action, both forms fall back on the model.
 #
-# ## With nothing but logs and loggers
+# ## The default
 #
-# Now the twelve domains of the last chapter. We give only the log and the loggers.
+# The printed form needs to be told a cluster, and then trusts it however wrong it is. Public
+# reviews of the paper say that it groups domains by mean reward (`cluster="mean_reward"`). But two
+# countries can spend the same on average and like opposite things. The default,
+# `form="adaptive"`, starts from the own-domain form and makes three changes. Here it is on the
+# twelve domains of the last chapter, given only the log and the loggers.
 
 # %%
-import _cope
-
 sizes = {"new": new, "target_rows": target_rows, "source_rows": source_rows}
 world = _cope.World(world_seed, **sizes)
-log = world.log()
-result = ope.evaluate_across(log, world.candidate, target="T", loggers=world.loggers)
+result = ope.evaluate_across(
+    world.log(), world.candidate, target="T", loggers=world.loggers
+)
 
 # %%
 show.say("> " + " ".join(result.summary + list(result.notes)))
-
-# %%
 show.say(f"""
     The truth is {world.value():.2f}, and the true cluster is {", ".join(world.cluster)}.
-    `result.table` sets the usual estimators beside COPE. DM gets no standard error, and nor
-    does an estimator whose rows don't cover the candidate: their trouble is bias.
-""")
-
-# %%
-show.table(result.table.iloc[:, :4], formats=".2f")
-
-# %% [markdown]
-# Three things were estimated on the way.
-#
-# **The reward model** is one ridge regression for the whole cluster, since a single domain has too
-# few rows for each action. Each domain then gets a correction, as large as its own rows justify.
-# It is [cross-fitted](../book/glossary.md#cross-fitting): no row is predicted by a model that saw
-# it. `reward_model=` takes any scikit-learn estimator.
-#
-# **The density ratios** are the odds of a logistic regression that guesses a row's domain from its
-# context. They have heavy tails: a source row that looks just like a target visitor can get a huge
-# weight. So a ratio may multiply a source row's weight by at most `ratio_cap`, and the model covers
-# the rest. Here is what the cap does in worlds whose visitors are far apart, with the true ratios
-# as well as the estimated ones.
-
-# %% tags=["hide-input"]
-trials = []
-for seed in range(world_seed, world_seed + 2 * worlds):
-    far = _cope.World(seed, shift=0.7, **sizes)
-    given = {"target": "T", "loggers": far.loggers, "cluster": far.cluster}
-    far_log, truth = far.log(), far.value()
-    for kind, ratios in {"true": far.ratios, "estimated": "estimate"}.items():
-        for cap in (None, 5):
-            options = {"ratios": ratios, "ratio_cap": cap, "baselines": False}
-            found = ope.evaluate_across(far_log, far.candidate, **given, **options)
-            trials.append((kind, str(cap), abs(found.value - truth), found.ess))
-
-trials = pd.DataFrame(trials, columns=["Ratios", "Cap", "error", "ess"])
-summary = trials.groupby(["Ratios", "Cap"], sort=False).agg(
-    MSE=("error", lambda error: (error**2).mean()),
-    **{"Worst error": ("error", "max"), "Fewest effective rows": ("ess", "min")},
-)
-show.table(summary, f"COPE on the true cluster in {2 * worlds} worlds.", formats=".2f")
-free, capped = summary.loc["estimated"].to_numpy()
-show.say(f"""
-    With estimated ratios, the cap takes the thinnest log from {free[2]:.0f} effective rows to
-    {capped[2]:.0f}, and the MSE from {free[0]:.2f} to {capped[0]:.2f}. It is insurance: it costs a
-    little bias, and pays only in a rare log where one row takes over, which a run this short
-    may not contain.
+    `result.table` sets the usual estimators beside COPE.
 """)
 
 # %% [markdown]
-# **The cluster** matters most, and gets a section of its own.
+# ### Tastes, not base rates
 #
-# ## Who is like the target?
+# The reward model gives each domain a level of its own, tastes $f$ that all share, and a departure
+# $d_k$ from them:
 #
-# The slides don't say how to find the cluster. Public reviews of the paper say that it groups
-# domains by mean reward (`cluster="mean_reward"`). That is simple, and works if domains differ
-# mainly in level. But two countries can spend the same on average and like opposite things. The
-# default compares whole reward functions, in three steps.
+# $$
+# \text{link}\; q^k = \ell_k + f(x, a) + d_k(x, a).
+# $$
 #
-# 1. Fit a small ridge model to each domain, and measure how far apart the models' predictions are.
-# 2. Keep only the differences that stand out from noise. The sources have more rows than the
-#    target, so a pattern that several of them share shows up clearly.
-# 3. Add sources from the nearest outwards, and stop where the estimated error is least. That error
-#    counts the bias that they bring, the variance that they save, and the actions that they cover.
+# For 0/1 rewards the link is the log odds, so a country that converts at half the odds borrows
+# "this item doubles the odds", and never the other countries' rates. Both $f$ and $d_k$ are ridge
+# regressions on the context and on curves of it, so a difference needn't be linear to be seen. They
+# are [cross-fitted](../book/glossary.md#cross-fitting). `reward_model=` takes any other model.
 #
-# It can stop at the target alone, or take everyone. `result.domains` holds the raw evidence of
-# the first step: each source's `gap` in level from the target, and the `distance` between their
-# tastes, both measured on the actions that they share. The second step can change their order.
+# ### A share for each source
+#
+# Instead of being in or out, source $k$ gets a share $b_k$ of the correction. If it alone would
+# give an estimate of variance $v_k$, the shares minimise squared bias plus variance:
+#
+# $$
+# \kappa\; \mathbb E \Bigl(d_T - \sum_k b_k d_k\Bigr)^2 + \sum_k b_k^2 v_k.
+# $$
+#
+# The first term needs only the mean products of the departures, which the rows estimate.
+# $\kappa = 0.35$ is a judgement of how much of a difference survives the average over the
+# candidate's choices. A negative share leans away from a source.
 
 # %% tags=["hide-input"]
 sources = result.domains.set_index("domain").drop("T")
@@ -242,83 +215,60 @@ for mask, color, marker, label in [
     (near, show.BLUE, "o", "Truly in the target's cluster"),
     (~near, show.GREY, "s", "In another cluster"),
 ]:
-    ax.plot(
-        sources.gap[mask].abs(),
-        sources.distance[mask],
-        marker,
-        color=color,
-        label=label,
-    )
-chosen = sources[sources.member]
-ax.scatter(
-    chosen.gap.abs(),
-    chosen.distance,
-    200,
-    "none",
-    edgecolors=show.GREEN,
-    label="Borrowed",
-)
-ax.set(xlabel="Gap in level of reward from the target", ylabel="Distance in tastes")
+    points = sources[mask]
+    ax.plot(points.distance, points.weight_share, marker, color=color, label=label)
+ax.axhline(0, color=show.BLACK, linewidth=1)
+ax.set(xlabel="Distance from the target's tastes", ylabel="Share of the weight")
+ax.yaxis.set_major_formatter("{x:.0%}")
 fig.legend(loc="outside lower center", ncols=2)
+top = sources.weight_share.nlargest(3).index.isin(world.cluster).sum()
 show.figure(
     fig,
-    "A similar level of reward doesn't mean similar tastes",
-    caption="Each source's reward function against the target's, from one log.",
-    alt="Eleven points. Sources at the same gap lie at very different distances.",
+    f"{top} of the 3 largest shares go to the target's true peers",
+    caption="Each source's share against its estimated distance, from one log.",
+    alt="Eleven points. Shares fall as the distance grows.",
 )
-show.table(
-    sources.drop(columns="rows").sort_values("distance", kind="stable"), formats=".2f"
-)
+columns = ["weight_share", "distance", "gap", "z", "differs"]
+show.table(sources[columns], "result.domains", formats=".2f", folded=True)
 
 # %% [markdown]
-# `weight_share` is how much of the correction each source supplies. `differs` marks a distance or
-# gap of more than three standard errors (`z`). A "no" there is not proof of likeness: a short log
-# shows few differences. Over many worlds, how often does each rule find the target's three peers?
+# In `result.domains`, `gap` is the difference in level, and `differs` marks a distance or gap of
+# more than three standard errors (`z`). A "no" is not proof of likeness: a short log shows little.
+#
+# The density ratios are the odds of a logistic regression that guesses a row's domain. They have
+# heavy tails, so a ratio may multiply a source row's weight by at most `ratio_cap`.
+#
+# ### The target has the last word
+#
+# Where the target's logger covers the candidate, its own rows give an estimate that is noisy but
+# unbiased. The default moves towards it by the share that minimises the expected error, under a
+# heavy-tailed belief about the bias of borrowing. A small disagreement is put down to noise, and a
+# large one wins outright, even if the model can't see where it comes from.
 
 # %% tags=["hide-input"]
-hits = {"auto": [], "mean_reward": []}
-for seed in range(world_seed, world_seed + worlds):
-    other = _cope.World(seed, **sizes)
-    options = {"loggers": other.loggers, "size": 4, "baselines": False}
-    for rule, found in hits.items():
-        picked = ope.evaluate_across(
-            other.log(), other.candidate, target="T", cluster=rule, **options
-        )
-        found.extend(name in other.cluster for name in picked.cluster[1:])
-
-# %%
-show.say(f"""
-    Asked for three sources in each of {worlds} worlds, the default picks a true member
-    **{np.mean(hits["auto"]):.0%}** of the time, and mean reward
-    **{np.mean(hits["mean_reward"]):.0%}**. Chance would give {3 / 11:.0%}. In fairness, these
-    domains differ in taste and hardly in level, which is the hardest case for mean reward.
-""")
+gaps = np.linspace(0.01, 6, 40)
+fig, ax = show.subplots(height=3)
+for bias, color, style in [(0.2, show.GREEN, "-"), (1.5, show.BLUE, "--")]:
+    moved = [Blend.of(g, np.diag([0, 1]), (bias**2, 0), 0.95).share for g in gaps]
+    ax.plot(gaps, moved, style, color=color, label=f"Likely bias: {bias} errors")
+ax.set(xlabel="Disagreement, in the target's standard errors", ylim=(0, 1))
+ax.set(ylabel="Share given to the target")
+ax.yaxis.set_major_formatter("{x:.0%}")
+ax.legend(loc="lower right")
+show.figure(
+    fig,
+    "The more the target disagrees, the more it is believed",
+    caption="How far the estimate moves from the borrowed one to the target's own.",
+    alt="Two rising curves. The one for a larger likely bias starts higher.",
+)
 
 # %% [markdown]
 # ## Not a certificate
 #
-# The interval allows for noise, for actions that nobody covers, and for differences between the
-# members. If a rule picked them, it allows for as large a difference as the target's rows can't
-# rule out, which makes it wide. If you name them, it takes your word, and widens only for the
-# differences that the logs show. Either way, it can't see a target that departs from every source
-# only on its new actions, or only in a way that a linear model misses.
+# The interval allows for noise, for actions that nobody covers, and for as large a difference from
+# the sources as the logs can't rule out. It can't see a target that departs from every source only
+# on its new actions. [The next chapter](cope_experiments.ipynb) measures how often it holds.
 #
-# Here is how often the 95% interval held the truth in `benchmarks/cope.py`, with 40% new
-# actions, as the members' own effects grow.
-
-# %% tags=["hide-input"]
-coverage = pd.read_csv("../benchmarks/results/cope_coverage.csv")
-formats = {"domain effect": ".1f", "coverage": ".0%", "width": ".2f"}
-show.table(coverage, "Coverage of COPE's 95% interval.", formats=formats)
-worst = coverage.groupby("cluster")["coverage"].min()
-width = coverage.groupby("cluster")["width"].mean()
-show.say(f"""
-    At worst, the interval holds the truth in **{worst["default"]:.0%}** of logs with the default
-    cluster, and in **{worst["true"]:.0%}** when the true cluster is named. The default's is
-    {width["default"] / width["true"]:.1f} times as wide on average.
-""")
-
-# %% [markdown]
 # Use COPE to decide which candidate deserves a trial. Then give it a small share of the target's
 # traffic, and [certify](certify.ipynb) it on that log.
 #
@@ -327,7 +277,8 @@ show.say(f"""
 # - COPE is DR with the whole cluster's probability under the weight, and only the target's rows
 #   in the direct term.
 # - Its bias is the weighted difference between the members' rewards and the target's.
-# - So the choice of members is the heart of it, and the result is an estimate, not a guarantee.
+# - So the default borrows only tastes, from the sources most like the target, and gives way to the
+#   target's own rows. The result is an estimate, not a guarantee.
 #
 # ## Exercises
 #

@@ -9,8 +9,7 @@
 # so the learner here is our own version.
 
 # %% tags=["parameters"]
-first_world = 100
-worlds = 8
+world_seed = 100
 target_rows = 100
 source_rows = 300
 
@@ -27,8 +26,8 @@ source_rows = 300
 #
 # $$
 # \begin{aligned}
-# m_{ia} = {} & \frac{\mathbf 1[i \in T]}{n^T}\, \hat q^T(x_i, a) \\
-# & + \frac{\mathbf 1[a = a_i]}{n^C}\, \frac{r_i - \hat q^T(x_i, a_i)}{p^C(a_i \mid x_i)}.
+# & m_{ia} = \frac{\mathbf 1[i \in T]}{n^T}\, \hat q^T(x_i, a) \\
+# & \; + \frac{\mathbf 1[a = a_i]}{n^C}\, \frac{r_i - \hat q^T(x_i, a_i)}{p^C(a_i \mid x_i)}.
 # \end{aligned}
 # $$
 #
@@ -41,7 +40,7 @@ source_rows = 300
 # \, (m_{ia} - \bar m_i).
 # $$
 #
-# Here it is in NumPy. For brevity we leave out the model ($\hat q = 0$) and the density ratios.
+# Here is the package's code for it.
 
 # %%
 import numpy as np
@@ -51,9 +50,16 @@ from scipy.special import softmax
 import _cope
 import ope
 from ope import show
+from ope.core import cope
 
+show.source(cope.gradient)
+
+# %% [markdown]
+# To try it, leave out the model ($\hat q = 0$) and the density ratios for brevity.
+
+# %%
 sizes = {"target_rows": target_rows, "source_rows": source_rows}
-world = _cope.World(first_world, **sizes)
+world = _cope.World(world_seed, **sizes)
 log = world.log()
 rows = log.to_pandas().query("domain in @world.cluster")
 x, n = rows[list(log.context)].to_numpy(), len(rows)
@@ -66,9 +72,7 @@ payoffs[logged] = rows.reward / p_C[logged] / n
 
 # %%
 def climb(theta):
-    pi = softmax(z @ theta, axis=1)
-    average = (pi * payoffs).sum(axis=1, keepdims=True)
-    return average.sum(), z.T @ (pi * (payoffs - average))
+    return cope.gradient(z, softmax(z @ theta, axis=1), payoffs)
 
 
 # %% [markdown]
@@ -80,10 +84,10 @@ value, gradient = climb(theta)
 
 
 def by_ope(theta):
-    bare = {"reward_model": np.zeros(p_C.shape[1]), "ratios": "same"}
+    bare = {"reward_model": np.zeros(p_C.shape[1]), "ratios": "same", "form": "printed"}
     given = {"target": "T", "loggers": world.loggers, "cluster": world.cluster}
     policy = _cope.Linear(theta, greedy=False)
-    return ope.evaluate_across(log, policy, **given, **bare).value
+    return ope.evaluate_across(log, policy, **given, **bare, baselines=False).value
 
 
 slope = (by_ope(theta + 1e-5 * step) - by_ope(theta - 1e-5 * step)) / 2e-5
@@ -127,99 +131,60 @@ show.table(path, "The figure's numbers.", formats=".2f", folded=True)
 # %% [markdown]
 # The policy learns to pick the rows that happened to be lucky. So `ope.learn_across` starts from
 # a policy that nearly always takes the reward model's favourite, and pays a `penalty` for moving
-# away from it. The penalty weighs less as the log grows. To judge the result, use fresh rows:
-# `ope` refuses the ones that it was learned from.
+# away from it. That model is the one from [the default](cope_estimator.ipynb#the-default), blended
+# with boosted trees as far as they predict held-out rows better. To judge the result, use fresh
+# rows: `ope` refuses the ones that it was learned from.
 
 # %%
 policy = ope.learn_across(log, target="T", loggers=world.loggers)
 fresh = ope.evaluate_across(world.log(1), policy, target="T", loggers=world.loggers)
-print(f"on fresh rows {fresh.value:.1f}, truth {world.value(policy):.1f}")
+truth = world.value(policy, points=2**11)
+print(f"on fresh rows {fresh.value:.1f}, truth {truth:.1f}")
 
 # %% [markdown]
-# ## Against the alternatives
+# It prefers low rewards if the log was read with `lower_is_better=True`, and is saved and
+# [served](../book/serving.md) like any other policy.
 #
-# Give the same learner the target's rows alone, or all rows pooled as if they were the target's.
-# In both cases it climbs plain DR.
+# ## Against boosting
+#
+# The obvious rival fits scikit-learn's boosted trees to all rows, and takes their favourite action.
+# `benchmarks/cope.py` tries it with and without the domain as a feature, in the
+# [sixteen kinds of world](cope_experiments.ipynb#outside-our-simulator).
 
 # %% tags=["hide-input"]
-drawn = range(first_world, first_world + worlds)
-values = {
-    (f"{new:.0%}", seed): _cope.learned(_cope.World(seed, new=new, **sizes), 0)
-    for new in (0, 0.4, 0.8)
-    for seed in drawn
-}
-means = pd.DataFrame(values).T.groupby(level=0).mean().rename_axis("New actions")
-ideal = [_cope.World(seed) for seed in drawn]
-best = np.mean([w.value(_cope.Linear(w.weights[0], greedy=True)) for w in ideal])
-
-fig, ax = show.subplots(height=4.4)
-colors = [show.RED, show.ORANGE, show.GREEN, show.BLUE]
-for name, color in zip(means, colors, strict=True):
-    ax.plot(means[name], "o-" if "COPE" in name else "s--", color=color, label=name)
-ax.axhline(best, color=show.BLACK, linewidth=1, label="Best possible")
-ax.set(
-    xlabel="Share of actions that are new to the target",
-    ylabel="True value",
-    ylim=(0, None),
-)
-fig.legend(loc="outside lower center", ncols=2)
-reached = means.iloc[-1] / best
-show.figure(
-    fig,
-    f"With 80% new actions, COPE-PG reaches {reached['COPE-PG (default)']:.0%} of the best "
-    f"value, and pooling {reached['Pooled']:.0%}",
-    caption=f"The true value of each learned policy, averaged over {worlds} worlds.",
-    alt="Four lines under a ceiling. The one for the target alone is lowest.",
-)
-show.table(means, formats=".2f")
-
-# %% [markdown]
-# The target alone has too few rows to learn much, even when no action is new. Pooling learns what
-# the average domain likes, which is a fair start, since all domains share part of their taste.
-# The stored results of `benchmarks/cope.py` repeat this on more worlds.
-
-# %% tags=["hide-input"]
-study = pd.read_csv("../benchmarks/results/cope_learning.csv")
-study = study[study.method.isin(["Target alone", "Pooled", "COPE-PG (default)"])]
-won = study.beaten.astype(str) + " of " + study.worlds.astype(str)
-study["Worlds in which COPE-PG beats it"] = won.mask(study.method.str.contains("COPE"))
-words = {"new": "New actions", "method": "Learner", "value": "True value"}
-show.table(
-    study.drop(columns=["beaten", "worlds"]).rename(columns=words),
-    "The longer run.",
-    formats={"New actions": ".0%", "True value": ".2f"},
-)
+study = pd.read_csv("../benchmarks/results/cope_learning.csv", index_col="kind")
+logs = study.pop("logs").iloc[0]
+lead = study["COPE-PG"] - study["Pooled"]
+caption = "The share of the way from a uniform policy to the best one"
+show.table(study, f"{caption}, over {logs} worlds of each kind.", formats=".0%")
+means = study.mean()
+show.say(f"""
+    On average COPE-PG gets **{means["COPE-PG"]:.0%}** of the way, pooled boosting
+    {means["Pooled"]:.0%}, and boosting with the domain {means["With the domain"]:.0%}. It is ahead
+    of pooled boosting in {(lead > 0).sum()} of the {len(lead)} kinds. Its worst margin is
+    {100 * lead.min():+.0f} points ({lead.idxmin().lower()}).
+""")
 
 # %% [markdown]
 # ## Does the gradient help?
 #
-# A huge penalty keeps the policy where it starts, at the favourites of the cluster's reward
-# model. Try that with the default model, and with a useless one that predicts the same for every
-# action.
+# With a good model it has little to correct and mostly adds noise, so the default penalty is stiff.
+# It earns its keep when the model is wrong: wherever some member has tried an action, the COPE
+# estimate doesn't rest on the model. Here is a useless one, which predicts the same for every
+# action. A huge penalty keeps the policy where it starts.
 
-# %% tags=["hide-input"]
-stages = []
-for seed in drawn:
-    other = _cope.World(seed, **sizes)
-    given = {"target": "T", "loggers": other.loggers, "cluster": other.cluster}
-    for name, model in {"Default": None, "Useless": "constant"}.items():
-        for stage, penalty in {"At the start": 1e9, "After climbing": 1}.items():
-            policy = ope.learn_across(
-                other.log(), reward_model=model, penalty=penalty, **given
-            )
-            stages.append({"Model": name, stage: other.value(policy)})
-show.table(pd.DataFrame(stages).groupby("Model").mean(), "True values.", formats=".2f")
+# %%
+given = {"target": "T", "loggers": world.loggers, "reward_model": "constant"}
+for stage, penalty in {"at the start": 1e9, "after climbing": 1}.items():
+    policy = ope.learn_across(log, cluster=world.cluster, penalty=penalty, **given)
+    print(f"{stage}: {world.value(policy):.2f}")
 
 # %% [markdown]
-# These rewards are linear, so the default model has the right shape and leaves the gradient little
-# to correct. The gradient earns its keep when the model is wrong: wherever some member has tried
-# an action, the COPE estimate doesn't rest on the model.
-#
 # ## Recap
 #
 # - The COPE estimate is a sum of probabilities times payoffs, so its gradient is one line.
 # - Climbing an estimate inflates it. Judge a learned policy on rows that it hasn't seen.
-# - Most of the gain comes from borrowing at all, and the rest from borrowing the right rows.
+# - Most of the gain comes from a model that borrows the right rows. The gradient mends a poor one.
 #
 # ## Exercises
 #

@@ -15,7 +15,7 @@ world_seed = 100
 new = 0.4  # the share of actions that the target has never shown
 target_rows = 100
 source_rows = 300
-seeds = 40  # logs drawn, to see how the estimates scatter
+seeds = 25  # logs drawn, to see how the estimates scatter
 
 # %% [markdown]
 # ## Twelve domains
@@ -49,7 +49,7 @@ truth = world.value()
 # To take noise out of the picture, first draw a huge log for the target.
 
 # %%
-huge = _cope.World(world_seed, new=new, target_rows=100_000).log()
+huge = _cope.World(world_seed, new=new, target_rows=50_000).log()
 huge = huge.groups("domain")["T"]
 
 pi = world.candidate.predict(huge).to_numpy()
@@ -85,8 +85,10 @@ show.table(shares.groupby(kind).sum().rename_axis("Actions"), formats=".0%")
 # [support](../book/glossary.md#support) there, and on average IPS counts it as paying nothing:
 #
 # $$
-# \mathbb E\, \hat V_\text{IPS} = V(\pi) - \mathbb E_x \sum_{a :\, \pi_0^T(a \mid x) = 0}
-# \pi(a \mid x)\, q^T(x, a).
+# \begin{aligned}
+# & \mathbb E\, \hat V_\text{IPS} = V(\pi) \\
+# & \quad - \mathbb E_x \sum_{a \text{ unseen}} \pi(a \mid x)\, q^T(x, a).
+# \end{aligned}
 # $$
 #
 # DR fills the hole with its model. But the model has no rows for those actions either, so it

@@ -1,121 +1,96 @@
 # %% [markdown]
 # # COPE on real data
 #
-# Simulated contexts are tidy, and yours won't be. This chapter runs [COPE](cope_estimator.ipynb)
-# twice on data that we didn't draw. First come real images with made-up rewards, laid out as your
-# own file would be, where the truth is still known. Then come real clicks, where it isn't.
+# Simulated contexts are tidy, and yours won't be. This chapter runs [COPE](cope_estimator.ipynb) on
+# a file, as you would. Then come real ratings, where the truth is still known, and real clicks,
+# where it isn't.
 
 # %% tags=["parameters"]
-first_world = 100
-worlds = 30
-target_rows = 100
-source_rows = 300
 campaign = "all"  # "all", "men" or "women"
 position = 3  # the target: 1, 2 or 3
+data_dir = None  # the full release: its folder or zip
 
 # %% [markdown]
-# ## Eight sorting offices
+# ## Your own file
 #
-# Each office sees an image of a handwritten digit and sends it to one of ten bins. The images are
-# the UCI digits that come with scikit-learn, with 64 pixels each. The rest is made up.
-#
-# - The right bin pays 1 about 80% of the time, and a wrong one about 10%.
-# - The target T and the offices S1 to S3 number their bins alike. S4 to S7 have six bins swapped.
-# - Each office has its own mix of digits and its own logger. The target's never uses bins 6 to 9.
-#
-# The candidate picks the digit whose average image is nearest. It learned those averages from
-# images that are in no log.
+# COPE needs one table, with a column that names the domain. Here is a made-up shop that has never
+# shown a coupon on tablets, where everything converts at half the odds. `new_action` is what the
+# candidate would choose, filled in for the other devices' rows too.
 
-# %%
+# %% tags=["hide-input"]
+import shlex
+import subprocess
+import sys
+import tempfile
+
+import numpy as np
 import pandas as pd
 
 import _cope
 import ope
-from _cope_digits import Digits
 from ope import show
 
-world = Digits(first_world)
-frame = world.frame(0, target_rows, source_rows)
-shown = frame.groupby("office").head(2).head(6)
+rng, size = np.random.default_rng(0), 9000
+device = rng.choice(["phone", "desktop", "tablet"], size, p=[0.5, 0.3, 0.2])
+tablet = device == "tablet"
+shop = pd.DataFrame({"device": device, "basket": rng.integers(10, 120, size)})
+shop["action"] = np.where(tablet | (rng.random(size) < 0.5), "banner", "coupon")
+shop["propensity"] = np.where(tablet, 1, 0.5)
+shop["new_action"] = np.where(shop.basket > 80, "banner", "coupon")
 
-# %%
-show.table(
-    shown[[*frame.columns[:7], "pixel_20"]],
-    "A few rows and columns of the log.",
-    formats=".2f",
-)
 
-# %% [markdown]
-# That is the shape to aim for: one table, with a column that names the domain. `candidate` is the
-# bin that the new policy would choose, filled in for the sources' rows too. `p_T` is the chance
-# that the target's logger would have taken *this row's* action on this row's image, and so on for
-# each office. Write 0 where a logger would never take the action: a blank is refused.
+def rate(action):
+    odds = np.where(action == "coupon", 0.5, 0.2) * np.where(tablet, 0.5, 1)
+    return odds / (1 + odds)
 
-# %%
-log = ope.read_log(frame, domain="office", context="pixel_*")
-result = ope.evaluate_across(log, "candidate", target="T", loggers="p_{domain}")
 
-# %%
-show.say("> " + " ".join(result.summary + list(result.notes)))
-
-# %%
-show.table(
-    result.domains,
-    f"result.domains. The true value is {world.value:.2f}, and the true peers are S1 to S3.",
-    formats=".2f",
-)
-
-# %% [markdown]
-# If you can't replay the other loggers, `loggers="estimate"` fits a model of each, and the result
-# says so. That is sound only if the context holds all that the loggers looked at. If you know which
-# domains are alike, name them.
-
-# %%
-known = ope.evaluate_across(
-    log, "candidate", target="T", loggers="estimate", cluster=["S1", "S2", "S3"]
-)
-
-# %%
-show.say("> " + " ".join(known.summary[:1] + list(known.notes)))
-
-# %% [markdown]
-# To compare the estimators of [the experiments](cope_experiments.ipynb), draw many sets of offices.
+shop["reward"] = 1 * (rng.random(size) < rate(shop.action))
+show.table(shop.head(4), "The first rows of log.csv.", formats=".1f")
 
 # %% tags=["hide-input"]
-wanted = ["DR (T)", "DR (ALL)", "DR (cluster)"]
-wanted += ["COPE (mean reward)", "COPE (default)", "COPE (true cluster)"]
-errors = []
-for seed in range(first_world, first_world + worlds):
-    world = Digits(seed)
-    frame = world.frame(0, target_rows, source_rows)
-    log = ope.read_log(frame, domain="office", context="pixel_*")
-    found = _cope.estimates(log, "candidate", "p_{domain}", world.cluster, wanted)
-    errors.append(pd.Series(found) - world.value)
-errors = pd.DataFrame(errors)
-
-mse = 1000 * (errors**2).mean()
-fig, ax = show.subplots(height=3.4)
-jitter = (errors.index / worlds - 0.5) * 0.4
-for row, name in enumerate(wanted):
-    ax.plot(errors[name], row + jitter, ".", color=_cope.color(name))
-ax.axvline(0, color=show.BLACK, linewidth=1)
-ax.set_yticks(range(len(wanted)), wanted)
-ax.set(xlabel="Estimate minus the true value", ylim=(len(wanted) - 0.5, -0.5))
-show.figure(
-    fig,
-    f"Having to find the cluster multiplies COPE's MSE by "
-    f"{mse['COPE (default)'] / mse['COPE (true cluster)']:.1f}",
-    caption=f"Each dot is one of {worlds} sets of offices.",
-    alt="Six rows of dots around a line at zero error. Those told the cluster centre on it.",
-)
-summary = pd.DataFrame({"MSE × 1000": mse, "Mean error": errors.mean()})
-show.table(summary, formats={"MSE × 1000": ".1f", "Mean error": ".2f"})
+options = "--target tablet --candidate new_action --context basket"
+show.say(f"```console\n$ ope across log.csv --domain device \\\n    {options}\n```")
+with tempfile.TemporaryDirectory() as folder:
+    shop.to_csv(f"{folder}/log.csv", index=False)
+    command = [sys.executable, "-m", "ope", "across", f"{folder}/log.csv"]
+    command += shlex.split(f"--domain device {options}")
+    print(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
+show.say(f"The true value on tablets is {rate(shop.new_action)[tablet].mean():.3f}.")
 
 # %% [markdown]
-# Finding the cluster is harder here than in the simulation. A reward is one noisy bit, there are 64
-# features, and the target has few rows for each bin. When the default can't see a difference, it
-# borrows, and moves towards the pooled answer. If you know which domains are alike, say so.
+# These loggers never vary, so the file shows them in full. Otherwise each row needs every logger's
+# probability of *its* action: add the columns `p_phone`, `p_tablet` and so on, with 0 where a
+# logger would never take the action, and give `--loggers 'p_{domain}'`. If you can't replay them,
+# `--loggers estimate` fits a model of each. That is sound only if the context holds all that they
+# looked at. [The manual](../book/command.md#across-domains) lists the other options.
 #
+# ## Real ratings
+#
+# In Jester, collected by {cite:t}`goldberg2001`, 1,473 people rated each of 100 jokes from −10
+# to 10. So the value of any policy that picks a joke is known exactly. `benchmarks/jester.py` takes
+# a person's ratings of five jokes as the context, and twenty others as the actions. The domains are
+# eight groups of people who rated the remaining jokes alike, with 100 rows in the target and 300 in
+# each source. Only the loggers are made up.
+
+# %% tags=["hide-input"]
+jester = pd.read_csv("../benchmarks/results/jester_cope.csv", index_col="setting")
+names = ["DR (T)", "DR (ALL)", "Boosted DR", "DR with levels"]
+names += ["COPE (printed)", "COPE (default)"]
+caption = (
+    f"MSE on Jester, over {jester.logs.iloc[0]:.0f} draws of jokes, groups and logs."
+)
+show.table(jester[names].T, caption, formats=".2f")
+ratios = jester[names].div(jester["COPE (default)"], axis=0)
+typical = np.exp(np.log(ratios).mean())
+show.say(f"""
+    Over the three settings, DR (T) has **{typical["DR (T)"]:.1f}** times the default's MSE, and
+    DR (ALL) **{typical["DR (ALL)"]:.1f}** times. DR with levels, which corrects a ridge model of
+    all rows that has a level for each group, has **{typical["DR with levels"]:.1f}** times, and
+    {ratios["DR with levels"].min():.1f} at least. The default's intervals hold the truth in
+    {jester.coverage.min():.0%} to {jester.coverage.max():.0%} of logs.
+""")
+
+# %% [markdown]
 # ## Positions in the Open Bandit Dataset
 #
 # The [dataset](dataset.ipynb) {cite:p}`saito2020` has three campaigns, but their items can't be
@@ -128,7 +103,7 @@ show.table(summary, formats={"MSE × 1000": ".1f", "Mean error": ".2f"})
 # something to compare with.
 
 # %%
-full = ope.load_obd(campaign)
+full = ope.load_obd(campaign, data_dir=data_dir)
 rows, items = full.to_pandas(), full.actions
 old, hidden = items[: round(0.6 * len(items))], items[round(0.6 * len(items)) :]
 
@@ -166,7 +141,7 @@ ax.set(xlabel="Click rate, with 95% interval", ylim=(len(table) - 0.5, -0.5))
 ax.xaxis.set_major_formatter("{x:.1%}")
 show.figure(
     fig,
-    f"The hidden rows hold {check.rewarded_rows} clicks: too few to name a winner",
+    f"The hidden rows hold {check.rewarded_rows:,} clicks to check against",
     caption="The last estimate has the hidden rows put back.",
     alt="Five estimates, two with intervals. IPS on the target alone sits at zero.",
 )
@@ -176,37 +151,33 @@ show.table(table, formats=".2%")
 show.say(f"""
     IPS on the target says zero, because none of its rows count, and DR on the target is a guess
     from other items. Pooled DR counts those rows too, so none of the three gets an interval.
-    COPE's answer comes from the right items in other positions. But
-    the three logs hold {rows.click.sum():.0f} clicks between them, so this shows how
-    the method is used, and can't rank estimators.
+    COPE takes the position's level from its own rows, and the hidden items' appeal from the other
+    positions. The three logs hold {rows.click.sum():,.0f} clicks between them.
 """)
 
 # %% [markdown]
-# Nor could so few clicks reveal that one position draws more attention than another, as is usual
-# {cite:p}`wang2018`. COPE's interval allows for such a difference, which is why it is so wide.
+# A few dozen clicks show how the method is used, and can't rank estimators.
 #
 # ## Recap
 #
 # - COPE needs the domain, the candidate's choice, and each logger's probability, in every row.
-# - With many features or rare rewards, differences between domains are hard to see. Name the
-#   cluster if you know it.
+# - With rare rewards, differences between domains are hard to see. Name the cluster if you know it.
 # - Read `result.notes` and `result.domains` before `result.value`.
 #
 # ## Exercises
 #
-# **1.** Rerun the offices with `source_rows=3000`. Why does the default improve, although
-# the target has no more rows?
+# **1.** In the shop, the other devices convert far better under the candidate than tablets would.
+# Add `--form printed` to the command. What happens?
 #
 # :::{dropdown} Solution
-# The sources now reveal the two clusters by themselves. The target's few rows need only tell which
-# of two known patterns it follows, and that is much easier than learning its pattern.
+# The estimate rises towards the other devices' value. Their rows are compared with the tablets'
+# model, so their higher base rate lands in the residuals and is borrowed with their tastes.
 # :::
 #
-# **2.** Suppose position 1 gets twice the clicks of position 3 for every item. Would the
-# own-domain form with the default model remove the bias?
+# **2.** One position usually draws more attention than another {cite:p}`wang2018`. Suppose that it
+# doubles every item's odds of a click. Does that bias the default?
 #
 # :::{dropdown} Solution
-# Only in part. The model can learn a gap in level from the items that both positions show, and
-# carry it over to the new ones. But a doubling is a larger gap for better items, and the model
-# adds where the world multiplies. A logistic model, `reward_model="linear"`, is closer to that.
+# No: that is a difference in level on the odds scale, and each position has its own. It would if
+# the position helped some items more than others, and those were the hidden ones.
 # :::

@@ -351,6 +351,23 @@ show.table(
 )
 
 # %% [markdown]
+# Those rewards are made up. In Jester, collected by {cite:t}`goldberg2001`, 1,473 people rated each
+# of 100 jokes, so real rewards have an exact truth too. `benchmarks/jester.py` logs one of twenty
+# jokes for each visitor, under a mild or a sharply uneven logger, and fits a linear model.
+
+# %% tags=["hide-input"]
+jester = pd.read_csv("../benchmarks/results/jester_estimators.csv")
+jester["log"] = jester.rows.map("{:,} rows, ".format) + jester.logger
+errors = jester.pivot_table("mse", "estimator", "log", sort=False)
+errors = errors / errors.loc["dr"]
+show.table(
+    errors.loc[typical(errors.T).sort_values().index],
+    "Mean squared error on Jester, as a multiple of DR's. A typical error is known to within "
+    f"{(jester.mse_error / jester.mse).median():.0%}, so close ranks are ties.",
+    formats=".2f",
+)
+
+# %% [markdown]
 # ## Where it breaks
 #
 # Read the *worst* column. On some problems a fixed setting is many times better than `auto`, though

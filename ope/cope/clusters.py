@@ -51,8 +51,8 @@ class Differences:
         overlap = _across_folds(smoothers * unit / unit[:, None]).clip(1e-12)
         noise = (smoothers.sum(axis=0) @ inverse / np.outer(unit, unit)).reshape(len(inverse), -1)
         errors = np.sqrt((noise @ noise.T).clip(0) * (1 + np.eye(len(noise)) / 3)) / overlap
-        # Domains with no action in common can't be compared.
-        errors[errors == 0] = tastes.noise.max()
+        # With no action in common, or hardly a row, all that is known is the rewards' scale.
+        errors = np.where(errors > 0, errors, np.inf).clip(max=10 * tastes.noise.max())
         return cls(_across_folds(fits) / overlap, errors)
 
     def mix(self, variances: Array) -> tuple[Array, float]:

@@ -77,7 +77,8 @@ def learn_across(
 
     def loss(step: Array) -> tuple[float, Array]:
         value, slope = objective(step.reshape(shape))
-        return stiffness * step @ step / 2 - value / unit, stiffness * step - slope.ravel() / unit
+        cost = float(stiffness * step @ step / 2 - value / unit)
+        return cost, stiffness * step - slope.ravel() / unit
 
     first = np.zeros(shape).ravel()
     best = optimize.minimize(loss, first, jac=True, method="L-BFGS-B", options=STOP)
@@ -137,9 +138,8 @@ class Objective:
 
 
 def _logits(scorers: Scorers, chunk: Chunk) -> Array:
-    return sum(
-        (w * model.rewards(chunk) for w, model in scorers), np.zeros((len(chunk), chunk.width))
-    )
+    nothing = np.zeros((len(chunk), chunk.width))
+    return sum((share * model.rewards(chunk) for share, model in scorers), nothing)
 
 
 def _blend(members: Cluster, model: RewardModel, mix: Array | None) -> Scorers:
@@ -159,7 +159,8 @@ def _blend(members: Cluster, model: RewardModel, mix: Array | None) -> Scorers:
     def products(chunk: Chunk) -> Array:
         first = chunk.logged(model.rewards(chunk))
         change = chunk.logged(trees.rewards(chunk)) - first
-        return np.array([change @ (chunk[REWARD] - first), change @ change])
+        weight = 1 + members.pool.stand_in(chunk)  # the target counts as much as all sources
+        return np.asarray((weight * change) @ np.c_[chunk[REWARD] - first, change])
 
     agreement, size = held_out.reduce(products)
     if agreement <= 0:

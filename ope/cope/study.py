@@ -33,10 +33,8 @@ FORMS = ("adaptive", "printed", "own_domain")
 class Study:
     """Checked domains and loggers, and the fits that every choice of cluster reuses."""
 
-    def __init__(
-        self, logs: Any, target: object, loggers: Any, ratios: Any, ratio_cap: float | None
-    ) -> None:
-        self.cap = np.inf if ratio_cap is None else ratio_cap
+    def __init__(self, logs: Any, target: object, loggers: Any, ratios: Any, cap: Any) -> None:
+        self.cap = np.inf if cap is None else cap
         check_between("ratio_cap", self.cap, 1, np.inf)
         if not isinstance(ratios, Mapping):
             check_choice("ratios", ratios, ["estimate", "same"])
@@ -145,7 +143,7 @@ class Cluster:
         if len(self.names) == 1:
             return self.names
         shares = self.general_mix
-        size = size or 1 + np.count_nonzero(shares * len(shares) >= 0.5)
+        size = size or 1 + int((shares * len(shares) >= 0.5).sum())
         order = np.r_[0, 1 + np.argsort(-shares, kind="stable")]
         return [self.names[k] for k in order[: int(size)]]
 

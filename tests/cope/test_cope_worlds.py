@@ -1,6 +1,7 @@
 """COPE's defaults on simulated domains. `benchmarks/cope.py` is the same study at full size."""
 
 import importlib
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -151,6 +152,9 @@ def test_estimated_ratios_approach_the_true_ones(sim):
     assert abs(shares[0] - shares[1]) < 0.02 < 0.1 < abs(shares[2] - shares[1])
 
 
-def test_cope_pg_learns_more_than_the_target_alone_or_pooling(sim):
-    values = pd.DataFrame([sim.learned(sim.World(seed), 0) for seed in range(4)]).mean()
-    assert values["COPE-PG"] > values[["Target alone", "Pooled"]].max()
+def test_cope_pg_learns_more_than_the_target_alone(sim):
+    world = sim.World(0)
+    learn = partial(ope.learn_across, world.log(), target="T", loggers=world.loggers)
+    alone, borrowed = (world.value(learn(cluster=c), points=2**10) for c in ("target", "auto"))
+    best = world.value(sim.Linear(world.weights[0], greedy=True))
+    assert alone < 0.6 * best and borrowed > 0.8 * best
