@@ -1,6 +1,8 @@
-"""Sixteen kinds of world. Their people are finitely many, so every policy's value is exact.
+"""Eighteen kinds of world. Their people are finitely many, so every policy's value is exact.
 
-The kinds were written after COPE's defaults were fixed, and none was changed after its first run.
+The first sixteen were written after COPE's defaults were fixed. `revenue` and `counts` then showed
+that rewards which multiply need a link of their own, so those two aren't unseen. The last two were
+written after that change. No kind was altered after its first run.
 """
 
 from __future__ import annotations
@@ -246,5 +248,25 @@ def tiny(rng: Rng) -> World:
     return build(rng, x, grouped(bumps, x, rng, 8, 2, 8) + levels(rng, 8, 0.3), (40, 500), new=0)
 
 
+def minutes(rng: Rng) -> World:
+    """Minutes watched"""
+    x = people(rng, 4)
+    rewards = np.logaddexp(0, 3 + 1.5 * grouped(boxes, x, rng, 8, 2, 10) + levels(rng, 8, 1))
+    return build(rng, x, rewards, (250, 700), noise=lambda mean, rng: rng.gamma(2, mean / 2))
+
+
+def stars(rng: Rng) -> World:
+    """One to five stars"""
+    x = people(rng, 5)
+    liking = expit(0.5 + 0.8 * grouped(networks, x, rng, 10, 3, 12) + levels(rng, 10, 0.4))
+    return build(
+        rng,
+        x,
+        1 + 4 * liking,
+        (150, 450),
+        noise=lambda mean, rng: 1.0 + rng.binomial(4, (mean - 1) / 4),
+    )
+
+
 KINDS = [neural, boxed, ring, family, rare, revenue, counts, segments, tumours, fixed, sparse, pair]
-KINDS += [ripple, contrary, slight, tiny]
+KINDS += [ripple, contrary, slight, tiny, minutes, stars]

@@ -190,7 +190,8 @@ show.say(f"""
 # $$
 #
 # For 0/1 rewards the link is the log odds, so a country that converts at half the odds borrows
-# "this item doubles the odds", and never the other countries' rates. Both $f$ and $d_k$ are ridge
+# "this item doubles the odds", and never the other countries' rates. For revenue and other rewards
+# that are never negative it is the logarithm. Both $f$ and $d_k$ are ridge
 # regressions on the context and on curves of it, so a difference needn't be linear to be seen. They
 # are [cross-fitted](../book/glossary.md#cross-fitting). `reward_model=` takes any other model.
 #

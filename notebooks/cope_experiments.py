@@ -114,10 +114,11 @@ show.say(f"""
 # ## Outside our simulator
 #
 # Those worlds suit the method: their clusters are real and their rewards are linear. The same
-# benchmark holds sixteen other kinds, written after the defaults were fixed and run once. Their
-# rewards are curved, stepped, 0/1, counts or revenue, and their domains lie in groups, on a ring or
-# on a family tree. In the four "covered" kinds no action is new. A third rival joins: DR on the
-# target's rows, with boosted trees that learn from all rows and have the domain as a feature.
+# benchmark holds eighteen other kinds. Their rewards are curved, stepped, 0/1, counts or revenue,
+# and their domains lie in groups, on a ring or on a family tree. In the four "covered" kinds no
+# action is new. Two of them, revenue and counts, led us to add the logarithmic link; the other
+# sixteen shaped no default. A third rival joins: DR on the target's rows, with boosted trees that
+# learn from all rows and have the domain as a feature.
 
 # %% tags=["hide-input"]
 kinds = pd.read_csv("../benchmarks/results/cope_kinds.csv", index_col="kind")
@@ -125,7 +126,7 @@ rivals = ["DR (T)", "DR (ALL)", "Boosted DR", "COPE (printed)"]
 ratios = kinds[rivals].div(kinds["COPE (default)"], axis=0)
 typical = np.exp(np.log(ratios).mean())
 
-fig, ax = show.subplots(height=5.6)
+fig, ax = show.subplots(height=6)
 for name, marker in zip(rivals[:3], "os^", strict=True):
     ax.plot(ratios[name], ratios.index, marker, color=_cope.color(name), label=name)
 ax.axvline(1, color=show.GREEN, linewidth=1)
@@ -137,7 +138,7 @@ show.figure(
     fig,
     f"The best rival typically has {typical[rivals[:3]].min():.1f} times the default's error",
     caption=f"Right of the line, COPE wins. Each kind has {kinds.logs.iloc[0]:.0f} worlds.",
-    alt="Sixteen rows of three marks, most of them right of a line at 1.",
+    alt="Eighteen rows of three marks, most of them right of a line at 1.",
 )
 show.table(
     ratios.join(kinds[["coverage", "width"]]),

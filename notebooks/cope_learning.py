@@ -149,7 +149,7 @@ print(f"on fresh rows {fresh.value:.1f}, truth {truth:.1f}")
 #
 # The obvious rival fits scikit-learn's boosted trees to all rows, and takes their favourite action.
 # `benchmarks/cope.py` tries it with and without the domain as a feature, in the
-# [sixteen kinds of world](cope_experiments.ipynb#outside-our-simulator).
+# [eighteen kinds of world](cope_experiments.ipynb#outside-our-simulator).
 
 # %% tags=["hide-input"]
 study = pd.read_csv("../benchmarks/results/cope_learning.csv", index_col="kind")

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
-from scipy.special import expit
 
 from ope.cope.domains import Domains, places
+from ope.cope.links import Link
 from ope.core import Array
 from ope.data.chunk import Chunk
 from ope.models.base import RewardModel, Source
@@ -66,12 +66,12 @@ class Basis:
 
 @dataclass(frozen=True, eq=False)
 class Linear(RewardModel):
-    """Features times an action's weights: the mean reward or, for 0/1 rewards, its log odds."""
+    """Features times an action's weights: the link of the mean reward."""
 
     basis: Basis
     weights: Array  # domains x actions x features
     labels: tuple[str, ...] = ()
-    logistic: bool = False
+    link: Link = field(default_factory=Link)
     domains: tuple[str, ...] = ()  # with none, the first weights speak for every row
 
     def bind(self, source: Source) -> RewardModel:
@@ -87,7 +87,7 @@ class Linear(RewardModel):
             scores[domain == k, :-1] = features[domain == k] @ self.weights[k].T
         scores[:, -1] = scores[:, :-1].mean(axis=1)  # for an action that no log knows
         scores = np.take_along_axis(scores, chunk.places_among(self.labels), axis=1)
-        return np.asarray(expit(scores) if self.logistic else scores)
+        return self.link.mean(scores)
 
 
 def _axes(x: Array, most: int) -> Array:

@@ -52,8 +52,9 @@ class Differences:
         noise = (smoothers.sum(axis=0) @ inverse / np.outer(unit, unit)).reshape(len(inverse), -1)
         errors = np.sqrt((noise @ noise.T).clip(0) * (1 + np.eye(len(noise)) / 3)) / overlap
         # With no action in common, or hardly a row, all that is known is the rewards' scale.
-        errors = np.where(errors > 0, errors, np.inf).clip(max=10 * tastes.noise.max())
-        return cls(_across_folds(fits) / overlap, errors)
+        widest = tastes.noise.max()
+        known = (errors > 0) & (errors < widest)
+        return cls(known * _across_folds(fits) / overlap, np.where(known, errors, widest))
 
     def mix(self, variances: Array) -> tuple[Array, float]:
         """Each source's share, and the distance that remains because the target's place is unsure.

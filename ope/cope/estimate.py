@@ -140,5 +140,7 @@ def _covariance(sums: Sums, keys: list[str]) -> Array:
 
 def _slope(cluster: Cluster, value: float) -> float:
     """The reward that a unit of the link is worth, at this value."""
-    rate = np.clip(value, 1 / len(cluster.log), 1 - 1 / len(cluster.log))
-    return float(rate * (1 - rate)) if cluster.study.domains.log.binary else 1.0
+    log, link = cluster.study.domains.log, cluster.study.link
+    low, high = log.reward_range or log.observed_range
+    margin = (high - low) / len(cluster.log)
+    return float(link.slope(np.clip(value, low + margin, high - margin)))

@@ -58,7 +58,8 @@ def evaluate_across(
             "printed" is the paper's estimator, with the target's model on every row.
             "own_domain" is that with each row's own domain's model.
         reward_model: As in `evaluate`, or a dict by domain. The default is a cross-fitted ridge
-            model with curves (logistic for 0/1 rewards), and a level and tastes for each domain.
+            model with curves and with a level and tastes for each domain. It is logistic for 0/1
+            rewards, and multiplies effects for other rewards that are never negative.
         ratios: p^k(x) / p^T(x): "estimate", "same", or a column or function for each source.
         ratio_cap: The most that these may multiply a source row's weight by; None for no limit.
         baselines: Add DM, IPS and DR on the target, the cluster and all domains to the table.

@@ -22,7 +22,8 @@ class CopeResult:
         table: COPE, then the baselines, with intervals for noise where their rows suffice.
         domains: Each one's `weight_share` of the correction to the model; how far its tastes
             (`distance`, a root mean square) and its level (`gap`) are from the target's, in log
-            odds for 0/1 rewards; and `z`, the stronger of those two in standard errors.
+            odds for 0/1 rewards and logarithms for others that are never negative; and
+            `z`, the stronger of those two in standard errors.
 
     >>> import ope
     >>> logs = {k: ope.Simulator(seed=0).log(500, seed=k) for k in range(3)}

@@ -13,6 +13,7 @@ import polars as pl
 from ope.cope.basis import Basis, Linear
 from ope.cope.clusters import Differences
 from ope.cope.domains import Domains, MovedModel, places
+from ope.cope.links import link_of
 from ope.cope.loggers import Loggers
 from ope.cope.ratios import Ratios, estimate_ratios, given_ratios, same_contexts
 from ope.cope.tastes import Rows, Tastes
@@ -41,7 +42,7 @@ class Study:
         self.domains, self.ratio_form = Domains.of(logs, target), ratios
         self.loggers, self.basis = Loggers(self.domains, loggers), Basis.fit(self.domains)
         sample, log = self.domains.sample, self.domains.log
-        self.fold = fold_of(log.schema, FOLDS)
+        self.fold, self.link = fold_of(log.schema, FOLDS), link_of(log)
         self.rows = Rows(
             self.basis.transform(sample),
             places(sample, self.domains.sizes),
@@ -110,7 +111,7 @@ class Cluster:
             [self.names.index(k) if k in self.names else -1 for k in study.domains.sizes]
         )
         rows = study.rows.of(place.clip(max=0) if self.pooled else place)
-        return Tastes.fit(rows, len(log.labels), study.basis.blocks, logistic=log.binary)
+        return Tastes.fit(rows, len(log.labels), study.basis.blocks, study.link)
 
     @cached_property
     def differences(self) -> Differences:
@@ -155,7 +156,9 @@ class Cluster:
             own = distance - error
         log, by_row = self.study.domains.log, fold is not None and not self.pooled
         weights = self.tastes.weights(fold, mix, own)
-        return Linear(self.study.basis, weights, log.labels, log.binary, (*self.names,) * by_row)
+        return Linear(
+            self.study.basis, weights, log.labels, self.study.link, (*self.names,) * by_row
+        )
 
     def model(self, given: Any, *, own_domain: bool, mix: Array | None = None) -> RewardModel:
         """A cross-fitted model of each row's own domain, or else of the target in every row."""

@@ -2,8 +2,7 @@
 
     link(q^k(x, a)) = level_k + f(x, a) + d_k(x, a)
 
-The link is the log odds for 0/1 rewards, and otherwise the reward itself. Levels are never shrunk
-towards each other, so no base rate is borrowed.
+Levels are never shrunk towards each other, so no base rate is borrowed.
 """
 
 from __future__ import annotations
@@ -12,9 +11,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import expit, logit
 
 from ope.cope import ridge
+from ope.cope.links import Link
 from ope.core import Array
 from ope.models.crossfit import FOLDS
 
@@ -50,19 +49,21 @@ class Tastes:
     slopes: Array  # the reward that a unit of the link is worth, at each domain's level
 
     @classmethod
-    def fit(cls, rows: Rows, actions: int, blocks: Array, *, logistic: bool) -> Tastes:
+    def fit(cls, rows: Rows, actions: int, blocks: Array, link: Link) -> Tastes:
         """Iteratively reweighted least squares, which also learns the penalties."""
         domain, reward, counts = rows.domain, rows.reward, np.bincount(rows.domain)
         totals, shape = np.bincount(domain, reward), (FOLDS, len(counts), actions)
-        start = logit((totals + 0.5) / (counts + 1)) if logistic else totals / counts
+        start = link.start(totals, counts)
         cell = np.ravel_multi_index((rows.fold, domain, rows.action), shape)
-        scale = 1.0 if logistic else reward.var() or 1.0
+        # A first guess at the link's variance: the reward's own, or 1 for a logarithm.
+        scale = 1.0 if link.unitless else reward.var() or 1.0
         fitted, prior = np.zeros(len(reward)), np.full((2, len(blocks)), scale / 5)
         for _ in range(STEPS):
-            mean, slope = _mean_and_slope(start[domain] + fitted, logistic)
-            residual = reward - mean
-            variance = slope if logistic else _variances(residual, domain, scale)[domain]
-            precision = slope**2 / variance
+            mean = link.mean(start[domain] + fitted)
+            residual, slope = reward - mean, link.slope(mean)
+            precision = slope
+            if not link.known_noise:
+                precision = slope / _dispersions(residual**2 / slope, domain, scale * slope.mean())
             values = np.column_stack([rows.features, fitted + residual / slope])
             sums = ridge.moments(values * np.sqrt(precision)[:, None], cell, shape)
             for _ in range(STEPS):
@@ -70,7 +71,7 @@ class Tastes:
                 prior = common.prior
             fitted = np.vecdot(rows.features, common.weights[domain, rows.action])
         levels, shared = start + common.levels, (fitted - common.levels[domain])[domain == 0]
-        slopes = np.array([_mean_and_slope(level + shared, logistic)[1].mean() for level in levels])
+        slopes = np.array([link.slope(link.mean(level + shared)).mean() for level in levels])
         return cls(sums, start, common, blocks, counts / np.bincount(domain, precision), slopes)
 
     @cached_property
@@ -131,14 +132,7 @@ def _departure(sums: Array, weights: Array, prior: Array) -> Array:
     return ridge.solve(ridge.covariance(sums, prior), ridge.pull(sums, weights))
 
 
-def _mean_and_slope(link: Array, logistic: bool) -> tuple[Array, Array]:
-    if not logistic:
-        return link, np.ones(len(link))
-    mean = expit(link.clip(-20, 20))
-    return mean, mean * (1 - mean)
-
-
-def _variances(residual: Array, domain: Array, scale: float) -> Array:
-    """Each domain's mean squared residual, steadied by ten rows of the average one."""
-    average = max(np.mean(residual**2), 1e-6 * scale)
-    return (np.bincount(domain, residual**2) + 10 * average) / (np.bincount(domain) + 10)
+def _dispersions(squares: Array, domain: Array, scale: float) -> Array:
+    """The mean square in each row's domain, steadied by ten rows of the average one."""
+    average = max(squares.mean(), 1e-6 * scale)
+    return ((np.bincount(domain, squares) + 10 * average) / (np.bincount(domain) + 10))[domain]

@@ -112,6 +112,26 @@ def test_odds_are_borrowed_and_base_rates_are_not():
     assert np.mean(values) == pytest.approx(expit(-1.3), abs=0.025)
 
 
+def test_effects_on_revenue_multiply():
+    rng, logs = np.random.default_rng(0), {}
+    for name, (price, takes) in {"T": (1, 1), "S": (100, 2)}.items():
+        action = rng.integers(takes, size=3000)
+        spent = rng.exponential(price * (1 + action))
+        frame = pd.DataFrame({"action": action, "reward": spent, "propensity": 1 / takes})
+        logs[name] = ope.read_log(frame, actions=[0, 1])
+    result = ope.evaluate_across(logs, ope.Fixed({1: 1}), target="T")
+    assert result.value == pytest.approx(2, abs=0.2)
+
+
+def test_a_source_of_three_rows_changes_little():
+    rng = np.random.default_rng(0)
+    for _ in range(5):
+        log = uniform_logs(rng, lambda k, x, a: 1.0 * a, [300, 900, 900, 3], first_takes=1)
+        loggers = {k: ope.Uniform() for k in (1, 2, 3)}
+        result = ope.evaluate_across(log, ope.Fixed({1: 1}), target=0, loggers=loggers)
+        assert abs(result.value - 1) < 0.3 and result.ci_high - result.ci_low < 2
+
+
 def test_the_learner_follows_curved_rewards():
     def mean(k, x, action):
         return k + (2 * action - 1) * np.sign(np.sin(3 * x[:, 0]))
