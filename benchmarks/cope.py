@@ -121,7 +121,7 @@ def accuracy() -> pd.DataFrame:
     settings: dict[str, Any] = {f"{new:.0%} new": {"new": new} for new in (0, 0.4, 0.8)}
     settings["Deterministic logger"] = {"new": 0, "deterministic": 1}
     settings["3,000 target rows"] = {"target_rows": 3000}
-    wanted, worlds, logs = ["DR (T)", "DR (ALL)", "DR (cluster)", *_cope.VARIANTS], 15, 2
+    wanted, worlds, logs = ["DR (T)", "DR (ALL)", "DR (cluster)", *_cope.VARIANTS], 12, 2
     found = _cope.errors(settings | _cope.HARD, wanted, range(2000, 2000 + worlds), logs)
     table = _cope.split(found).rename_axis(columns=[None, "estimator"]).stack()
     return table.assign(worlds=worlds, logs=logs)
