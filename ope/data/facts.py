@@ -25,16 +25,15 @@ class Facts:
     @classmethod
     def of(cls, rows: pl.DataFrame) -> Facts:
         """The facts of one part."""
-        ones = pl.Series(np.ones(rows.height))
-        count = rows.get_column(COUNT, default=ones).fill_null(1).to_numpy()
         reward = rows[REWARD].to_numpy()
-        propensity = rows.get_column(PROPENSITY, default=ones)
-        action = rows.get_column(ACTION, default=ones)
+        count = rows[COUNT].fill_null(1).to_numpy() if COUNT in rows else None
+        propensity = rows[PROPENSITY] if PROPENSITY in rows else pl.Series(np.ones(rows.height))
+        action = rows.get_column(ACTION, default=propensity)
         discrete = 0 if action.dtype.is_float() else rows.height
         return cls(
             rows=rows.height,
-            decisions=float(count.sum()),
-            total=float((count * reward).sum()),
+            decisions=float(rows.height if count is None else count.sum()),
+            total=float((reward if count is None else count * reward).sum()),
             low=float(reward.min(initial=np.inf)),
             high=float(reward.max(initial=-np.inf)),
             binary=bool(((reward == 0) | (reward == 1)).all()),
@@ -67,7 +66,7 @@ def ranges_by_action(action: pl.Series, values: pl.Series) -> pl.DataFrame:
     """The lowest and highest of the values under each action."""
     if action.dtype not in (pl.Categorical, pl.Enum):
         action = action.cast(pl.String).cast(pl.Categorical)
-    codes, numbers = action.to_physical().to_numpy(), values.to_numpy()
+    codes, numbers = action.to_physical().to_numpy().astype(np.intp), values.to_numpy()
     size = int(codes.max(initial=0)) + 1
     low, high, row = np.full(size, np.inf), np.full(size, -np.inf), np.full(size, -1)
     with np.errstate(invalid="ignore"):

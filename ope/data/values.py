@@ -48,13 +48,6 @@ def tidy(text: Any) -> Any:
 
 def keys(column: pl.Series) -> pl.Series:
     """A hash of each of `labels`, or null. It is much cheaper than keeping millions of ids."""
-    top = column.head(1000)
-    if not column.dtype.is_nested() and (top == top.shift()).sum() > len(top) / 2:
-        runs = column.rle().struct  # as the offers of one request
-        if len(runs.field("len")) < len(column):
-            lengths = runs.field("len").to_numpy()
-            hashed = keys(runs.field("value")).alias(column.name)
-            return hashed.gather(np.repeat(np.arange(len(lengths), dtype=np.uint32), lengths))
     if column.dtype.is_integer() or (column.dtype == pl.String and _is_tidy(column)):
         text = column.cast(pl.String)
     else:

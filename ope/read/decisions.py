@@ -57,6 +57,9 @@ def actions(cells: Cells, column: pl.Series, role: str = ACTION) -> pl.Series:
     """Labels as categories, or amounts."""
     if cells.rules.continuous:
         return cells.within(column, -inf, inf, "a continuous action must be a number.")
+    clean = column.dtype == pl.Categorical and not (column.has_nulls() or cells.seen.faults)
+    if clean and cells.rules.actions is None and cells.seen.actions >= set(values.distinct(column)):
+        return column  # earlier batches have checked all of these
     found = _labels(cells, column, role, categories=True)
     taken = values.distinct(found)
     cells.seen.meet(set(taken))

@@ -39,7 +39,7 @@ class _Read:
 
     chosen: Pile = field(default_factory=Pile)
     offers: Pile = field(default_factory=Pile)
-    runs: list[Any] = field(default_factory=list)  # of rows with one request: its hash, and "len"
+    runs: list[Any] = field(default_factory=list)  # of rows with one request: its "key", and "len"
     rows: list[Array] = field(default_factory=list)  # where the chosen ones are in the source
 
 
@@ -117,19 +117,21 @@ class Long(Tidy):
 
     def _first_pass(self) -> _Read:
         read, shelf, start = _Read(), self.table.shelf(), 0
-        names, keys = self.table.rules.roles.names, self.table.rules.roles.keys
+        names = self.table.rules.roles.names
         roles = replace(self.table.rules.roles, context=())
         for cells in self.table.cells(replace(self._roles, context=roles)):
-            chosen, request = _chosen(cells), ids(cells, REQUEST, keys[REQUEST])
+            chosen, runs = _chosen(cells), _runs(cells, names[REQUEST])
+            taken_at = chosen.arg_true().to_numpy()
+            request = runs["key"].gather(np.searchsorted(runs["len"].cum_sum(), taken_at, "right"))
             offered = {AVAILABLE: actions(cells, cells[names[ACTION]])}
-            done = {ACTION: offered[AVAILABLE].filter(chosen), REQUEST: request.filter(chosen)}
+            done = {ACTION: offered[AVAILABLE].filter(chosen), REQUEST: request}
             taken = decisions(cells.where(chosen), **done) if chosen.any() else None
             if PROPENSITY in names:
                 offered[LOGGING] = cells.numbers(cells[names[PROPENSITY]])
             if not cells.seen.spoiled:
                 read.offers.add(rows := pl.DataFrame(offered), shelf.keep(rows))
-                read.runs.append(shelf.keep(request.rle().struct.unnest()))
-                read.rows.append(np.flatnonzero(chosen.to_numpy()) + start)
+                read.runs.append(shelf.keep(runs))
+                read.rows.append(taken_at.astype(np.int64) + start)
                 if taken is not None:
                     read.chosen.add(taken, shelf.keep(taken))
             start += len(cells)
@@ -147,7 +149,7 @@ class Long(Tidy):
         self.counts = np.zeros(len(self.chosen_rows), np.int64)
         orphans, first, last, start = [], None, 0, 0
         for runs in map(load, read.runs):
-            key, lengths = runs["value"].to_numpy(), runs["len"].to_numpy().astype(np.int64)
+            key, lengths = runs["key"].to_numpy(), runs["len"].to_numpy().astype(np.int64)
             owner = index.places(key)
             if (lost := owner < 0).any():
                 first = start + lengths[: lost.argmax()].sum() if first is None else first
@@ -239,6 +241,15 @@ def _chosen(cells: Cells) -> pl.Series:
         column, bad, "a row is chosen (1, true or yes) or it isn't (0, false, no or empty)."
     )
     return (flags == 1).fill_null(False)
+
+
+def _runs(cells: Cells, name: str) -> pl.DataFrame:
+    """Each run of rows with one request: its key and its length. Only its first id is hashed."""
+    column = cells[name]
+    starts = np.flatnonzero(np.append(True, column[1:].ne_missing(column[:-1]).to_numpy()))
+    if (key := values.keys(column.gather(starts))).has_nulls():
+        ids(cells, REQUEST, [name])  # counts the rows at fault
+    return pl.DataFrame({"key": key, "len": np.diff(starts, append=len(column)).astype(np.uint32)})
 
 
 def _stable_order(owner: Array) -> Array:

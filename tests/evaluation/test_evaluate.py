@@ -111,6 +111,7 @@ def test_safe_intervals_cover_the_policys_value_beside_every_estimator():
 @pytest.mark.parametrize("interval", ["safe", "bootstrap"])
 def test_parts_dont_change_any_result(interval):
     log, options = with_two_loggers(0)
+    log.read_all()
     pieces = [piece for part in log.parts for piece in part.lazy().collect().iter_slices(401)]
     whole, cut = (
         ope.evaluate(rows, POLICY[None], interval=interval, **options)
