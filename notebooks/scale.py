@@ -103,6 +103,7 @@ assert np.isclose(total / len(frame), table["value"][0])
 #
 # Download the full release from its makers, ZOZO, and name its zip or its folder:
 #
+# <!-- needs: the full release -->
 # ```console
 # $ ope report --campaign all --logger bts --data-dir open_bandit_dataset.zip --out all.html
 # ```
@@ -203,9 +204,10 @@ show.table(
 #   and an action term, but a tree must be asked about every pair.
 # - **Models learn from at most a million rows**, a fixed sample of any longer log, and from fewer
 #   if the context has over 60 columns. Estimates and certificates use every row.
-# - **Some things keep a few numbers per row** in memory: splits, users, episodes and bids.
-# - **A large file is copied to the temporary folder** in compact form, and removed afterwards. For
-#   the Open Bandit layout that takes about a quarter of the file's size.
+# - **Some things keep a few numbers per row** in memory: splits, bids, long logs and events.
+# - **Past 256 MB, the columns in use go to the temporary folder**, which is emptied afterwards.
+#   Numbers in Parquet files are the exception: they are scanned where they lie.
+# - **A text file is parsed again** for columns that are named after it was read. Parquet isn't.
 #
 # ## Recap
 #

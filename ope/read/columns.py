@@ -83,7 +83,8 @@ def _all_numbers(cells: Cells, text: pl.Series, context: bool) -> pl.Series | No
         return None
     if not context and _has_respelled_actions(cells, text):
         return None
-    cells.notice_commas(text if context else text.clear(), surely_numbers=False)
+    if context:
+        cells.notice_commas(text, surely_numbers=False)
     found = cells.numbers(text)
     bad = found.is_null() & ~text.str.contains(values.MISSING)
     if not bad.any():

@@ -143,6 +143,17 @@ def test_a_long_log_becomes_lists_in_the_order_of_its_rows(order, stored):
     assert log.peek()["request_id"].cast(pl.String).to_list() == requests.request_id.tolist()
 
 
+def test_long_and_list_logs_agree_on_what_needs_every_offer_and_pass_the_checks():
+    offers = traffic(seed=2)
+    options = {"context": "age", "reward_range": (0, 10)}
+    mixed = offers.sort_values("item", kind="stable").sort_values("timestamp", kind="stable")
+    logs = ope.read_log(mixed, **LONG, **options), ope.read_log(listed(offers), **LISTS, **options)
+    policies = {"column": "new_p", "greedy": ope.Greedy("new_p", epsilon=0.1)}
+    first, second = (ope.evaluate(log, policies, estimators=["ips", "dr"]).value for log in logs)
+    assert first.tolist() == pytest.approx(second.tolist(), abs=1e-9)
+    assert all(not ope.certify(log, "new_p").faults for log in logs)
+
+
 def test_a_long_log_may_have_only_the_chosen_item_s_propensity():
     offers = traffic()
     log = ope.read_log(offers.assign(p=offers.p.where(offers.shown)), **LONG)
