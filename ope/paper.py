@@ -106,7 +106,7 @@ def pipeline(
     The paper leaves numbers unscaled; context on other scales than OBD's needs `rescale=True`.
 
     >>> import ope
-    >>> list(pipeline(ope.Simulator().log(1000)).policies)
+    >>> list(ope.paper.pipeline(ope.Simulator().log(1000)).policies)
     ['uniform', 'greedy', 'epsilon_greedy', 'softmax']
     """
     train, test = log.split(train_share, at_random=log.sorted_by is not None)
@@ -139,8 +139,8 @@ def cpi_search(
     clipped-DR lift is at least zero. Clipping biases that lift, so its error rate isn't delta.
 
     >>> import ope
-    >>> made = pipeline(ope.Simulator().log(1000))
-    >>> len(cpi_search(made.test, made.policies["greedy"], made.model, caps=[1, 5]))
+    >>> made = ope.paper.pipeline(ope.Simulator().log(1000))
+    >>> len(ope.paper.cpi_search(made.test, made.policies["greedy"], made.model, caps=[1, 5]))
     6
     """
     import pandas as pd
@@ -168,8 +168,8 @@ def regret_proxy(
     """Each policy's clipped-DR value and its gap to the best of them, best first.
 
     >>> import ope
-    >>> made = pipeline(ope.Simulator().log(1000))
-    >>> float(regret_proxy(made.test, made.policies, made.model)["regret_proxy"][0])
+    >>> made = ope.paper.pipeline(ope.Simulator().log(1000))
+    >>> float(ope.paper.regret_proxy(made.test, made.policies, made.model)["regret_proxy"][0])
     0.0
     """
     everyone = {"uniform": Uniform(), **policies}

@@ -43,7 +43,8 @@ class Uniform(Policy):
 class Fixed(Bound):
     """The same probabilities in every context.
 
-    >>> Fixed({"red": 0.9, "blue": 0.1}).labels
+    >>> import ope
+    >>> ope.Fixed({"red": 0.9, "blue": 0.1}).labels
     ('red', 'blue')
     """
 

@@ -24,7 +24,8 @@ class Probability:
 
     A bare column name will do, unless its values could also be actions.
 
-    >>> Probability("new_p").column
+    >>> import ope
+    >>> ope.Probability("new_p").column
     'new_p'
     """
 
@@ -37,7 +38,8 @@ class Chooses:
 
     A bare column name will do, unless its values could also be probabilities.
 
-    >>> Chooses("new_item").column
+    >>> import ope
+    >>> ope.Chooses("new_item").column
     'new_item'
     """
 
