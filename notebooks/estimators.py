@@ -320,12 +320,14 @@ show.table(
     "bootstrap interval for DR on the earliest evaluation rows.",
 )
 
-# %%
+# %% tags=["remove-input"]
+unseen = f"""
+    The heaviest click is in evaluation row {heaviest + 1:,}, so a bootstrap of the rows
+    before it has no way to know that such a click can happen."""
 show.say(f"""
-    The heaviest click is in evaluation row {heaviest + 1:,}. A bootstrap of the rows
-    before it has no way to know that such a click can happen, because it only ever redraws
-    what it has seen. At the extreme, a policy with no click at all gets the interval
-    [0, 0], which reads as certainty and means the opposite.
+    A bootstrap only ever redraws what it has seen. {unseen if share > 0.3 else ""}
+    At the extreme, a policy with no click at all gets the interval [0, 0], which reads as
+    certainty and means the opposite.
 
     So the bootstrap is not `ope`'s default. The default interval also allows for the
     heavy rows that *could* have turned up. Here are both, on the `{other}` campaign.

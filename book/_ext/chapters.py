@@ -35,7 +35,7 @@ def for_the_web(chapter: Path) -> str:
     labels: set[str] = set()
     for cell in notebook.cells:
         if cell.cell_type == "markdown":
-            cell.source = BOLD_CAPTION.sub(lambda m: target(m, labels) + m[0], cell.source)
+            cell.source = BOLD_CAPTION.sub(lambda m: target(m, labels) + m[0], relink(cell.source))
         else:
             tidy(cell)
             if before := rerun_note(cell, chapter.stem) + caption_targets(cell, labels):
@@ -46,10 +46,12 @@ def for_the_web(chapter: Path) -> str:
 
 
 def tidy(cell: NotebookNode) -> None:
-    """Drop code that only displays, and describe each figure."""
+    """Drop code that only displays, relink computed prose, and describe each figure."""
     if only_displays(cell):
         cell.metadata.setdefault("tags", []).append("remove-input")
     for output in cell.outputs:
+        if markdown := output.get("data", {}).get("text/markdown"):
+            output.data["text/markdown"] = relink(markdown)
         # MyST-NB ignores the alt text in an output's metadata.
         if image := output.get("metadata", {}).get("image/png"):
             source = "data:image/png;base64," + output.data.pop("image/png")
@@ -91,11 +93,16 @@ def gather(app: Sphinx, config: Config) -> None:
             copy.write_text(text, "utf-8")
 
 
-def relink(app: Sphinx, docname: str, source: list[str]) -> None:
+def relink(markdown: str) -> str:
     """Let links be written as paths in the repository, so that they work outside the book too."""
-    text = TERM.sub(lambda link: f"{{term}}`{link[1]} <{link[2].replace('_', ' ')}>`", source[0])
+    text = TERM.sub(lambda link: f"{{term}}`{link[1]} <{link[2].replace('_', ' ')}>`", markdown)
     text = CAPTION_LINK.sub(r"](\1)", text)
-    source[0] = text.replace("](../book/", "](../").replace("](../notebooks/", "](notebooks/")
+    return text.replace("](../book/", "](../").replace("](../notebooks/", "](notebooks/")
+
+
+def relink_page(app: Sphinx, docname: str, source: list[str]) -> None:
+    if not docname.startswith("notebooks/"):  # `for_the_web` does those, and spares their code
+        source[0] = relink(source[0])
 
 
 def write_downloads(app: Sphinx, error: Exception | None) -> None:
@@ -122,7 +129,7 @@ def drop_thebe(app: Sphinx, page: str, template: str, context: dict[str, Any], t
 
 def setup(app: Sphinx) -> dict[str, bool]:
     app.connect("config-inited", gather, priority=100)  # before the contents are read
-    app.connect("source-read", relink)
+    app.connect("source-read", relink_page)
     app.connect("build-finished", write_downloads)
     app.connect("html-page-context", drop_thebe, priority=900)
     return {"parallel_read_safe": True, "parallel_write_safe": True}
