@@ -19,10 +19,8 @@ propensity = None
 candidate = None  # the candidate's column, unless it is new_p
 user = None  # unless it has a usual name, such as user_id
 time = None
-request = (
-    None  # with a row for each item on offer: the request's id, and the chosen flag
-)
-chosen = None
+request = None  # with a row for each item on offer: the request's id
+chosen = None  # and the flag on the item that was shown
 events_file = None  # outcomes in a table of their own, with the request's id
 window = None  # how long after a decision they count, such as 7d
 cap = None  # for a reward that isn't 0 or 1: the most that counts
@@ -97,8 +95,10 @@ show.table(orders.head(3), "The top of shop_orders.csv.", formats=".0f")
 # item drawn.
 #
 # ## Read it
+#
+# `ope.read_log` needs only to be told which column is which.
 
-# %%
+# %% tags=["hide-input"]
 if shop:
     file, events_file = Path("shop_offers.parquet"), Path("shop_orders.csv")
     request, chosen, window = "request_id", "shown", "1d"
@@ -116,10 +116,14 @@ given |= {"request": request, "chosen": chosen, "events": events_file, "window":
 given = {name: value for name, value in given.items() if value is not None}
 candidate = candidate or "new_p"
 log = ope.read_log(file, **given)
-log
 
-# %% tags=["hide-input"]
-show.say(f"That is {show.escape(file.name)}. " + show.escape(" ".join(log.notes)))
+typed = [f"{name}={getattr(value, 'name', value)!r}" for name, value in given.items()]
+call = ",\n    ".join([repr(file.name), *typed])
+show.say(f"```python\nlog = ope.read_log(\n    {call},\n)\n```")
+show.say(
+    f"That gives {len(log):,} decisions, with a mean reward of {log.mean_reward:.4g}. "
+    + show.escape(" ".join(log.notes))
+)
 if events_file:
     show.say(
         "A request with no event earned nothing, and several events add up. Requests whose window "
@@ -231,19 +235,23 @@ display({"text/html": frame, "text/plain": "report.html"}, raw=True)
 # `tuned`, shows more jackets.
 
 
-# %%
+# %% tags=["hide-input"]
 def decide(candidate, offers=offers, orders=orders):
     log = ope.read_log(
-        offers, request="request_id", chosen="shown", action="item", propensity="p",
-        reward="click", events=orders, window="1d",
-    )  # fmt: skip
+        offers,
+        request="request_id",
+        chosen="shown",
+        action="item",
+        propensity="p",
+        reward="click",
+        events=orders,
+        window="1d",
+    )
     revenue = ope.Guardrail("revenue", fall=0.02, range=(0, 120))
     return ope.certify(log, candidate, guardrails=[revenue])
 
 
 results = {name: decide(name) for name in ("bargains", "tuned")}
-
-# %% tags=["hide-input"]
 true_change = truth / truth.loc["today"] - 1
 found = pd.DataFrame(
     [
@@ -278,6 +286,7 @@ show.figure(
     caption="The shop's two candidates, on the goal and on the guardrail.",
     alt="Bargains gains clicks and loses revenue. Tuned gains both. The table has the numbers.",
 )
+found["at worst"] = np.floor(100 * found["at worst"]) / 100  # to the safe side
 show.table(found, formats="+.0%")
 
 # %% [markdown]

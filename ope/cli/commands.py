@@ -152,7 +152,7 @@ def across(settings: dict[str, Any]) -> int:
     analysis = _analysis(settings)
     result = analysis.across
     data = result.to_dict() | {"notes": [*result.notes, *analysis.notes]}
-    output.answer(settings, data, [str(result), *analysis.notes])
+    output.answer(settings, data, [*result.lines, *analysis.notes])
     return DONE
 
 

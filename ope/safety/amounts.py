@@ -53,19 +53,17 @@ def worst_amount(outcome: Outcome) -> str:
 
 
 def worst_percent(outcome: Outcome) -> str | None:
-    """The size of the bound in percent, if it has one.
-
-    A margin is a share of the least that the baseline's value can be. A loss is put on that same
-    footing, so that it reads as within the margin exactly when the outcome has passed.
-    """
-    loss = outcome.worst_loss
-    against_margin = loss > 0 and outcome.margin > 0
-    scale = outcome.baseline_lower_bound if against_margin else outcome.baseline_value
-    if not (in_percent(outcome) and math.isfinite(loss) and scale > 0):
+    """The size of the bound in percent, if it has one. It is within the margin only if passed."""
+    share = outcome.relative(outcome.worst_loss)
+    if outcome.status != "passed" and 0 < share <= outcome.margin:
+        # A margin is a share of the least that the baseline's value can be, not of its estimate.
+        least = outcome.baseline_lower_bound
+        share = outcome.worst_loss / least if least > 0 else math.nan
+    if not math.isfinite(share):
         return None
-    if loss <= 0:
-        return percent(-loss / scale, ROUND_FLOOR)
-    text = percent(loss / scale if outcome.lower_is_better else min(loss / scale, 1), ROUND_CEILING)
+    if share <= 0:
+        return percent(abs(share), ROUND_FLOOR)
+    text = percent(share if outcome.lower_is_better else min(share, 1), ROUND_CEILING)
     rounded_past = float(text[:-1].replace(",", "")) > 100 * outcome.margin
     return stated(outcome.margin) if outcome.status == "passed" and rounded_past else text
 
