@@ -119,7 +119,7 @@ log = ope.read_log(file, **given)
 
 typed = [f"{name}={getattr(value, 'name', value)!r}" for name, value in given.items()]
 call = ",\n    ".join([repr(file.name), *typed])
-show.say(f"```python\nlog = ope.read_log(\n    {call},\n)\n```")
+show.say(f"```python\nimport ope\n\nlog = ope.read_log(\n    {call},\n)\n```")
 show.say(
     f"That gives {len(log):,} decisions, with a mean reward of {log.mean_reward:.4g}. "
     + show.escape(" ".join(log.notes))
