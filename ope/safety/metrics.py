@@ -32,7 +32,8 @@ class Guardrail:
         range: Its lowest and highest possible value. Without one it is 0 to 1 for a column of 0s
             and 1s. For any other, the values seen stand in and the result is approximate.
 
-    >>> Guardrail("returned", rise=0.05).rise
+    >>> import ope
+    >>> ope.Guardrail("returned", rise=0.05).rise
     0.05
     """
 
