@@ -70,6 +70,11 @@ def further_advice(result: Finding) -> list[str]:
     lines = [_why_wide(result, each) for each in _pending(result) if each.cause]
     if _trial_is_quicker(result):
         lines.append(f"Without a trial it would take about {_size(result, result.rows_needed)}.")
+    if _trial_is_next(result) and any(outcome.margin for outcome in result.outcomes):
+        lines.append(
+            "A trial's log is judged against the mix of the two policies, so there multiply each "
+            f"tolerated fall or rise by {amounts.digits(1 - traffic(result), 3, ROUND_FLOOR)}."
+        )
     if result.rows_needed and result.expected_lift is None and _mostly_noise(result.goal):
         doubt = "The rows to wait for come from an estimate that may be mostly noise. To plan for "
         option = Option("expected_lift", blank="X")
@@ -91,9 +96,9 @@ def _while_waiting(result: Finding) -> str:
         log = "Check a new log of" if result.looks == 1 else "Keep logging, and check again at"
         return f"{log} about {_size(result, result.rows_needed)}. {chance}"
     found = result.diagnostics
-    if found["unsupported"] > 0.01:
+    if _has_gap(result):
         unseen = amounts.percent(found["unsupported"])
-        start = trial if traffic(result) else "Let the live policy try all its actions"
+        start = trial if _trial_is_next(result) else "Let the live policy try all its actions"
         return f"{start}, then check again: the log has no evidence on {unseen} of its choices."
     if found["ess"] < FEWEST_EFFECTIVE_ROWS or found["rewarded_rows"] < FEWEST_REWARDS:
         return "Gather a much larger log: too few rows bear on this candidate to say how large."
@@ -114,6 +119,15 @@ def _looks_short(outcome: Outcome) -> bool:
 
 def _mostly_noise(goal: Outcome) -> bool:
     return goal.status == "open" and goal.interval[0] < 0 < goal.interval[1]
+
+
+def _has_gap(result: Finding) -> bool:
+    """Whether some of the candidate's choices are beyond what more of the same rows could show."""
+    return bool(result.diagnostics["unsupported"] > 0.01)
+
+
+def _trial_is_next(result: Finding) -> bool:
+    return _trial_is_quicker(result) or (_has_gap(result) and traffic(result) > 0)
 
 
 def _trial_is_quicker(result: Finding) -> bool:

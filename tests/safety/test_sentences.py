@@ -61,6 +61,13 @@ def test_a_trial_is_advised_only_at_the_share_that_is_given():
     assert "check again at about 91,000 rows" in replace(plan, trial_share=plan.alpha / 2).advice[1]
 
 
+def test_a_trial_s_margins_are_scaled_to_its_mix():
+    plan = replace(WAITING, rows_needed=90_000, rows_needed_in_trial=40_000, trial_share=0.5)
+    close = with_goal(plan, margin=0.1, baseline_lower_bound=0.1, bound=-0.011)
+    assert "Run it on 50%" in close.advice[1] and "fall or rise by 0.5." in repr(close)
+    assert "multiply" not in repr(replace(close, trial_share=None))
+
+
 def test_the_terminal_says_how_often_one_may_look():
     assert "valid for any number of looks" in repr(WAITING)
     assert "valid for one look" in repr(ope.certify(LOG, ope.Fixed({1: 1}), looks=1))
