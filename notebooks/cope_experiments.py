@@ -9,7 +9,7 @@
 # %% tags=["parameters"]
 first_world = 100
 worlds = 4
-seeds = 2  # logs drawn in each world; at least 2
+seeds = 4  # logs drawn in each world; at least 2
 target_rows = 100
 source_rows = 300
 

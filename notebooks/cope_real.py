@@ -156,12 +156,13 @@ show.say(f"""
 """)
 
 # %% [markdown]
-# A few dozen clicks show how the method is used, and can't rank estimators.
+# A few dozen clicks show how the method is used, and can't rank estimators. Nor can they rule out
+# large differences between the positions, so with so few COPE's interval is very wide.
 #
 # ## Recap
 #
 # - COPE needs the domain, the candidate's choice, and each logger's probability, in every row.
-# - With rare rewards, differences between domains are hard to see. Name the cluster if you know it.
+# - With rare rewards, differences between domains are hard to rule out.
 # - Read `result.notes` and `result.domains` before `result.value`.
 #
 # ## Exercises
