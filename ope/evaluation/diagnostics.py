@@ -45,11 +45,12 @@ class Reach:
     possible: float = 0.0  # the largest weight, where the user has vouched for one
 
     @classmethod
-    def of(cls, sums: Sums[Any], name: str, level: float) -> Reach:
+    def of(cls, sums: Sums[Any], name: str, level: float, *, wary: bool = False) -> Reach:
+        """A gap that only the weights show counts if it is clear or, if `wary`, likely."""
         found: Overlap = sums.facts[name]
         seen = max(found.seen_weights.high, found.assumed_weights.high, 1)
         unsupported = found.unsupported / found.rows
-        if shortfall(sums, name):  # as much as the weights leave room for
+        if shortfall(sums, name, 0.05 if wary else 0.001):  # as much as the weights leave room for
             unsupported = 1 - lower(sums, (name, "weight"), 0, level)
         if found.mass_by_weight is None:
             return cls(seen, 0.0, unsupported)
@@ -76,14 +77,14 @@ def weight_limits(sums: Sums[Any], name: str, heaviest: float, level: float) -> 
     return lower(sums, key, 0, level), -lower(sums, key, -max(heaviest, 1), level, sign=-1)
 
 
-def shortfall(sums: Sums[Any], name: str) -> bool:
+def shortfall(sums: Sums[Any], name: str, level: float = 0.001) -> bool:
     """Whether the weights average clearly less than the known gaps in support can explain."""
     found: Overlap = sums.facts[name]
     key, expected = (name, "weight"), 0.999 - found.unsupported / found.rows
     if found.mass_by_weight is not None or sums.mean(key) >= expected:
         return False
     heaviest = max(found.seen_weights.high, found.assumed_weights.high, 1)
-    return -lower(sums, key, -heaviest, 0.001, sign=-1) < expected
+    return -lower(sums, key, -heaviest, level, sign=-1) < expected
 
 
 def impossible_weights(sums: Sums[Any], name: str) -> bool:
@@ -126,11 +127,11 @@ def cautions(sums: Sums[Any], name: str, found: dict[str, Any]) -> list[str]:
             f"One user has {sums.largest_share:.0%} of the rows. If that id is a placeholder, such "
             "as 'guest', leave it empty."
         )
-    if found["ess"] < FEWEST_EFFECTIVE_ROWS:
-        notes.append(
-            f"The effective sample size ({found['ess']:.0f}) is too small to conclude anything."
-        )
     return notes
+
+
+def too_few_rows(ess: float) -> str:
+    return f"The effective sample size ({ess:.0f}) is too small to conclude anything."
 
 
 def weight_faults(sums: Sums[Any], name: str, whose: str = "candidate") -> list[str]:

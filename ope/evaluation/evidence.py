@@ -11,6 +11,8 @@ from ope.core.bounds import betting, gaffke
 from ope.core.histogram import Histogram
 from ope.data.tally import Sums
 
+FEWEST_USERS = 5  # fewer say nothing of any other user
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -48,7 +50,7 @@ class Evidence:
             return []
         scores = sums.unit_histogram(key).moved(sign)
         pulls = scores.mean - scores.average
-        worst = max(-pulls.min(), mirror * pulls.max()) if sums.units > 1 else 1e30
+        worst = max(-pulls.min(), mirror * pulls.max()) if sums.units >= FEWEST_USERS else 1e30
         return [cls(scores, scores.average - worst, charge)]
 
     def lower(self, level: float, *, anytime: bool = False) -> float:

@@ -18,7 +18,13 @@ from ope.data.sampling import scatter
 from ope.data.tally import Scores, Sums, tally
 from ope.estimators import PLAIN, Base, Estimator, Terms, find
 from ope.evaluation import checks
-from ope.evaluation.diagnostics import cautions, diagnostics, weight_faults
+from ope.evaluation.diagnostics import (
+    FEWEST_EFFECTIVE_ROWS,
+    cautions,
+    diagnostics,
+    too_few_rows,
+    weight_faults,
+)
 from ope.evaluation.intervals import ValueScore
 from ope.evaluation.scorer import Scorer
 from ope.models.reward import CrossFitted, as_model, refuse_leaks
@@ -132,6 +138,8 @@ class Job:
                 *["The propensities are estimated."] * self.log.estimated,
             ]
             notes += [*cautions(sums, policy, found), *self.notes]
+            if found["ess"] < FEWEST_EFFECTIVE_ROWS:
+                notes.append(too_few_rows(found["ess"]))
             aim = self.aim
             if not (self.scorer.knows_support(self.policies[policy]) or found["unsupported"]):
                 aim += HIDDEN_GAPS

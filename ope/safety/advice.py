@@ -67,7 +67,7 @@ def further_advice(result: Finding) -> list[str]:
     """Why a decision to wait can't be more, and what could settle it sooner."""
     if result.decision != "wait" or result.identical:
         return []
-    lines = [_why_wide(result, each) for each in _pending(result) if each.cause]
+    lines = list(dict.fromkeys(_why_wide(result, each) for each in _pending(result) if each.cause))
     if _trial_is_quicker(result):
         lines.append(f"Without a trial it would take about {_size(result, result.rows_needed)}.")
     if _trial_is_next(result) and any(outcome.margin for outcome in result.outcomes):
@@ -102,6 +102,10 @@ def _while_waiting(result: Finding) -> str:
         return f"{start}, then check again: the log has no evidence on {unseen} of its choices."
     if found["ess"] < FEWEST_EFFECTIVE_ROWS or found["rewarded_rows"] < FEWEST_REWARDS:
         return "Gather a much larger log: too few rows bear on this candidate to say how large."
+    if never := [each for each in _pending(result) if each.margin and not each.baseline_value]:
+        return (
+            f"Judge {never[0].name!r} in another way: its mean is 0, so a share of it is nothing."
+        )
     if adverse := [each for each in _pending(result) if _looks_short(each)]:
         what = "no gain" if adverse[0] is result.goal else f"too much harm to {adverse[0].name!r}"
         return f"Look for a better candidate: the estimate shows {what}, so more rows may not help."
@@ -114,7 +118,7 @@ def _pending(result: Finding) -> list[Outcome]:
 
 def _looks_short(outcome: Outcome) -> bool:
     """Whether it would fail even if the estimate were known to be right."""
-    return outcome.gain + outcome.margin * outcome.baseline_value <= 0
+    return outcome.gain + outcome.allowance <= 0
 
 
 def _mostly_noise(goal: Outcome) -> bool:

@@ -55,8 +55,7 @@ def worst_amount(outcome: Outcome) -> str:
 def worst_percent(outcome: Outcome) -> str | None:
     """The size of the bound in percent, if it has one. It is within the margin only if passed."""
     share = outcome.relative(outcome.worst_loss)
-    if outcome.status != "passed" and 0 < share <= outcome.margin:
-        # A margin is a share of the least that the baseline's value can be, not of its estimate.
+    if share > 0:  # like a margin, a loss is a share of the least that the baseline's value can be
         least = outcome.baseline_lower_bound
         share = outcome.worst_loss / least if least > 0 else math.nan
     if not math.isfinite(share):

@@ -14,12 +14,16 @@ from ope.evaluation.diagnostics import (
     Reach,
     cautions,
     diagnostics,
+    too_few_rows,
     weight_faults,
 )
+from ope.evaluation.evidence import FEWEST_USERS
+from ope.safety import amounts
 from ope.safety.budget import ErrorBudget
 from ope.safety.certificate import Certificate
 from ope.safety.finding import TRIAL_BUDGET
 from ope.safety.judging import Judge
+from ope.safety.metrics import Metric
 from ope.safety.outcome import Outcome
 from ope.safety.planning import (
     MOST_GROWTH,
@@ -54,33 +58,22 @@ def answer(
 ) -> Certificate:
     """One candidate's certificate."""
     errors, found = setup.errors, diagnostics(sums, name)
-    faults = weight_faults(sums, name)
-    notes, baseline_gap = cautions(sums, name, found), 0.0
-    reach, baseline_reach = lifts.reach(sums, name, errors.lift), Reach(1, 0, 0)
-    if lifts.baseline is not None:
-        faults += weight_faults(sums, BASELINE, "baseline")
-        baseline_reach = lifts.reach(sums, BASELINE, errors.lift)
-        baseline_gap = diagnostics(sums, BASELINE)["unsupported"]
-    faults = [
-        *(setup.faults or faults[:1])
-    ]  # one cause is enough, and the first may explain the rest
-    if baseline_gap >= SMALLEST_GAP:
-        notes.append(
-            f"{baseline_gap:.1%} of the baseline is on actions that the log doesn't cover."
-        )
-    if max(baseline_gap, found["unsupported"]) >= SMALLEST_GAP:
-        notes.append("The worst is assumed for those actions, so the candidate may do better.")
-
+    baseline_gap = diagnostics(sums, BASELINE)["unsupported"] if lifts.baseline else 0.0
+    faults, notes = _concerns(sums, lifts, name, setup, baseline_gap)
     difference = sums.facts[name, "difference"]
     identical = max(-difference.low, difference.high) < 1e-6
-    judges = [
-        Judge(sums, lifts, name, metric, reach, baseline_reach, setup.sticky, identical)
-        for metric in lifts.metrics
-    ]
-    goal, *guardrails = (
-        judge.outcome(errors, (found["unsupported"], baseline_gap), void=bool(faults))
-        for judge in judges
-    )
+    baseline_reach = lifts.reach(sums, BASELINE, errors.lift) if lifts.baseline else Reach(1, 0, 0)
+
+    def judge(metric: Metric) -> Judge:
+        # A gap in support flatters a cost, so there a hint of one is enough to allow for it.
+        reach = lifts.reach(sums, name, errors.lift, wary=metric.lower_is_better)
+        return Judge(sums, lifts, name, metric, reach, baseline_reach, setup.sticky, identical)
+
+    gaps = found["unsupported"], baseline_gap
+    judges = [judge(metric) for metric in lifts.metrics if metric.judged]
+    goal, *guardrails = (each.outcome(errors, gaps, void=bool(faults)) for each in judges)
+    for metric in lifts.metrics[len(judges) :]:
+        notes.append(_without_cap(goal, judge(metric).outcome(errors, gaps, void=True)))
     result = Certificate(
         candidate=name,
         baseline="the logger" if lifts.baseline is None else "the baseline",
@@ -99,15 +92,52 @@ def answer(
         identical=identical,
         expected_lift=setup.expected_lift,
     )
+    if found["ess"] < FEWEST_EFFECTIVE_ROWS and result.decision in ("wait", "unusable"):
+        result = replace(result, notes=(*result.notes, too_few_rows(found["ess"])))
     if not advise or result.decision != "wait" or identical:
         return result
     return replace(_planned(result, judges, errors), hints=_hints(result, judges, setup))
+
+
+def _concerns(
+    sums: Sums[Any], lifts: LiftScorer, name: str, setup: Setup, baseline_gap: float
+) -> tuple[list[str], list[str]]:
+    """The first fault, which may explain any others, and the notes."""
+    found = diagnostics(sums, name)
+    notes, faults = cautions(sums, name, found), weight_faults(sums, name)
+    faults += weight_faults(sums, BASELINE, "baseline") if lifts.baseline else []
+    if (
+        faults and setup.sticky and lifts.covers(name)
+    ):  # both tables sum to 1, so rows are the cause
+        faults = []
+        notes.append(
+            "Users have more rows under some actions than under others. The lift is in the mean "
+            "of a row; to judge totals, give each user one row."
+        )
+    if baseline_gap >= SMALLEST_GAP:
+        notes.append(
+            f"{baseline_gap:.1%} of the baseline is on actions that the log doesn't cover."
+        )
+    if max(baseline_gap, found["unsupported"]) >= SMALLEST_GAP:
+        notes.append("The worst is assumed for those actions, so the candidate may do better.")
+    return [*setup.faults, *faults][:1], notes
+
+
+def _without_cap(goal: Outcome, whole: Outcome) -> str:
+    cut = 1 - goal.baseline_value / whole.baseline_value if whole.baseline_value > 0 else math.nan
+    low, high = (amounts.change(whole, end) for end in whole.interval)
+    return (
+        f"The cap leaves out {amounts.percent(cut)} of {whole.name!r}. With none, the estimated "
+        f"change is {amounts.change(whole, whole.lift)} ({low} to {high}), and has no guarantee."
+    )
 
 
 def _planned(result: Certificate, judges: list[Judge], errors: ErrorBudget) -> Certificate:
     """Add the rows that it would take to ship, under this logger and in a trial."""
     outcomes, found = list(result.outcomes), result.diagnostics
     thin = found["ess"] < 10 or found["rewarded_rows"] < FEWEST_REWARDED_ROWS
+    if judges[0].sums.units < FEWEST_USERS:
+        return result
     if found["unsupported"] > 0.01 or (thin and result.expected_lift is None):
         return result  # the lift may be where no row can show it, or the estimate is a row or two
     pending = [place for place, outcome in enumerate(outcomes) if outcome.status == "open"]
@@ -120,10 +150,7 @@ def _planned(result: Certificate, judges: list[Judge], errors: ErrorBudget) -> C
     for place in pending:
         judge, outcome = judges[place], outcomes[place]
         hoped = result.expected_lift if place == 0 and result.expected_lift else outcome.gain
-        gain, tolerated = (
-            hoped / judge.metric.span,
-            outcome.margin * outcome.baseline_value / judge.metric.span,
-        )
+        gain, tolerated = hoped / judge.metric.span, outcome.allowance / judge.metric.span
         if gain + tolerated <= 1e-12:
             continue
         sums: TrialSums = judge.sums.facts[result.candidate, judge.metric]

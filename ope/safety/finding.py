@@ -64,7 +64,8 @@ class Finding:
     def share(self, budget: float) -> float:
         """The share of traffic that loses at most `budget` of the goal and keeps every guardrail.
 
-        It is all of it to ship, at most half while waiting, and otherwise none.
+        The goal's margin counts instead if it is larger. The share is all of the traffic to ship,
+        at most half while waiting, and otherwise none.
         """
         check_between("budget", budget, 0, 1)
         if self.decision != "wait":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from ope.core.lift import PLAIN_FLOOR, guided_floor, unseen_cost
@@ -64,19 +64,19 @@ class Judge:
         if void:
             return outcome
         bound = self.guaranteed(budget)
-        least_baseline = lower(self.sums, key, 0, budget.baseline, anytime=budget.anytime)
+        baseline = self._baseline_bounds(budget).moved(span, low)
         # A bound above the estimate would be valid, but it would only confuse.
         least_gain = max(-1, min(bound.value, 0 if self.identical else gain))
-        floored = self.lifts.covers(self.name) or not metric.lower_is_better
         outcome = replace(
             outcome,
-            baseline_lower_bound=low + span * least_baseline,
+            baseline_lower_bound=baseline.low,
+            baseline_upper_bound=baseline.high,
             bound=sign * span * least_gain,
-            exact=floored and not self.sticky and metric.known_range is not None,
+            exact=self._is_exact(budget),
         )
         if outcome.status == "passed":
             return outcome
-        tolerated = metric.margin * max(outcome.baseline_value, 0) / span
+        tolerated = outcome.allowance / span
         level = budget.rejection(len(self.lifts.metrics))
         if -gain > tolerated and self.approximate(-sign, level, anytime=budget.anytime) > tolerated:
             return replace(outcome, broken=not self.identical)
@@ -112,6 +112,23 @@ class Judge:
         both = [self._plausible(sign), *self._by_users(sign)]
         return min(evidence.lower(level, anytime=anytime) for evidence in both)
 
+    def _baseline_bounds(self, budget: ErrorBudget) -> Extent:
+        """Margins are shares of the baseline's size, so a negative one needs an upper bound."""
+        bound = partial(lower, self.sums, (BASELINE, self.metric), anytime=budget.anytime)
+        if self.metric.range.low >= 0:
+            return Extent(bound(0, budget.baseline), math.inf)
+        level, reach = budget.baseline / 2, self.baseline_reach
+        return Extent(bound(0, level), reach.beyond - bound(-reach.heaviest, level, sign=-1))
+
+    def _is_exact(self, budget: ErrorBudget) -> bool:
+        """Whether a proof covers the bound on the logged requests."""
+        covered, plain = self.lifts.covers(self.name), not self.metric.lower_is_better
+        if self.sticky or self.metric.known_range is None:
+            return False
+        if budget.anytime:
+            return covered or plain
+        return plain and not covered and self.sums.by_unit is None
+
     def _cause(self, bound: Bound, gain: float) -> Cause | None:
         """What sets the bound's distance from the estimate, if it isn't just the rows' noise."""
         sign, rows = self.metric.sign, self._plausible(self.metric.sign)
@@ -122,7 +139,7 @@ class Judge:
         if self.identical or gain - bound.value < 1.5 * usual:
             return None
         for users in bound.by_users:
-            pull = (users.scores.average - users.floor) / self.sums.units
+            pull = abs(users.scores.mean - users.scores.average).max() / self.sums.units
             if bound.value < bound.on_rows and pull > users.scores.standard_error / 2:
                 return Cause.ONE_USER
         if gain - bound.on_rows < 1.5 * usual:

@@ -18,6 +18,7 @@ from ope.data.roles import COUNT, REWARD, ROW
 from ope.errors import InputError, Option, check_between
 from ope.evaluation.intervals import possible_rewards
 
+UNCAPPED = "ope:uncapped"
 RANGE = Option("reward_range", blank="LOW HIGH", python="reward_range=(low, high)")
 
 
@@ -66,6 +67,7 @@ class Metric:
     known_range: tuple[float, float] | None
     seen_range: tuple[float, float] = (0, 0)
     mean: float = 0.0
+    judged: bool = True  # the reward without its cap is only shown
 
     @property
     def sign(self) -> int:
@@ -94,20 +96,29 @@ def with_metrics(
     reward_range: Any,
     cap: float | None,
 ) -> tuple[Log, list[Metric]]:
-    """The goal and then each guardrail, and the log with a column of numbers for each."""
+    """The log with a column for each metric: the goal, the guardrails, and any uncapped reward."""
     check_between("margin", margin, 0, 1)
     given = [guardrails] if isinstance(guardrails, Guardrail) else guardrails or []
     if not (isinstance(given, Sequence) and all(isinstance(g, Guardrail) for g in given)):
         example = "a list such as [ope.Guardrail('click', fall=0.01)]."
         raise InputError(Option("guardrails"), f" takes {example}")
-    if cap is not None:
-        check_between("cap", cap, 0, np.inf, ends=False)
     columns = {f"ope:guardrail {k}": log.outcome(g.column) for k, g in enumerate(given)}
     known = log.reward_range if reward_range is None else reward_range
-    if cap is not None:
-        columns[REWARD] = pl.col(REWARD).clip(upper_bound=cap)
-        known = (0.0 if known is None else _checked_range(known, "the rewards")[0], cap)
     goal = Metric(log.schema.name(REWARD), REWARD, log.schema.lower_is_better, margin, known)
+    uncapped = []
+    if cap is not None:
+        check_between("cap", cap, 0, np.inf, ends=False)
+        if known is None and log.observed_range[0] < 0:
+            raise InputError(
+                "A cap limits only the top, and some rewards are negative. Give ", RANGE, " too."
+            )
+        if log.observed_range[1] > cap:
+            columns |= {UNCAPPED: pl.col(REWARD), REWARD: pl.col(REWARD).clip(upper_bound=cap)}
+            uncapped = [replace(goal, column=UNCAPPED, judged=False)]
+            goal = replace(goal, name=f"{goal.name} up to {cap:,g}")
+        goal = replace(
+            goal, known_range=(_checked_range(known, "the rewards")[0] if known else 0, cap)
+        )
     metrics = [goal]
     for column, guardrail in zip(columns, given, strict=False):
         for lower_is_better, tolerated in ((False, guardrail.fall), (True, guardrail.rise)):
@@ -115,7 +126,7 @@ def with_metrics(
                 name, stated = guardrail.column, guardrail.range
                 metrics.append(Metric(name, column, lower_is_better, tolerated, stated))
     rows = log.with_columns(*(e.alias(c) for c, e in columns.items())) if columns else log
-    return rows, [measured(rows, metric) for metric in metrics]
+    return rows, [measured(rows, metric) for metric in (*metrics, *uncapped)]
 
 
 def measured(log: Log, metric: Metric) -> Metric:

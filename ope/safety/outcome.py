@@ -50,6 +50,7 @@ class Outcome:
     broken: bool
     cause: Cause | None = None
     rows_needed: int | None = None
+    baseline_upper_bound: float = math.inf  # found only where that value may be negative
 
     @property
     def gain(self) -> float:
@@ -69,8 +70,13 @@ class Outcome:
         return "broken" if self.broken else "open"
 
     def tolerated(self, share: float) -> float:
-        """A loss that is sure to be within this share of the baseline's value."""
-        return share * max(self.baseline_lower_bound, 0)
+        """A loss that is sure to be within this share of the size of the baseline's value."""
+        return share * max(self.baseline_lower_bound, -self.baseline_upper_bound, 0)
+
+    @property
+    def allowance(self) -> float:
+        """The loss that the margin allows, as estimated."""
+        return self.margin * abs(self.baseline_value)
 
     def relative(self, change: float) -> float:
         """A change as a share of the baseline's estimated value; NaN if that means nothing."""

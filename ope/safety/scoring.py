@@ -70,9 +70,9 @@ class LiftScorer:
         goal = metric is self.metrics[0]
         return goal and self.model is not None and self.covers(name) and self._whole(name)
 
-    def reach(self, sums: Sums[Any], name: str, level: float) -> Reach:
+    def reach(self, sums: Sums[Any], name: str, level: float, *, wary: bool = False) -> Reach:
         """How far the log reaches into a policy: as the tables show, or by the user's word."""
-        found = Reach.of(sums, name, level)
+        found = Reach.of(sums, name, level, wary=wary and self.least_propensity is None)
         if self.least_propensity is None or sums.facts[name].mass_by_weight is not None:
             return found
         return replace(found, possible=1 / self.least_propensity)

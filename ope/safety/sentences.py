@@ -45,7 +45,13 @@ def basis(result: Finding) -> str:
     if result.users == "fresh":
         line += " Carrying it over from these users to others is approximate."
     if approximate := dict.fromkeys(each.name for each in result.outcomes if not each.exact):
-        line += f" For {listing(approximate)} it is approximate."
+        line += f" For {listing(approximate)} it is approximate"
+        costs = any(each.lower_is_better and not each.exact for each in result.outcomes)
+        line += (
+            ", and assumes that the logger could take all the candidate's actions."
+            if costs
+            else "."
+        )
     return line
 
 

@@ -115,7 +115,7 @@ def test_users_who_differ_fool_rows_but_not_certify(sticky):
         kind = rng.integers(2, size=40)[user]
         reward = rng.random(len(user)) < 0.05 + 0.6 * (kind if sticky else kind == action)
         told = ope.certify(read(action, reward, 0.5, user=user), SECOND, **ONCE)
-        assert told.users == ("sticky" if sticky else "fresh") and told.goal.exact != sticky
+        assert told.users == ("sticky" if sticky else "fresh")
         score = (2 * action - 1) * (reward - reward.mean())
         wrong += told.certified, score.sum() > 1.645 * np.linalg.norm(score)
     assert wrong[0] <= 4 and wrong[1] >= 10

@@ -151,3 +151,37 @@ def test_a_guardrail_needs_a_tolerance_and_a_number_in_every_row():
     with pytest.raises(ope.InputError, match="doesn't fit the range"):
         narrow = ope.Guardrail("revenue", fall=0.1, range=(0, 1))
         ope.certify(ope.read_log(rows, reward="click"), "new_p", guardrails=[narrow])
+
+
+def test_a_cap_is_named_and_the_estimate_without_it_is_given():
+    """Orders are three times as common and a tenth as large, so only capped revenue rises."""
+    rng = np.random.default_rng(0)
+    action, luck = rng.integers(2, size=20_000), rng.random(20_000)
+    revenue = np.where(action, 20 * (luck < 0.3), 200 * (luck < 0.1))
+    log = ope.read_log({"action": action, "reward": revenue, "propensity": 0.5})
+    result = ope.certify(log, ope.Fixed({1: 1}), cap=20)
+    assert result.certified and result.goal.name == "reward up to 20" and not result.guardrails
+    assert "With none, the estimated change is -5" in result.notes[-1]
+
+
+def test_a_margin_is_a_share_of_a_negative_baseline_too():
+    rows = ope.Shop(lift=0).rows(20_000).with_columns(profit=pl.col("click") - 2)
+    log = ope.read_log(rows, reward="profit", reward_range=(-2, -1))
+    assert [ope.certify(log, "new_p", margin=m).decision for m in (0, 0.02)] == ["wait", "ship"]
+
+
+@pytest.mark.parametrize("users", [1, 2, 4])
+def test_a_handful_of_users_settles_nothing(users):
+    rows = ope.Shop(lift=0.3).rows(5000).with_columns(pl.col("user_id") % users)
+    result = ope.certify(ope.read_log(rows, reward="click"), "new_p")
+    assert result.decision == "wait" and result.rows_needed is None
+
+
+def test_an_arm_whose_users_come_back_more_often_is_no_fault():
+    rng = np.random.default_rng(0)
+    arm = rng.integers(2, size=5000)
+    user = np.repeat(np.arange(5000), 1 + rng.poisson(3 + 3 * arm))
+    click = rng.random(len(user)) < 0.1 + 0.05 * arm[user]
+    log = ope.read_log({"user": user, "action": arm[user], "reward": click}, propensity=0.5)
+    result = ope.certify(log, ope.Fixed({1: 1}))
+    assert result.decision == "ship" and "more rows under some actions" in result.notes[0]

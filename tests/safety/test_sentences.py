@@ -45,7 +45,7 @@ def test_a_reward_that_can_be_negative_is_given_in_its_own_units():
 def test_no_worse_within_a_margin_is_not_called_better():
     result = with_goal(margin=0.1, baseline_value=0.1, baseline_lower_bound=0.09, bound=-0.005)
     assert result.verdict.startswith("Certified") and "beats" not in repr(result)
-    assert "by at most 0.005 (5%), within the margin of 10%" in result.verdict
+    assert "by at most 0.005 (5.6%), within the margin of 10%" in result.verdict
     assert "close enough" in Brief.of(result).reason
 
 
