@@ -11,7 +11,7 @@ from scipy import optimize
 
 from ope.cope.basis import Linear
 from ope.cope.clusters import Differences
-from ope.cope.domains import moved
+from ope.cope.domains import moved, places
 from ope.cope.study import Cluster, Study
 from ope.core import Array
 from ope.core.cope import gradient
@@ -159,6 +159,8 @@ def _blend(members: Cluster, model: RewardModel, mix: Array | None) -> Scorers:
     def products(chunk: Chunk) -> Array:
         first = chunk.logged(model.rewards(chunk))
         change = chunk.logged(trees.rewards(chunk)) - first
+        domain = places(chunk.frame, members.names)  # levels don't matter to a policy
+        change = change - np.bincount(domain, change)[domain] / np.bincount(domain)[domain]
         weight = 1 + members.pool.stand_in(chunk)  # the target counts as much as all sources
         return np.asarray((weight * change) @ np.c_[chunk[REWARD] - first, change])
 
