@@ -186,21 +186,25 @@ class Log(Rows):
 
         `by_action=False` promises that no rows x actions matrix is made, so chunks can be longer.
         """
-        return reduce(merge, self.summaries(summarise, by_action=by_action))
+        return reduce(merge, self.summaries(summarise, by_action=by_action, merged=True))
 
-    def summaries(self, summarise: Callable[[Chunk], T], *, by_action: bool) -> Iterator[T]:
+    def summaries(
+        self, summarise: Callable[[Chunk], T], *, by_action: bool, merged: bool = False
+    ) -> Iterator[T]:
         """`reduce`, for one part after another."""
         labels, own = self.labels + self.schema.extra_labels, len(self.labels)
 
-        def summarise_part(rows: pl.LazyFrame) -> list[T]:
+        def summarise_part(rows: pl.LazyFrame) -> T | None:
             frame = rows.collect()
             if labels:
                 frame = frame.with_columns(pl.Series(CODE, places_in(frame[ACTION], labels)))
             pieces = chunks(frame, labels, own, CHUNK_CELLS, by_action=by_action)
-            return [reduce(merge, map(summarise, pieces))] if frame.height else []
+            return reduce(merge, map(summarise, pieces), None)
 
-        found = track(self._each_part(summarise_part), "Scoring", total=len(self.parts))
-        return (summary for some in found for summary in some)
+        found = track(
+            self._each_part(summarise_part, merged=merged), "Scoring", total=len(self.parts)
+        )
+        return (summary for summary in found if summary is not None)
 
 
 def _fixed(ranges: pl.DataFrame, labels: Sequence[str], *, short: bool = False) -> Array | None:

@@ -19,10 +19,17 @@ def earliest(query: Query, schema: Schema, count: int, *, at_random: bool = Fals
     time = pl.col(TIME if TIME in schema.columns else ROW).to_physical()
     time = scatter(pl.col(ROW) + 2**21) if at_random else time
     if EPISODE in schema.columns:  # whole episodes only, in the order that they began
-        episode = pl.col(EPISODE).cast(pl.String)
-        steps = query(lambda rows: rows.select(episode, time=time))
-        sizes = steps.sort("time", maintain_order=True).group_by(EPISODE, maintain_order=True).len()
-        kept = max(1, int((sizes["len"].cum_sum() <= count).sum()))
+        episode = pl.col(EPISODE).cast(pl.String).hash()
+
+        def begun(rows: pl.LazyFrame) -> pl.LazyFrame:
+            by_episode = rows.sort("time", maintain_order=True).group_by(
+                EPISODE, maintain_order=True
+            )
+            return by_episode.agg(pl.col("time").first(), pl.col("steps").sum())
+
+        found = query(lambda rows: begun(rows.select(episode, time=time, steps=1)))
+        sizes = begun(found.lazy()).collect()
+        kept = max(1, int((sizes["steps"].cum_sum() <= count).sum()))
         return episode.is_in(sizes[EPISODE].head(kept).implode())
     order = query(lambda rows: rows.select(ROW, time=time))
     times = order["time"].to_numpy()

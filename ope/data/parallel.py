@@ -1,13 +1,16 @@
 """Where a log's parts are worked on: in this process's threads, or on a Dask cluster."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from itertools import islice, starmap, zip_longest
 from typing import Any, TypeVar
 
 import polars as pl
 from threadpoolctl import ThreadpoolController
 
+from ope.core.sums import merge
 from ope.errors import InputError
 
 T = TypeVar("T")
@@ -21,20 +24,30 @@ def on_dask(part: Any) -> bool:
     return hasattr(part, "__dask_graph__")
 
 
-def each_part(work: Callable[[Any], T], parts: Sequence[Any], client: Any = None) -> Iterator[T]:
-    """The work's result for each part, in order."""
+def each_part(
+    work: Callable[[Any], T], parts: Sequence[Any], client: Any = None, *, merged: bool = False
+) -> Iterator[T]:
+    """The work's result for each part, in order. If they will be `merged`, workers see to that."""
     if on_dask(parts[0]):
         import dask
 
-        yield from dask.compute(*map(dask.delayed(work, pure=False), parts), scheduler=client)
+        tasks, add = list(map(dask.delayed(work, pure=False), parts)), dask.delayed(merge)
+        while merged and len(tasks) > 1:
+            tasks = list(starmap(add, zip_longest(tasks[::2], tasks[1::2])))
+        yield from dask.compute(*tasks, scheduler=client)
         return
     # A chunk's products are small, so threads are better spent on whole parts.
     with _libraries().limit(limits=1, user_api="blas"):
         if len(parts) == 1:
             yield work(parts[0])
             return
-        with ThreadPoolExecutor(min(pl.thread_pool_size(), MOST_THREADS)) as pool:
-            yield from pool.map(work, parts)
+        threads = min(pl.thread_pool_size(), MOST_THREADS)
+        with ThreadPoolExecutor(threads) as pool:
+            coming = (pool.submit(work, part) for part in parts)
+            waiting = deque(islice(coming, 2 * threads))  # or else results pile up ahead of a merge
+            while waiting:
+                yield waiting.popleft().result()
+                waiting.extend(islice(coming, 1))
 
 
 def connect(address: str) -> Any:

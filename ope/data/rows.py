@@ -123,8 +123,8 @@ class Rows:
         """`work` as a function of one of `parts`, which can be sent to a worker."""
         return partial(_run, self.steps, work)
 
-    def _each_part(self, work: Callable[[pl.LazyFrame], T]) -> Iterator[T]:
-        return each_part(self.on_part(work), list(self._parts), self._parts.client)
+    def _each_part(self, work: Callable[[pl.LazyFrame], T], *, merged: bool = False) -> Iterator[T]:
+        return each_part(self.on_part(work), list(self._parts), self._parts.client, merged=merged)
 
     def _type(self, column: pl.Expr) -> pl.DataType:
         return self.query(lambda rows: rows.select(column).head(0)).dtypes[0]

@@ -37,7 +37,11 @@ def labels(column: pl.Series, *, categories: bool = False) -> pl.Series:
 
 def distinct(categories: pl.Series) -> pl.Series:
     """The labels that occur."""
-    return categories.unique().drop_nulls().cast(pl.String)
+    categories = categories.drop_nulls()
+    codes = categories.to_physical().to_numpy()
+    row = np.full(int(codes.max(initial=0)) + 1, -1)  # several times as fast as hashing them
+    row[codes] = np.arange(len(codes))
+    return categories.gather(row[row >= 0]).cast(pl.String)
 
 
 def tidy(text: Any) -> Any:
@@ -57,10 +61,11 @@ def keys(column: pl.Series) -> pl.Series:
 
 def _is_tidy(text: pl.Series) -> bool:
     """A quick way to be sure that `tidy` would change nothing."""
-    every = text.str.join("").item()
-    if not every.isascii() or any(mark in every for mark in " \t\n\v\f\r\\"):
+    every = text.str.join("").cast(pl.Binary).item()
+    lowest = np.frombuffer(every, np.int8).min(initial=127)  # beyond ASCII, bytes are negative
+    if lowest <= ord(" ") or b"\\" in every or text.str.len_bytes().min() == 0:
         return False
-    return text.min() != "" and not ("." in every and text.str.contains(WHOLE).any())
+    return not (b"." in every and text.str.contains(WHOLE).any())
 
 
 def numbers(column: pl.Series, *, comma: bool = False, sure: bool = False) -> pl.Series:

@@ -117,7 +117,8 @@ class _ByLabel(Policy):
 
 def improper(table: Array) -> Array:
     """Which rows aren't probabilities that sum to 1. A missing value makes a row so."""
-    return np.asarray(~((table.min(axis=1) >= 0) & (abs(table.sum(axis=1) - 1) <= TOLERANCE)))
+    totals = np.where(table >= 0, table, np.nan) @ np.ones(table.shape[1])
+    return np.asarray(~(abs(totals - 1) <= TOLERANCE))
 
 
 def off_offer(chunk: Chunk, probabilities: Array) -> Array:

@@ -82,9 +82,8 @@ class Cells:
 
     def where(self, keep: pl.Series) -> Cells:
         """Some of the rows."""
-        picked = keep.arg_true()
-        places = replace(self.places, rows=_Some(self.places.rows, picked))
-        columns = {name: column.gather(picked) for name, column in self.columns.items()}
+        places = replace(self.places, rows=_Some(self.places.rows, keep.arg_true()))
+        columns = {name: column.filter(keep) for name, column in self.columns.items()}
         return replace(self, columns=columns, places=places)
 
     def refuse(self, column: pl.Series, bad: Any, *rule: str | Option) -> None:

@@ -18,8 +18,11 @@ class KeyIndex:
     def places(self, wanted: Array) -> Array:
         """The row that has each of these keys, or -1."""
         found = np.full(len(wanted), -1)
-        if len(self.keys):
+        if len(self.keys) and len(wanted):
+            start = self.order[self.sorted[:-1].searchsorted(wanted[0])]
+            if np.array_equal(self.keys[start : start + len(wanted)], wanted):  # as in a long log
+                return np.arange(start, start + len(wanted))
             order = np.argsort(wanted)  # searching in order is several times as fast
-            at = np.searchsorted(self.sorted, wanted[order]).clip(max=len(self.keys) - 1)
+            at = self.sorted[:-1].searchsorted(wanted[order])
             found[order] = np.where(self.sorted[at] == wanted[order], self.order[at], -1)
         return found

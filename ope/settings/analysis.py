@@ -12,6 +12,7 @@ import numpy as np
 import ope
 from ope.data.roles import EPISODE
 from ope.errors import InputError, Option
+from ope.evaluation import checks
 from ope.policies.loggers import known_logger
 from ope.safety.question import Question
 from ope.settings.study import Study
@@ -43,6 +44,7 @@ class Analysis(Study):
     @cached_property
     def estimates(self) -> pd.DataFrame:
         """The table of `ope.evaluate`."""
+        checks.faults(self.log)  # first, so that one pass reads its ids and the named columns
         options = self._with_model(ope.evaluate)
         if self.campaign and self.pipeline:
             options.setdefault("estimators", PAPER_ESTIMATORS)
@@ -59,6 +61,7 @@ class Analysis(Study):
     @cached_property
     def question(self) -> Question:
         """What `ope.certify` would be asked."""
+        checks.faults(self.log)  # first, as for `estimates`
         policies, fixed = dict(self.candidates), self.log.fixed_logger
         options = self._with_model(ope.certify)
         if self.pipeline and "baseline" not in options:

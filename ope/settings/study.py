@@ -14,6 +14,7 @@ from ope.errors import InputError, Message, Option, check_choice
 from ope.models.reward import needs_fitting
 from ope.policies.candidates import as_policy
 from ope.policies.patterns import matching
+from ope.settings.guardrails import from_text
 from ope.settings.keywords import keywords_for, many
 from ope.settings.options import EVERY
 
@@ -54,8 +55,9 @@ class Study:
         named = [name for _, name in self.given] + many(settings.get("baseline")) + many(logger)
         taken = {column for name in named for column in matching(log, name).values()}
         log = log.with_schema(context=tuple(c for c in log.context if c not in taken))
-        if "segment" in settings:
-            log.column(settings["segment"])  # asked for now, it is read along with the others
+        guarded = [from_text(text)[0] for text in many(settings.get("guardrail"))]
+        for column in [*sorted(taken), *guarded, *many(settings.get("segment"))]:
+            log.column(column)  # asked for now, they are all read in one pass
         if logger:
             log = replace(log, logger=as_policy(log, logger, "The logger"))
         return log.distribute(settings["scheduler"]) if "scheduler" in settings else log

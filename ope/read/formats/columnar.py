@@ -1,6 +1,7 @@
 """Parquet and Arrow. Only the columns that are asked for are decoded."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -9,40 +10,48 @@ import polars as pl
 from ope.data.names import plain_name
 from ope.read.formats.batch import BATCH_ROWS, Batch, Format, Places, distinct
 
-BATCH_CELLS = 2**22
+BATCH_CELLS, STRETCH = 2**22, 4 * BATCH_ROWS  # the most cells and rows that are decoded at once
+LONGEST_GROUP = 2**21  # rows; Polars goes through a row group from its start, for each stretch
 
 
 def read_parquet(raw: IO[bytes], file: str, how: Format) -> Iterator[Batch]:
+    """Polars decodes twice as fast. Arrow knows more types, and can stop inside a row group."""
     from pyarrow.parquet import ParquetFile
 
-    about = ParquetFile(raw)
-    names = _names(about.schema_arrow)
-    kept = {name: names[name] for name in how.kept(names)}
-    source = ParquetFile(
-        raw,
-        metadata=about.metadata,
-        read_dictionary=[stored for name, stored in kept.items() if plain_name(name) in how.labels],
-        buffer_size=2**18,  # or else a column's whole row group is loaded at once
-        pre_buffer=False,
-    )
-    size = min(how.head or BATCH_ROWS, BATCH_ROWS, max(BATCH_CELLS // (len(kept) + 1), 1024))
-    pieces = source.iter_batches(size, columns=list(kept.values()), use_threads=False)
-    return _batches(pieces, names, file, how)
+    source = ParquetFile(raw, buffer_size=2**18, pre_buffer=False)
+    names = _names(source.schema_arrow)
+    kept = [names[name] for name in how.kept(names)]
+    size = min(how.head or STRETCH, STRETCH, max(BATCH_CELLS // (len(kept) + 1), 1024))
+    if how.head or not kept or not _suits_polars(source):
+        # With no columns, Arrow makes all of the file's batches at once: let them be few.
+        pieces = source.iter_batches(size if kept else STRETCH, columns=kept, use_threads=False)
+        yield from _batches(pieces, names, file, how)
+        return
+    labels = pl.selectors.by_name([name for name in kept if plain_name(name) in how.labels])
+    raw.seek(0)
+    scan = pl.scan_parquet(raw).select(kept).cast({labels & pl.selectors.string(): pl.Categorical})
+    for start in range(0, source.metadata.num_rows, size):
+        rows = scan.slice(start, size).collect()
+        yield Batch(rows, Places(range(start + 1, start + 1 + rows.height), file), names=[*names])
 
 
 def scan_parquet(path: Path) -> tuple[pl.LazyFrame, int] | None:
-    """A file as Polars scans it, and its rows; None if it isn't Parquet that Polars can open."""
+    """A file as Polars scans it, and its rows; None if it isn't Parquet that suits Polars."""
     import pyarrow as pa
     from pyarrow.parquet import ParquetFile
 
-    try:
-        with ParquetFile(path) as source:
-            schema, rows = source.schema_arrow, source.metadata.num_rows
-    except pa.ArrowInvalid:
-        return None
-    if any(_for_polars(field.type) != field.type for field in _leaves(schema)):
-        return None
-    return pl.scan_parquet(path, glob=False, hive_partitioning=False), rows
+    with suppress(pa.ArrowInvalid), ParquetFile(path) as source:
+        if _suits_polars(source):
+            scan = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+            return scan, source.metadata.num_rows
+    return None
+
+
+def _suits_polars(source: Any) -> bool:
+    """Whether Polars has the file's names and types as they are, and can find a stretch of it."""
+    schema, about = source.schema_arrow, source.metadata
+    plain = list(_names(schema)) == schema.names and all(_for_polars(t) == t for t in schema.types)
+    return plain and about.num_rows <= LONGEST_GROUP * about.num_row_groups
 
 
 def read_arrow(raw: IO[bytes], file: str, how: Format) -> Iterator[Batch]:

@@ -99,18 +99,17 @@ def batches(source: Any, how: Format) -> Iterator[Batch]:
         if how.head:
             top = {name: getattr(c, "iloc", c)[: how.head] for name, c in source.columns.items()}
             source = replace(source, columns=top, index=source.index[: how.head])
-        whole = from_frame(source, how.keep)
-        for start in range(0, whole.frame.height, BATCH_ROWS):
-            places = Places(whole.places.rows[start : start + BATCH_ROWS])
-            yield replace(whole, frame=whole.frame.slice(start, BATCH_ROWS), places=places)
-        return
-    found = (batch for file in source.files for batch in read_file(file, how))
+        found: Iterator[Batch] = iter([from_frame(source, how.keep)])
+    else:
+        found = (batch for file in source.files for batch in read_file(file, how))
     with ThreadPoolExecutor(1) as reader:
         coming = reader.submit(next, found, None)
         while batch := coming.result():
             coming = reader.submit(next, found, None)
-            if batch.frame.height or batch.skipped:
-                yield batch
+            for start in range(0, batch.frame.height or bool(batch.skipped), BATCH_ROWS):
+                rows = batch.frame.slice(start, BATCH_ROWS)
+                places = replace(batch.places, rows=batch.places.rows[start : start + BATCH_ROWS])
+                yield replace(batch, frame=rows, places=places, skipped=batch.skipped * (not start))
 
 
 def from_frame(source: Any, keep: Callable[[str], bool] | None = None) -> Batch:

@@ -6,8 +6,6 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator
 from typing import IO, Any
 
-import chardet
-
 from ope.errors import InputError, Option
 
 FIRST_BLOCK, BLOCK = 2**21, 2**23
@@ -47,6 +45,8 @@ def blocks(
 
 def _encoding(head: bytes, file: str) -> str:
     """The encoding that chardet finds. If another is about as likely, the user must choose."""
+    import chardet
+
     guesses = chardet.detect_all(
         head, ignore_threshold=True, max_bytes=len(head) + 1, include_encodings=UNICODE + WINDOWS
     )
