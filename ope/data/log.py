@@ -179,7 +179,10 @@ class Log(Rows):
         def ranges(rows: pl.LazyFrame) -> pl.DataFrame:
             return ranges_by_action(*rows.select(ACTION, value=value).collect())
 
-        return _fixed(merge_ranges(list(self._each_part(ranges))), self.labels, short=short)
+        found = self._each_part(ranges)
+        if _varies(first := next(found)):  # as most do, which spares the other parts
+            return None
+        return _fixed(merge_ranges([first, *found]), self.labels, short=short)
 
     def reduce(self, summarise: Callable[[Chunk], T], *, by_action: bool = True) -> T:
         """Summarise every chunk, and merge the summaries with `+`.
@@ -212,9 +215,12 @@ def _fixed(ranges: pl.DataFrame, labels: Sequence[str], *, short: bool = False) 
 
     Nothing is then left for a context to change or for an unseen action to take.
     """
-    low, high = ranges["low"].to_numpy(), ranges["high"].to_numpy()
-    least = 0 if short else 1 - 1e-4
-    if not (least <= high.sum() < 1 + 1e-4 and np.allclose(low, high, rtol=1e-6, atol=0)):
+    high = ranges["high"].to_numpy()
+    if _varies(ranges) or not (0 if short else 1 - 1e-4) <= high.sum() < 1 + 1e-4:
         return None
     table = dict(zip(ranges[ACTION], high, strict=True))
     return np.array([table.get(text, 0.0) for text in labels])
+
+
+def _varies(ranges: pl.DataFrame) -> bool:
+    return not np.allclose(ranges["low"].to_numpy(), ranges["high"].to_numpy(), rtol=1e-6, atol=0)

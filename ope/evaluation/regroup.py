@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from math import inf
 from threading import Lock
 from typing import Any
 
@@ -12,7 +13,7 @@ import polars as pl
 from ope.data.log import Log
 from ope.data.parallel import each_part, on_dask
 from ope.data.parts import Parts
-from ope.read.store import MEMORY_BYTES, Shelf
+from ope.read.store import Shelf
 
 PART_ROWS = 250_000
 ROUND_PARTS = 4  # how many parts' worth of rows are dealt before they are written, to spare files
@@ -71,8 +72,7 @@ def regrouped(log: Log, place: pl.Expr, work: Work) -> Parts:
 
 def _keeper(*, spill: bool) -> Callable[[pl.DataFrame], Any]:
     """A way to keep frames as parts, from any thread."""
-    shelf, lock = Shelf(spill=spill), Lock()
-    shelf.used = MEMORY_BYTES  # that allowance is the log's own
+    shelf, lock = Shelf(0 if spill else inf), Lock()  # the allowance of memory is the log's own
 
     def keep(frame: pl.DataFrame) -> Any:
         with lock:

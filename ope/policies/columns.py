@@ -110,17 +110,16 @@ def from_column(log: Log, candidate: str | Probability | Chooses) -> Policy:
 
 
 def _per_row(log: Log, values: pl.Expr, what: str, kind: type | None) -> Policy:
-    column = log.query(lambda rows: rows.select(ROW, value=values))
+    given = stored = log.query(lambda rows: rows.select(values)).to_series()
 
     def refuse(bad: pl.Series, fault: str) -> None:
         if bad.any():
-            row, value = column.filter(bad).row(0)
+            row, value = log.row_numbers()[bad.to_numpy()][0], stored.filter(bad)[0]
             shown = "is empty" if value is None else f"holds {value!r}"
             raise InputError(
                 f"{what} {shown} in {log.schema.row_name(row)}: {fault} (bad rows: {bad.sum():,})."
             )
 
-    given = column["value"]
     refuse(given.is_null(), "a policy needs a value in every row")
     if given.dtype in (pl.Categorical, pl.Enum):
         given, values = given.cast(pl.String), values.cast(pl.String)

@@ -156,7 +156,7 @@ class Events:
         return pl.DataFrame(schema={ON: pl.UInt64}) if rows is None else rows
 
     def _pass(self, names: Sequence[str], work: Any) -> pl.DataFrame | None:
-        pile = self.table.pile(Wanted.of(names), work, gathered, Shelf(spill=False))
+        pile = self.table.pile(Wanted.of(names), work, gathered, Shelf(np.inf))
         return stack(pile.parts) if pile.parts else None
 
     def _leave_out(self, some: Array, why: str) -> None:

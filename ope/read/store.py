@@ -7,6 +7,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -19,19 +20,22 @@ from ope.errors import InputError
 from ope.read.formats.batch import BATCH_ROWS, Places
 
 PART_BYTES = 6 * 2**20
-MEMORY_BYTES = 2**28
+MEMORY_BYTES = 2**24
 
 
 class Shelf:
     """Keeps frames. Its temporary folder lasts as long as any part that is in it."""
 
-    def __init__(self, *, spill: bool) -> None:
-        self.spill, self.used, self.files = spill, 0.0, 0
+    def __init__(self, shares: float) -> None:
+        """It may hold so many times `MEMORY_BYTES` in memory."""
+        self.shares, self.used, self.files = shares, 0.0, 0
         self.folder: tempfile.TemporaryDirectory[str] | None = None
 
     def has_room(self, frame: pl.DataFrame) -> bool:
         """Whether the frame can stay in memory."""
-        return not self.spill or self.used + frame.estimated_size() <= MEMORY_BYTES
+        return (
+            self.shares == inf or self.used + frame.estimated_size() <= self.shares * MEMORY_BYTES
+        )
 
     def keep(self, frame: pl.DataFrame) -> Any:
         """The frame as a part."""
@@ -56,7 +60,7 @@ class Shelf:
             raise InputError(f"{self.folder.name} held the log and is gone. Read the log again.")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(Shelf, spill=self.spill), ()
+        return Shelf, (self.shares,)
 
 
 @dataclass(frozen=True, eq=False)

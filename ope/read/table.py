@@ -86,7 +86,9 @@ class Table:
 
     def shelf(self) -> Shelf:
         """A place for this source's parts. A frame's are in memory, as the frame is."""
-        return Shelf(spill=is_path(self.source) or is_dask(self.source))
+        if not (is_path(self.source) or is_dask(self.source)):
+            return Shelf(np.inf)
+        return Shelf(16 if self.scans else 1)  # Parquet is dearer to go back to than our own files
 
     def settled(self, run: Callable[[], T]) -> T:
         """One pass, and another only if a late row changes the meaning of earlier ones."""

@@ -230,3 +230,14 @@ def test_a_large_parquet_source_s_numbers_are_scanned_where_they_lie(tmp_path, s
     rows[:70].to_parquet(tmp_path / "log/70.pq")
     with pytest.raises(ope.InputError, match=r"70\.pq has changed"):
         ips(log)
+
+
+@pytest.mark.parametrize("longest_group", [0, 10**6], ids=["Arrow", "Polars"])
+def test_either_decoder_reads_a_parquet_file_in_stretches(tmp_path, monkeypatch, longest_group):
+    monkeypatch.setattr("ope.read.formats.columnar.LONGEST_GROUP", longest_group)
+    monkeypatch.setattr("ope.read.formats.columnar.STRETCH", 64)
+    rows = pl.DataFrame({"action": ["a", "b"] * 100, "reward": range(200), "propensity": 0.5})
+    rows.write_parquet(path := tmp_path / "log.parquet", row_group_size=50)
+    assert ope.read_log(path).to_pandas()["reward"].tolist() == list(range(200))
+    with pytest.raises(ope.InputError, match="holds 151 in row 152 "):
+        ope.read_log(path, reward_range=(0, 150))

@@ -37,6 +37,9 @@ def read_parquet(raw: IO[bytes], file: str, how: Format) -> Iterator[Batch]:
 
 def scan_parquet(path: Path) -> tuple[pl.LazyFrame, int] | None:
     """A file as Polars scans it, and its rows; None if it isn't Parquet that suits Polars."""
+    with path.open("rb") as file:
+        if file.read(4) != b"PAR1":  # which spares text files the loading of Arrow
+            return None
     import pyarrow as pa
     from pyarrow.parquet import ParquetFile
 
