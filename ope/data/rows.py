@@ -15,7 +15,7 @@ from ope.data.facts import Facts
 from ope.data.parallel import each_part
 from ope.data.parts import Parts
 from ope.data.roles import ACTION, CHOSEN, EPISODE, HASHED, KEY, ROW
-from ope.data.schema import Schema
+from ope.data.schema import Schema, in_both
 from ope.data.values import YES_NO
 from ope.errors import InputError
 
@@ -74,6 +74,8 @@ class Rows:
 
     def outcome(self, name: str) -> pl.Expr:
         """A column's number for the action that was taken, even if it has one for each offer."""
+        if self.schema.column(name) in self.schema.ambiguous:
+            raise in_both(name)
         values = pl.col(self.column(name))
         if CHOSEN in self.columns and self._type(values) == pl.List:
             values = values.list.get(pl.col(CHOSEN), null_on_oob=True)

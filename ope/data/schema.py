@@ -43,6 +43,7 @@ class Schema:
     index: pd.Index | None = None  # a pandas source's own row labels
     lower_is_better: bool = False  # the reward is a cost, such as churn
     no_user: bool = False  # it was said that no column names a user
+    ambiguous: tuple[str, ...] = ()  # columns that both the decisions and the events have
     outcomes: tuple[str, ...] = ()  # the columns of an events table
 
     @property
@@ -102,3 +103,11 @@ class Schema:
         outcomes = (ACTION, REWARD, PROPENSITY, CHOSEN, *self.outcomes)
         if later := [self.name(c) for c in columns if c in outcomes]:
             raise InputError(f"{what} reads {listing(later)}, unknown until the action is taken.")
+
+
+def in_both(name: str) -> InputError:
+    """The error for an outcome that could come from either of two tables."""
+    return InputError(
+        f"Column {name!r} is in both the decisions and the events, so either could be meant. "
+        "Drop or rename the one that isn't."
+    )

@@ -6,6 +6,8 @@ some rows only lower these sums, so missing support and a changing catalogue pas
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 import polars as pl
 
@@ -13,12 +15,14 @@ from ope.core import Array
 from ope.core.bounds import betting
 from ope.data.labels import places_in
 from ope.data.log import Log
-from ope.data.roles import ACTION, COUNT, PROPENSITY, ROW
+from ope.data.roles import ACTION, COUNT, PROPENSITY, ROW, TIME
+from ope.data.rounding import rounding
 from ope.errors import Message, Option
 
 LEVEL = 1e-4  # the chance that one test fails a sound log
 SLACK = 1.05  # propensities may be this far out, as those from a simulation are
 SAMPLE = 2**17  # more rows would add little, given that slack
+PERIODS = (2, 8)  # a log with times is also checked in halves and in eighths
 CUTS = np.array([0.5, 0.55, 0.6, 0.65, 0.7, 0.8, 0.9])
 
 
@@ -38,14 +42,19 @@ def shares(rows: pl.DataFrame) -> Array:
 
 def contradiction(log: Log) -> Message | None:
     """The message for a log whose actions contradict its propensities."""
-    rows = _sample(log, ROW)
-    if not (found := _first_contradiction(log, rows)):
-        return None
     # With one draw for each user, heavy users skew the rows' frequencies: only the users' count.
-    if log.schema.unit != ROW:
-        rows = _sample(log, log.schema.unit)
-        if not (found := _first_contradiction(log, rows)):
+    for unit in dict.fromkeys([ROW, log.schema.unit]):
+        rows = _sample(log, unit)
+        found = _first_contradiction(log, rows)
+        at_times = (_first_contradiction(log, period) for period in _periods(rows))
+        if not (once := found or next(filter(None, at_times), None)):
             return None
+    if not found:
+        return Message(
+            f"The actions contradict the propensities for part of the log's time, when {once}. "
+            "If the split changed, as in a ramp, the propensity must be a column that holds the "
+            "share in force when each action was drawn."
+        )
     start = f"The actions contradict the propensities in {log.schema.name(PROPENSITY)!r}: {found}. "
     taken = rows[ACTION].unique().cast(pl.String).sort().to_list()
     chance = pl.col(PROPENSITY)
@@ -65,14 +74,26 @@ def contradiction(log: Log) -> Message | None:
     )
 
 
+def _periods(rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """Stretches of time with about as many rows each. Rows of one time stay together."""
+    if TIME in rows:
+        place = (rows[TIME].rank("min").cast(pl.Int64) - 1).alias("period")
+        for count in PERIODS:
+            yield from rows.with_columns(place * count // rows.height).partition_by("period")
+
+
 def _sample(log: Log, unit: str) -> pl.DataFrame:
     """One row from each of some units, picked without regard to the file's order."""
     kept = pl.col("unit") % -(-len(log) // SAMPLE) == 0
-    facts = [ACTION, PROPENSITY, *{COUNT} & set(log.columns)]
+    facts = [ACTION, PROPENSITY, *{COUNT, TIME} & set(log.columns)]
     keys = {"unit": pl.col(unit).hash(), "draw": pl.col(ROW).hash(1)}
 
     def one_each(rows: pl.LazyFrame) -> pl.LazyFrame:
-        return rows if unit == ROW else rows.sort("draw").unique("unit", keep="first")
+        if unit == ROW:
+            return rows
+        if TIME in facts:  # how long a user stays may depend on their action; their arrival can't
+            rows = rows.with_columns(pl.col(TIME).min().over("unit"))
+        return rows.sort("draw").unique("unit", keep="first")
 
     found = log.query(lambda rows: one_each(rows.select(*facts, **keys).filter(kept)))
     return one_each(found.lazy()).collect()
@@ -83,7 +104,7 @@ def _first_contradiction(log: Log, rows: pl.DataFrame) -> str | None:
         return None
     actions, share = places_in(rows[ACTION], log.labels), shares(rows)
     stated = rows[PROPENSITY].to_numpy()
-    error = _rounding(stated)
+    error = rounding(stated)
     weights, taken = 1 / (SLACK * (stated + error)), np.unique(actions)
 
     # "Always this action" has weights that average at most 1. Try the one that stands out most.
@@ -110,11 +131,3 @@ def _first_contradiction(log: Log, rows: pl.DataFrame) -> str | None:
                     f"{1 - cut:g}"
                 )
     return None
-
-
-def _rounding(stated: Array) -> float:
-    """How far the propensities may have been rounded, if to two decimals or more."""
-    for decimals in (2, 3, 4):
-        if np.allclose(stated[:1000], stated[:1000].round(decimals), rtol=1e-6, atol=0):
-            return 0.5 / 10**decimals
-    return 1e-9

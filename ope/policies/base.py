@@ -18,7 +18,7 @@ from ope.models.base import Predictor, RewardModel, Source, as_actions, as_table
 if TYPE_CHECKING:
     import pandas as pd
 
-TOLERANCE = 1e-3  # how far rounded probabilities may sum from 1
+TOLERANCE = 1e-3  # a share of choices this small counts as none
 
 
 class Policy(Predictor):
@@ -113,12 +113,6 @@ class _ByLabel(Policy):
     def bind(self, source: Source) -> Policy:
         source.read_all()
         return self
-
-
-def improper(table: Array) -> Array:
-    """Which rows aren't probabilities that sum to 1. A missing value makes a row so."""
-    totals = np.where(table >= 0, table, np.nan) @ np.ones(table.shape[1])
-    return np.asarray(~(abs(totals - 1) <= TOLERANCE))
 
 
 def off_offer(chunk: Chunk, probabilities: Array) -> Array:

@@ -13,9 +13,10 @@ from ope.core.policies import epsilon_greedy, mix, softmax, uniform
 from ope.data.chunk import Chunk
 from ope.data.labels import label
 from ope.data.roles import AVAILABLE
+from ope.data.rounding import improper, unrounded_rows
 from ope.errors import InputError, Option, check_between
 from ope.models.base import RewardModel, Source
-from ope.policies.base import TOLERANCE, Bound, Policy
+from ope.policies.base import Bound, Policy
 from ope.policies.patterns import ColumnScores
 
 
@@ -50,9 +51,10 @@ class Fixed(Bound):
 
     def __init__(self, probabilities: Mapping[Any, float]) -> None:
         self.labels = tuple(map(label, probabilities.keys()))
-        self.row = np.array([[p for _, p in probabilities.items()]], dtype=float)
-        if not (self.row.min(initial=0) >= 0 and abs(self.row.sum() - 1) <= TOLERANCE):
+        row = np.array([[p for _, p in probabilities.items()]], dtype=float)
+        if improper(row).any():
             raise InputError("A policy's probabilities must be at least 0 and sum to 1.")
+        self.row = unrounded_rows(row)
 
     def probabilities(self, chunk: Chunk) -> Array:
         return chunk.align(self.row, self.labels)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,10 @@ import polars as pl
 
 from ope.core import Array
 from ope.data.chunk import Chunk
+from ope.data.labels import label
 from ope.data.log import Log
 from ope.data.matrices import Matrix, by_index
+from ope.data.names import find
 from ope.data.roles import ROW
 from ope.data.schema import Schema
 from ope.errors import InputError, Option, listing
@@ -80,6 +82,8 @@ def as_policy(log: Log, candidate: Any, what: str = "The policy") -> Policy:
         )
     if isinstance(candidate, str) and candidate == "uniform" and not matching(log, candidate):
         return Uniform()
+    if _is_action(log, candidate):
+        return Fixed({candidate: 1})
     if isinstance(candidate, str | Probability | Chooses):
         return from_column(log, candidate)
     if _is_distribution(candidate):
@@ -100,6 +104,13 @@ def check_available(schema: Schema, chunk: Chunk, probabilities: Array, name: st
     if (bad := off_offer(chunk, probabilities)).any():
         where = schema.row_name(chunk[ROW][bad.argmax()])
         raise InputError(f"Policy {name!r} takes an action that isn't available in {where}.")
+
+
+def _is_action(log: Log, candidate: Any) -> bool:
+    """Whether this is an action's label, and no column's name."""
+    if not isinstance(candidate, str | Integral) or label(candidate) not in log.labels:
+        return False
+    return not find(str(candidate), map(log.schema.name, log.columns))
 
 
 def _is_distribution(candidate: Any) -> bool:

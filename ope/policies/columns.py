@@ -11,10 +11,11 @@ from ope.core import Array
 from ope.data.chunk import Chunk
 from ope.data.labels import as_labels
 from ope.data.log import Log
-from ope.data.roles import ACTION, LOGGING, PROPENSITY, REWARD, ROW
+from ope.data.roles import ACTION, AVAILABLE, CHOSEN, LOGGING, PROPENSITY, REWARD, ROW
+from ope.data.rounding import improper, rounding, unrounded_rows
 from ope.errors import InputError, Option, listing
-from ope.policies.base import TOLERANCE, Bound, Policy, improper
-from ope.policies.builtin import Fixed
+from ope.policies.base import TOLERANCE, Bound, Policy
+from ope.policies.builtin import Fixed, Uniform
 from ope.policies.patterns import PerAction, is_pattern
 
 
@@ -80,7 +81,7 @@ class Distribution(Bound):
         table = self.columns.table(chunk)
         rule = "must hold numbers from 0 to 1 that sum to 1 over the actions"
         self.columns.refuse(chunk, improper(table), rule)
-        return self.columns.aligned(chunk, table)
+        return self.columns.aligned(chunk, unrounded_rows(table))
 
 
 def from_values(log: Log, values: pl.Series, what: str) -> Policy:
@@ -128,6 +129,8 @@ def _per_row(log: Log, values: pl.Expr, what: str, kind: type | None) -> Policy:
         return _PerRow(values, tuple(as_labels(given.unique()).sort()))
     most = 1.0 if log.labels else np.finfo(float).max  # continuous actions have densities
     refuse(~numbers.is_between(0, most).fill_null(False), "not a probability from 0 to 1")
+    if CHOSEN in log.columns and _is_even(log, numbers.to_numpy()):
+        return Uniform()  # a long log stores a number that all offers share only once
     # Where every action of the logger's shows, any shortfall must be on actions that it lacks.
     shown = log.fixed_logger is not None and len(log.taken()) == np.count_nonzero(log.fixed_logger)
     table = log.fixed_table(values, short=shown) if log.labels else None
@@ -135,6 +138,12 @@ def _per_row(log: Log, values: pl.Expr, what: str, kind: type | None) -> Policy:
         return _PerRow(values)
     rest = {"(never logged)": 1 - table.sum()} if table.sum() < 1 - TOLERANCE else {}
     return Fixed(dict(zip(log.labels, table, strict=True)) | rest)
+
+
+def _is_even(log: Log, chances: Array) -> bool:
+    """Whether each row's probability is 1 over its number of offers."""
+    offers = log.query(lambda rows: rows.select(pl.col(AVAILABLE).list.len()))[AVAILABLE].to_numpy()
+    return np.allclose(chances, 1 / offers, atol=rounding(chances))
 
 
 def _kind(log: Log, values: pl.Expr, given: pl.Series, numbers: pl.Series, what: str) -> type:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from ope.data.labels import label
 from ope.data.log import Log
 from ope.data.matrices import Matrix
 from ope.data.roles import ROW
+from ope.data.rounding import improper, unrounded_rows
 from ope.errors import InputError, Option, listing
-from ope.policies.base import TOLERANCE, Bound, improper
+from ope.policies.base import Bound
 
 
 class Table(Bound):
@@ -21,9 +23,9 @@ class Table(Bound):
 
     def __init__(self, log: Log, matrix: Matrix, what: str) -> None:
         matrix.refuse(log, matrix.values.min(axis=1) < 0, f"{what} has a negative probability")
-        sums = matrix.values.sum(axis=1)
-        matrix.refuse(log, abs(sums - 1) > TOLERANCE, f"{what} doesn't sum to 1")
-        self.matrix, self.labels = matrix, matrix.labels
+        matrix.refuse(log, improper(matrix.values), f"{what} doesn't sum to 1")
+        self.matrix = replace(matrix, values=unrounded_rows(matrix.values))
+        self.labels = matrix.labels
 
     def probabilities(self, chunk: Chunk) -> Array:
         return self.matrix.rows_of(chunk)
@@ -73,4 +75,4 @@ class Function(Bound):
             raise InputError(
                 f"{self.what} gives no distribution over the log's actions in {where}."
             )
-        return chunk.align(result, labels)
+        return chunk.align(unrounded_rows(result), labels)

@@ -6,6 +6,7 @@ from ope.core import Array
 from ope.data.chunk import Chunk
 from ope.data.log import Log
 from ope.data.roles import LOGGING, PROPENSITY
+from ope.data.rounding import rounding
 from ope.policies.base import Policy
 from ope.policies.builtin import Fixed
 from ope.policies.candidates import as_policy
@@ -24,4 +25,5 @@ def known_logger(log: Log) -> Policy | None:
 
 def disagrees(logger: Policy, chunk: Chunk) -> Array:
     """The rows whose propensity isn't this policy's probability, allowing for rounding."""
-    return ~np.isclose(logger.logged(chunk), chunk[PROPENSITY], rtol=1e-3, atol=1e-6)
+    slack = np.clip(rounding(chunk[PROPENSITY]), 1e-6, 5e-4)
+    return ~np.isclose(logger.logged(chunk), chunk[PROPENSITY], rtol=1e-3, atol=slack)

@@ -15,6 +15,7 @@ import polars as pl
 from ope.core import Array
 from ope.data.facts import Facts
 from ope.data.log import Log
+from ope.data.names import find
 from ope.data.parallel import each_part, on_dask, send
 from ope.data.parts import Parts, beside, changed, load
 from ope.data.roles import (
@@ -30,13 +31,14 @@ from ope.data.roles import (
     TIME,
     USER,
 )
+from ope.data.rounding import rounding
 from ope.data.schema import Schema
 from ope.errors import InputError, Message, Option
 from ope.read.cells import Rules
 from ope.read.events import Events
 from ope.read.formats.sources import is_dask
 from ope.read.keys import KeyIndex
-from ope.read.options import all_actions
+from ope.read.options import all_actions, exceed_one
 from ope.read.store import Pile, recut
 from ope.read.tidy import Tidy
 
@@ -109,11 +111,15 @@ def assemble(rows: Tidy, pile: Pile, events: Events | None, **fields: Any) -> Lo
         locate=rows.locator(),
         index=rows.row_labels(),
         outcomes=tuple(unread.outcomes),
+        ambiguous=tuple(c for c in others if events and find(c, events.columns)),
     )
     parts.want(schema.context)
     fields |= {"stated_range": rules.reward_range, "notes": tuple(notes)}
     log = Log.from_parts(parts, schema, actions=labels, **fields)
-    log = _with_offers(log, named=rules.offers) if AVAILABLE in stored else log
+    if AVAILABLE in stored:
+        log = _with_offers(log, named=rules.offers)
+    elif labels:
+        log = _with_even_split(log, rules.constant)
     return _closed(log, last, events.window) if events and last is not None else log
 
 
@@ -142,6 +148,24 @@ def _with_offers(log: Log, *, named: bool) -> Log:
         return log
     columns = tuple(column for column in log.columns if column != AVAILABLE)
     return replace(log.with_schema(columns=columns), steps=(methodcaller("drop", AVAILABLE),))
+
+
+def _with_even_split(log: Log, constant: Any) -> Log:
+    """One propensity for all rows must fit the actions. With three, 0.333 stands for a third."""
+    arms, stated = len(log.taken()), log.smallest_propensity()
+    if isinstance(constant, float) and exceed_one([constant] * arms):
+        raise InputError(
+            Option("propensity", constant),
+            f" can't be the share of each of the {arms:,} actions in {log.schema.source}. Give "
+            "each action its own share or, if the shares vary from row to row, a column.",
+        )
+    near = round(1 / stated) == arms and abs(stated - 1 / arms) <= rounding(np.array([stated]))
+    if log.fixed_logger is not None or not near:
+        return log
+    if log.query(lambda rows: rows.select(pl.col(PROPENSITY).max())).max().item() > stated:
+        return log
+    even = log.with_columns(pl.lit(1 / arms, pl.Float64).alias(PROPENSITY))
+    return replace(even, fixed_logger=np.isin(log.labels, log.taken()) / arms)
 
 
 def _finished(pile: Pile, unread: Unread, actions: Sequence[str]) -> Parts:

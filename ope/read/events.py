@@ -16,6 +16,7 @@ from ope.core import Array
 from ope.data import values
 from ope.data.names import find, need
 from ope.data.roles import ON, TIME
+from ope.data.schema import in_both
 from ope.errors import InputError, Message, Option, listing
 from ope.read.cells import Cells, Rules
 from ope.read.decisions import instants
@@ -26,6 +27,7 @@ from ope.read.store import Shelf, gathered, stack
 from ope.read.table import Table, Wanted
 
 DATE = r"^\s*(\d{4}-\d\d-\d\d|\d\d?[/.-]\d\d?[/.-]\d{4})"
+MOST_EARLY = 0.1  # with a larger share of events before their decision, the clocks disagree
 TIMELIKE = r"(?i)(^|[ _.])(ts|time|timestamp|date|datetime)$|[ _]at$"
 
 
@@ -63,6 +65,8 @@ class Events:
     def take_reward(self, name: str, decisions: Sequence[str]) -> bool:
         """Whether the rewards come from the events, and not from a column of the decisions."""
         self.reward = find(str(name), self.columns)
+        if self.reward and find(str(name), decisions):
+            raise in_both(name)
         if self.reward or find(str(name), decisions):
             return bool(self.reward)
         if name != "reward":
@@ -119,9 +123,11 @@ class Events:
                 raise InputError(f"The times of the log and of {self.table.name} aren't alike.")
             happened = events[TIME].to_physical().to_numpy()
             lag, matched = happened - start[self.owner], self.owner >= 0
+            self._refuse_early(matched & (lag < 0), matched.sum(), time)
             self._leave_out(matched & (lag < 0), "came before their decision")
             self._leave_out(matched & (lag > span), "came after their decision's window")
-            latest = max(latest, happened.max())
+            # An event that doesn't count may have any date, such as 9999-12-31.
+            latest = np.append(happened[self.owner >= 0], latest).max()
         elif events.height:
             self.notes.append(
                 Message(f"Events count however late: {self.table.name} has no times.")
@@ -158,6 +164,18 @@ class Events:
     def _pass(self, names: Sequence[str], work: Any) -> pl.DataFrame | None:
         pile = self.table.pile(Wanted.of(names), work, gathered, Shelf(np.inf))
         return stack(pile.parts) if pile.parts else None
+
+    def _refuse_early(self, early: Array, matched: int, time: str | None) -> None:
+        if early.sum() > max(MOST_EARLY * matched, 2):
+            raise InputError(
+                f"By {time!r}, {early.sum():,} of the {matched:,} events that match a decision "
+                f"came before it (first: {self.table.locate(int(early.argmax()))}). Dates without "
+                "hours do that, and so does another time zone. Give both tables the same clock, "
+                "remove events that really were earlier or, if every outcome is already in "
+                f"{self.table.name}, give ",
+                Option("window", False),
+                ".",
+            )
 
     def _leave_out(self, some: Array, why: str) -> None:
         if count := int(some.sum()):

@@ -41,6 +41,7 @@ class _Read:
     offers: Pile = field(default_factory=Pile)
     runs: list[Any] = field(default_factory=list)  # of rows with one request: its "key", and "len"
     rows: list[Array] = field(default_factory=list)  # where the chosen ones are in the source
+    index: KeyIndex = field(init=False)  # of their requests
 
 
 @dataclass(eq=False)
@@ -116,7 +117,7 @@ class Long(Tidy):
         return (cells.where(_chosen(cells)) for cells in self.table.cells(wanted, head=head))
 
     def _first_pass(self) -> _Read:
-        read, shelf, start = _Read(), self.table.shelf(), 0
+        read, shelf, start, keys = _Read(), self.table.shelf(), 0, [pl.Series(dtype=pl.UInt64)]
         names = self.table.rules.roles.names
         roles = replace(self.table.rules.roles, context=())
         for cells in self.table.cells(replace(self._roles, context=roles)):
@@ -131,26 +132,27 @@ class Long(Tidy):
             if not cells.seen.spoiled:
                 read.offers.add(rows := pl.DataFrame(offered), shelf.keep(rows))
                 read.runs.append(shelf.keep(runs))
-                read.rows.append(taken_at.astype(np.int64) + start)
                 if taken is not None:
                     read.chosen.add(taken, shelf.keep(taken))
+            keys.append(request.drop_nulls())
+            read.rows.append(taken_at[request.is_not_null().to_numpy()].astype(np.int64) + start)
             start += len(cells)
+        # A second chosen row tends to lack a reward too, so this comes before the cells' faults.
+        read.index = KeyIndex(pl.concat(keys).to_numpy())
+        if len(twice := read.index.repeats()):
+            first = self.table.describe([names[REQUEST]], np.concatenate(read.rows)[twice[0]])
+            count = len(np.unique(read.index.keys[twice]))
+            raise self._not_one(f"{first} has more than one", count)
         return read
 
     def _assign(self, read: _Read) -> None:
         """Find each row's request, which needs exactly one chosen row."""
         names = self.table.rules.roles.names
-        keys = [part.lazy().select(REQUEST).collect()[REQUEST] for part in read.chosen.parts]
-        index = KeyIndex(pl.concat(keys).to_numpy() if keys else np.empty(0, np.uint64))
-        if len(twice := index.repeats()):
-            request = self.table.describe([names[REQUEST]], self.chosen_rows[twice[0]])
-            count = len(np.unique(index.keys[twice]))
-            raise self._not_one(f"{request} has more than one", count)
         self.counts = np.zeros(len(self.chosen_rows), np.int64)
         orphans, first, last, start = [], None, 0, 0
         for runs in map(load, read.runs):
             key, lengths = runs["key"].to_numpy(), runs["len"].to_numpy().astype(np.int64)
-            owner = index.places(key)
+            owner = read.index.places(key)
             if (lost := owner < 0).any():
                 first = start + lengths[: lost.argmax()].sum() if first is None else first
                 orphans.append(np.unique(key[lost]))

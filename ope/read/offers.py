@@ -6,10 +6,10 @@ import polars as pl
 from ope.core import Array
 from ope.data import values
 from ope.data.roles import ACTION, AVAILABLE, CHOSEN, LOGGING, PROPENSITY
+from ope.data.rounding import EXACT, beyond_rounding, unrounded
 from ope.read.cells import Cells
 
 PROPENSITY_RULE = "a propensity must be above 0 and at most 1, and all written in the same way."
-ROUNDING = 0.0101  # how far from 1 a sum may be: three thirds, to two decimals
 
 
 def checked(
@@ -54,9 +54,14 @@ def _logger(
         )
     cells.refuse(column, bad, "every action on offer needs a probability from 0 to 1.")
     rule = "the probabilities of a request's offers must sum to 1."
-    cells.refuse(column, abs(total - 1) > ROUNDING, rule)
+    stated, lengths = chances.explode().to_numpy(), chances.list.len().to_numpy()
+    cells.refuse(column, off := beyond_rounding(total, stated, lengths), rule)
+    if not (bad | off).any() and (abs(total - 1) > EXACT).any():
+        owner = np.repeat(np.arange(len(lengths)), lengths)
+        flat = pl.DataFrame({"owner": owner, LOGGING: unrounded(stated, owner)})
+        chances = flat.group_by("owner", maintain_order=True).all()[LOGGING].cast(chances.dtype)
     propensity = chances.list.get(place, null_on_oob=True)
-    rule = "the action that was taken can't have had probability 0."
+    rule = "the action that was taken can't have had probability 0. Was it rounded?"
     cells.refuse(column, propensity.to_numpy() < 1e-100, rule)
     return {PROPENSITY: propensity, LOGGING: chances}
 

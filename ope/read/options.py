@@ -11,6 +11,7 @@ import polars as pl
 from ope.data.labels import in_order, label
 from ope.data.names import find
 from ope.data.roles import ACTION, AVAILABLE, CHOSEN, REQUEST
+from ope.data.rounding import improper
 from ope.data.values import labels
 from ope.errors import InputError, Option, listing
 from ope.read.cells import Cells, Rules
@@ -63,7 +64,7 @@ def read_constant(given: Any, columns: Sequence[str], *, continuous: bool) -> An
         shares = {label(action): share for action, share in given.items()}
         for share in shares.values():
             _check_share(share, 1)
-        if sum(shares.values()) > 1 + 1e-3:
+        if exceed_one(list(shares.values())):
             raise InputError(Option("propensity"), f" has shares that sum to over 1: {given}.")
         return {action: float(share) for action, share in shares.items()}
     constant = None
@@ -73,6 +74,11 @@ def read_constant(given: Any, columns: Sequence[str], *, continuous: bool) -> An
     if constant is not None:
         _check_share(constant, np.inf if continuous else 1)
     return constant
+
+
+def exceed_one(shares: Sequence[float]) -> bool:
+    """Whether these sum to more than 1, and not just by rounding."""
+    return sum(shares) > 1 and improper(np.array([shares], dtype=float)).item()
 
 
 def _check_share(share: Any, most: float) -> None:

@@ -56,8 +56,9 @@ def weights(analysis: Analysis) -> None:
     charts.bars(headings, bands, "The more the two differ, the fewer rows the estimate rests on.")
     if actions and result.unit == "row":
         moved = sum(max(today - new, 0) for today, new in actions.values())
-        caption = f"The candidate moves {moved:.0%} of the decisions to other actions"
+        caption = f"The overall mix of actions shifts by {moved:.0%}"
         caption += "." if policy.whole else ", as estimated from the weights."
+        caption += " Single decisions may change far more often."
         caption += f" These are the {MOST_ACTIONS} commonest." * (len(actions) > MOST_ACTIONS)
         commonest = sorted(actions, key=lambda label: -actions[label].max())[:MOST_ACTIONS]
         rows = {label: actions[label] for label in commonest}

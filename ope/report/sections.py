@@ -51,7 +51,7 @@ def evidence(analysis: Analysis) -> None:
         {"measure": each.name, "now": amounts.digits(each.baseline_value)}
         | {"with the candidate": amounts.digits(each.baseline_value + each.lift)}
         | {"likely change": _interval(each)}
-        for each in result.outcomes
+        for _, each in _measures(result)
     ]
     caption = f"Means per {result.unit}. The likely change is an approximate "
     caption += f"{sentences.confidence(result)} interval."
@@ -72,7 +72,7 @@ def over_time(analysis: Analysis) -> None:
         "## Over time\n\nA steady effect keeps the dots level, within their lines. A trend points "
         "to drift, or to novelty that wears off; the decision is about the whole log."
     )
-    for place, whole in enumerate(result.outcomes):
+    for place, whole in _measures(result):
         _timeline(periods, place, whole)
 
 
@@ -124,7 +124,7 @@ def segments(analysis: Analysis) -> None:
     say(f"## By {escape(column)}\n\n{escape(about_segments(analysis.certificate, shown))}")
     if hidden := len(found) - len(shown):
         say(f"Not shown, having under {slices.FEWEST_ROWS} rows: {hidden} of them.")
-    for place, whole in enumerate(analysis.certificate.outcomes if shown else ()):
+    for place, whole in _measures(analysis.certificate) if shown else ():
         rows = []
         for name, result in shown.items():
             own = result.outcomes[place]
@@ -158,6 +158,12 @@ def result(analysis: Analysis) -> dict[str, Any]:
         "title": f"{brief.headline} · {found.candidate} · {source(analysis)}",
         "size": _size(analysis),
     }
+
+
+def _measures(result: Certificate) -> list[tuple[int, Outcome]]:
+    """Each measure once, with its place among the outcomes, even if it has two limits."""
+    names = [each.name for each in result.outcomes]
+    return [(place, result.outcomes[place]) for place in map(names.index, dict.fromkeys(names))]
 
 
 def _size(analysis: Analysis) -> str:

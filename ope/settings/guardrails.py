@@ -45,8 +45,9 @@ def as_text(guardrail: Any) -> str:
     return ":".join(pieces)
 
 
-def share(text: str) -> float:
+def share(given: str | float) -> float:
     """A share, written as 0.05 or as 5%."""
+    text = str(given)
     return float(text[:-1]) / 100 if text.endswith("%") else float(text)
 
 

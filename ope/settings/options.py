@@ -4,6 +4,8 @@ from typing import Any
 
 import click
 
+from ope.settings.guardrails import share
+
 Groups = dict[str, list[click.Option]]
 
 
@@ -15,7 +17,7 @@ def option(name: str, text: str, metavar: str | None = "COLUMN", **more: Any) ->
     return click.Option([name], help=text, metavar=metavar, **more)
 
 
-def number(name: str, text: str, kind: type = float) -> click.Option:
+def number(name: str, text: str, kind: Any = float) -> click.Option:
     return option(name, text, "N" if kind is int else "X", type=kind)
 
 
@@ -32,7 +34,8 @@ CANDIDATES = group(
     option(
         "--candidate",
         "A column of its probability of the logged action, or of the actions that it would "
-        "choose; a pattern such as 'p_*' for one column per action; or uniform. Repeatable.",
+        "choose; a pattern such as 'p_*' for one column per action; an action, to take always; "
+        "or uniform. Repeatable.",
         "POLICY",
         multiple=True,
     ),
@@ -140,9 +143,9 @@ CERTIFYING = group(
         "LIMIT",
         multiple=True,
     ),
-    number("--margin", "Ship if no worse by more than this share, such as 0.01. [0: better]"),
+    number("--margin", "Ship if no worse by more than this share, such as 1%. [0: better]", share),
     number("--cap", "In place of a range: count any reward above this as this much."),
-    number("--budget", "The share of today's reward that a rollout may lose, such as 0.02."),
+    number("--budget", "The share of today's reward that a rollout may lose, such as 2%.", share),
     number("--looks", "How often you may ask as the log grows; 0 for no limit. [0]", int),
     number("--tried", "How many candidates were tried on these rows, if more than given.", int),
     flag("--adaptive/--no-adaptive", "Whether the logger learned as it ran. [unless shown not]"),

@@ -120,6 +120,19 @@ def test_an_a_b_test_needs_no_column_of_propensities():
     assert found[0]["value"] == pytest.approx(rows.reward[arm == "new"].mean())
 
 
+def test_an_a_b_test_s_arms_are_policies_and_shares_may_be_percentages():
+    pd.DataFrame({"action": ["old", "new"] * 200, "reward": [0, 1, 1, 1] * 100}).to_csv("test.csv")
+    command = "certify test.csv --propensity 0.5 --candidate new --baseline old"
+    found = data(f"{command} --margin 1% --budget 2%")
+    assert found["goal"]["lift"] == pytest.approx(0.5)
+    assert found == data(f"{command} --margin 0.01 --budget 0.02")
+
+
+def test_importing_the_package_is_enough_to_reach_its_names():
+    code = "import ope; ope.propensities.estimate_propensities; print(ope.__version__)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).count(".") == 2
+
+
 def test_a_crash_is_not_a_verdict(monkeypatch):
     monkeypatch.setattr("ope.settings.analysis.Question", None)
     result = run("certify log.csv --candidate new_p --json")

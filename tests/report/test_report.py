@@ -44,7 +44,7 @@ reports:
   guarded:
     log: odd.csv
     candidate: p_*
-    guardrails: [{{column: returned, rise: 5%}}]
+    guardrails: [{{column: returned, rise: 5%, fall: 90%}}]
     segment: device
   unbounded: {{log: odd.csv, candidate: uniform, reward: basket}}
 """ + "".join("  {0}-{1}: {{logger: {0}, campaign: {1}}}\n".format(*p.split("-")) for p in PAIRS)
@@ -146,6 +146,12 @@ def test_a_broken_guardrail_rejects_a_candidate_that_wins(batch):
     )
     assert all(label in text.partition("By device")[2] for label in LABELS)
     assert "under 20 rows: 1 of them" in text
+    assert text.count("The change in returned within each") == 1  # although it has two limits
+
+
+def test_chinese_labels_stay_text_in_a_chart(batch):
+    page = BeautifulSoup((batch[0] / "b-odd.html").read_text("utf-8"), "html.parser")
+    assert any("优惠券" in chart.get_text() for chart in page.select("figure"))
 
 
 def test_the_index_repeats_each_report_s_first_screen(batch):
