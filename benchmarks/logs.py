@@ -59,16 +59,6 @@ def dense(rng: np.random.Generator, first: int, rows: int) -> pl.DataFrame:
     return _clicks(rng, frame, 0.3 * x[:, 0] - 0.2 * x[:, 1])
 
 
-def column(rng: np.random.Generator, first: int, rows: int) -> pl.DataFrame:
-    """A logger that varies by row, and a candidate given as its probability of the action."""
-    logger, candidate = (rng.dirichlet(np.full(10, 4.0), size=rows) for _ in range(2))
-    action = (logger.cumsum(axis=1)[:, :-1] < rng.random((rows, 1))).sum(axis=1)
-    taken = np.arange(rows), action
-    reward = (rng.random(rows) < 0.03 + 0.2 * candidate[taken]).astype(int)
-    numbers = {"propensity": logger[taken].round(6), "candidate": candidate[taken].round(6)}
-    return pl.DataFrame({"action": action, "reward": reward, **numbers})
-
-
 def shop(rng: np.random.Generator, first: int, rows: int) -> pl.DataFrame:
     """A log with something for every feature: users, countries, slates, bids and candidates."""
     x, action = rng.normal(size=(rows, 5)).round(4), rng.integers(10, size=rows)
@@ -86,6 +76,8 @@ def shop(rng: np.random.Generator, first: int, rows: int) -> pl.DataFrame:
         "page": place // 4,
         "slot": place % 4,
         "kind": action % 3,
+        "returned": (place % 50 == action).astype(int),
+        "sampled": 1 + place % 3,
         "bid": (10 * rng.random(rows)).round(4),
         "new_bid": (5 + x[:, 0]).round(4).clip(0, 10),
     }
@@ -96,7 +88,6 @@ def shop(rng: np.random.Generator, first: int, rows: int) -> pl.DataFrame:
 SHAPES: dict[str, Callable[..., pl.DataFrame]] = {
     "obd": obd_shaped,
     "dense": dense,
-    "column": column,
     "shop": shop,
     **{f"obd{k}": partial(obd_shaped, actions=k) for k in (100, 1_000, 10_000)},
 }

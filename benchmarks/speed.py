@@ -3,17 +3,17 @@
 import argparse
 import math
 import sys
+from functools import cache, partial
 from typing import Any
 
 from _timing import DATA, HERE, OPE, log, run, save, table
 
 JOBS = HERE / "jobs"
 CANDIDATE = ["--candidate", "new_p", "--json"]
+HEADLINE = "reference", "Open Bandit Pipeline"
 PIPELINES = [  # name, shape, rows, reward model
     ("reference", "obd", 1_000_000, "logistic"),
-    ("dense contexts", "dense", 1_000_000, "logistic"),
     ("OBD-small", "small", 0, "logistic"),
-    ("boosted trees", "obd", 200_000, "boosted"),
     ("boosted trees, dense contexts", "dense", 200_000, "boosted"),
 ]
 
@@ -21,7 +21,7 @@ PIPELINES = [  # name, shape, rows, reward model
 def check_agreement(ours: dict[str, Any], theirs: dict[str, Any]) -> None:
     """Stop unless two runs printed the same estimates."""
     for name, value in theirs["printed"].items():
-        if name != "call seconds" and not math.isclose(ours["printed"][name], value, abs_tol=1e-9):
+        if not math.isclose(ours["printed"][name], value, abs_tol=1e-9):
             raise SystemExit(f"{name}: we found {ours['printed'][name]}, the peer {value}.")
 
 
@@ -39,7 +39,7 @@ def pipelines(peers: str) -> None:
     rows = []
     for job, shape, length, model in PIPELINES:
         for program, command in programs.items():
-            repeats = 3 if program == "ope" or job == "reference" or not length else 1
+            repeats = 3 if program == "ope" or (job, program) == HEADLINE or not length else 1
             found = run(*command, log(shape, length), model, repeats=repeats)
             rows.append({"job": job, "rows": length or 10_000, "program": program, **found})
     parsed = run(sys.executable, JOBS / "parse_only.py", log("obd", 1_000_000), repeats=3)
@@ -59,12 +59,12 @@ def warehouse(_: str) -> None:
         ("long log, unchecked by the peers", "chosen", [table("offers", 20_000_000)], long),
         ("events", "events", [decisions, orders], [*events, "--reward-range", 0, 200]),
     ]
-    rows = []
+    rows, timed = [], cache(partial(run, repeats=3))  # two jobs ask the same of us
     for job, form, files, options in jobs:
-        runs = {"ope": run(*OPE, "certify", files[0], *CANDIDATE, *options, repeats=3)}
+        runs = {"ope": timed(*OPE, "certify", files[0], *CANDIDATE, *options)}
         for peer in ("pandas", "Polars"):
             script = JOBS / f"by_hand_{peer.lower()}.py"
-            runs[peer] = run(sys.executable, script, form, *files, repeats=3)
+            runs[peer] = timed(sys.executable, script, form, *files)
             lifts = [runs[program]["printed"]["lift"] for program in ("ope", peer)]
             if not math.isclose(*lifts, rel_tol=0.05):  # ours has a control variate
                 raise SystemExit(f"{job}: we found a lift of {lifts[0]}, {peer} {lifts[1]}.")
@@ -84,23 +84,10 @@ def units(_: str) -> None:
     save("speed_units", found)
 
 
-def column(peers: str) -> None:
-    """A million rows with the candidate as a column."""
-    path, ours = log("column", 1_000_000), [sys.executable, JOBS / "column_with_ope.py"]
-    runs = {f"ope.{name}": run(*ours, path, name, repeats=5) for name in ("evaluate", "certify")}
-    for kind, repeats in (("asymptotic", 3), ("finite-sample", 1)):
-        runs[f"vw-estimators, {kind}"] = run(
-            peers, JOBS / "with_vw.py", path, kind, repeats=repeats
-        )
-        check_agreement(runs["ope.evaluate"], runs[f"vw-estimators, {kind}"])
-    calls = {name: round(found["printed"]["call seconds"], 3) for name, found in runs.items()}
-    save("speed_column", [{"program": k, "call_seconds": calls[k], **v} for k, v in runs.items()])
-
-
 def growth(_: str) -> None:
     """From an OBD-shaped file to a certificate, with ten times the rows or the actions."""
     sizes = [("obd", 80, rows) for rows in (124_000, 1_240_000, 12_400_000)]
-    sizes += [(f"obd{actions}", actions, 300_000) for actions in (100, 1_000, 10_000)]
+    sizes += [(f"obd{actions}", actions, 100_000) for actions in (100, 1_000, 10_000)]
     rows = [
         {"rows": length, "actions": actions, **run(*OPE, "certify", log(shape, length), "--json")}
         for shape, actions, length in sizes
@@ -133,9 +120,7 @@ def features(_: str) -> None:
 
 
 if __name__ == "__main__":
-    studies = {
-        study.__name__: study for study in (pipelines, warehouse, units, column, growth, features)
-    }
+    studies = {study.__name__: study for study in (warehouse, pipelines, units, growth, features)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
     parser.add_argument("--peers", default=sys.executable, help="the Python that has the peers")

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import polars as pl
 import sklearn.ensemble  # noqa: F401  (loaded here, so that no feature pays for it)
 
 import ope
@@ -31,6 +32,7 @@ train, test = timed("split", log.split, 0.7)
 model = timed("fit_reward_model, linear", ope.fit_reward_model, train)
 trees = timed("fit_reward_model, boosted", ope.fit_reward_model, train, "boosted")
 
+timed("a first question: its column, and the log's checks", ope.evaluate, log, "new_p")
 timed("evaluate, a column", ope.evaluate, log, "new_p")
 timed("evaluate, bootstrap", ope.evaluate, log, "new_p", interval="bootstrap")
 timed("evaluate, boosted model", ope.evaluate, test, ope.Greedy(trees), reward_model=trees)
@@ -43,7 +45,15 @@ timed("evaluate, bids", ope.evaluate, bids, ope.Chooses("new_bid"))
 
 timed("certify, a column", ope.certify, log, "new_p")
 timed("certify, with a model", ope.certify, test, "p_*", reward_model=model)
+guardrails = [ope.Guardrail("returned", rise=0.05)]
+timed("certify, with a guardrail", ope.certify, log, "new_p", guardrails=guardrails)
+timed("certify, a policy from scores", ope.certify, log, ope.Softmax("p_*", temperature=0.1))
+timed("certify, weighted rows", ope.certify, read(weight="sampled"), "new_p")
+timed("certify, whole episodes", ope.certify, read(episode="page", position="slot"), "new_p")
 timed("certify, by user", ope.certify, read(user="visitor"), "new_p")
+requests = pl.read_csv(sys.argv[1], columns=list(log.context))
+timed("Policy.draw", ope.Greedy(model, epsilon=0.1).draw, requests, rng=0)
+timed("Shop.rows", ope.Shop().rows, len(log))
 world, seeds = ope.Simulator(), iter(range(4))
 rounds = ope.improve(
     lambda p: world.log(len(log) // 4, p, seed=next(seeds)), ope.Uniform(), rounds=4
