@@ -42,6 +42,7 @@ def pipelines(peers: str) -> None:
             repeats = 3 if program == "ope" or (job, program) == HEADLINE or not length else 1
             found = run(*command, log(shape, length), model, repeats=repeats)
             rows.append({"job": job, "rows": length or 10_000, "program": program, **found})
+            save("speed_pipelines", rows)  # as it goes, since a peer may take many minutes
     parsed = run(sys.executable, JOBS / "parse_only.py", log("obd", 1_000_000), repeats=3)
     rows.append({"job": "reference", "rows": 1_000_000, "program": "parsing alone", **parsed})
     save("speed_pipelines", rows)

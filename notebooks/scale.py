@@ -116,88 +116,59 @@ assert np.isclose(total / len(frame), table["value"][0])
 #
 # ## Beside other tools
 #
-# The timings below are read from the results of `benchmarks/speed.py`, which runs `ope` beside
-# Open Bandit Pipeline and a plain scikit-learn script. Each is a whole process, from start-up to
-# answer, on an idle Linux machine with two AMD EPYC cores. Short runs are the median of three or
-# five; long ones ran once.
+# The timings below are read from the results of `benchmarks/speed.py`. Each is a whole process,
+# from start-up to answer, on an idle Linux machine with two AMD EPYC cores.
 #
-# The *reference job* reads a generated CSV file shaped like the Open Bandit Dataset, with 80 items
-# and 3 positions. It splits 70/30, fits a logistic model, and evaluates four policies under IPS,
-# SNIPS, DM and DR with 200 resamples. The other jobs change the file or the model. Open Bandit
-# Pipeline fits one model per position, while `ope` and the script fit one with the position as a
-# feature. For trees, `ope` gives each category one number where the others give it a column.
-# Before any timing, the benchmark checks that all three give the same estimates from the same
-# predictions.
+# Most often the rival is a few lines of pandas or Polars: read four columns, and put a normal bound
+# on the lift, clustered by user. Those lines trust the log. `ope certify` also checks every cell,
+# looks for repeated decisions and hidden units, and gives a bound that holds. What does that cost?
+#
+# - The *warehouse* job is a Parquet file of 4 million decisions with text ids, 1.3 million users,
+#   500 items, and 21 columns that the question doesn't need.
+# - The *long log* has 20 million offers. The peers run once with a check that each request's
+#   probabilities sum to 1, and once on the chosen rows alone.
+# - *Events* joins 4 million decisions to their orders, within a window.
 
 # %% tags=["hide-input"]
 results = "../benchmarks/results"
-runs = pd.read_csv(f"{results}/speed_pipelines.csv")
-ours = runs[runs["program"] == "ope"].set_index("job")
-peer = runs[runs["program"] == "Open Bandit Pipeline"].set_index("job")
-faster, lighter = peer["seconds"] / ours["seconds"], peer["peak_mb"] / ours["peak_mb"]
-
-reference = runs[runs["job"] == "reference"].iloc[::-1]
-fig, axes = show.subplots(1, 2, sharey=True, height=2.4)
-units = {"seconds": "Time (seconds)", "peak_mb": "Peak memory (MB)"}
-for ax, (column, unit) in zip(axes, units.items(), strict=True):
-    colors = [
-        show.BLUE if name == "ope" else show.GREY for name in reference["program"]
-    ]
-    bars = ax.barh(reference["program"], reference[column], color=colors)
-    ax.bar_label(bars, fmt="{:,.1f}" if column == "seconds" else "{:,.0f}", padding=3)
-    ax.set(xlabel=unit, xlim=(0, 1.35 * reference[column].max()))
-    ax.grid(axis="y", visible=False)
-show.figure(
-    fig,
-    f"A million rows: {faster['reference']:.0f} times as fast as Open Bandit Pipeline, "
-    f"in {1 / lighter['reference']:.0%} of its memory",
-    caption="The reference job, from CSV file to estimates with intervals.",
-    alt="Bars of time and memory for three programs. Those of ope are the shortest by far.",
+jobs = pd.read_csv(f"{results}/speed_warehouse.csv")
+seconds = jobs.pivot_table("seconds", "job", "program", sort=False)
+peaks = jobs.pivot_table("peak_mb", "job", "program", sort=False)
+show.table(
+    seconds, "Seconds from files to a bound: the median of three runs.", formats=".1f"
 )
-names = {"peak_mb": "peak MB", "call_seconds": "the call alone"}
-runs["× ope's time"] = runs["seconds"] / runs["job"].map(ours["seconds"])
-show.table(runs.rename(columns=names), "Every job, in each program.", formats=".1f")
-
-# %% [markdown]
-# Where the candidate is a column of the log, the tool to beat is Vowpal Wabbit's `vw-estimators`,
-# which makes a Python call for each row. Here both give IPS, SNIPS and intervals for a million
-# rows. Its Gaussian and Cressie-Read intervals are approximate, and its confidence sequence is the
-# counterpart of our default.
-
-# %% tags=["hide-input"]
-column = pd.read_csv(f"{results}/speed_column.csv")
-show.table(column.rename(columns=names), "Seconds for a million rows.", formats=".2f")
-times = column.set_index("program")[["call_seconds", "seconds"]]
-call, process = times.loc["vw-estimators, asymptotic"] / times.loc["ope.evaluate"]
+show.table(peaks, "Peak memory in those runs, in MB.", formats=",.0f")
+share = seconds["ope"] / seconds["pandas"]
 
 # %%
 show.say(
-    f"The call is {call:.0f} times as fast as with the approximate intervals. As a whole process "
-    f"it is {process:.0f} times as fast, because most of our time then goes on imports."
+    f"With all its checks, `ope` takes {share['warehouse']:.1f} times as long as pandas on the "
+    f"warehouse job, {share['long log']:.1f} times on the long log and {share['events']:.1f} times "
+    "on the events. Polars by hand is the fastest of the three."
 )
 
 # %% [markdown]
 # ## As logs grow
 #
-# Next is `ope certify` from file to verdict. With no candidate given, it fits the model and judges
-# the paper's policies. These and the times of single features are from one run each.
+# Next is the warehouse's table at ten times the users, through `ope certify`, and at ten times the
+# episodes, through `ope evaluate`. Each ran once.
 
 # %% tags=["hide-input"]
-growth = pd.read_csv(f"{results}/speed_growth.csv")
-show.table(growth.rename(columns=names), "More rows, then more actions.", formats=".1f")
-
-features = pd.read_csv(f"{results}/speed_features.csv")
-wide = features.pivot_table("seconds", ["interface", "feature"], "rows", sort=False)
+counted = pd.read_csv(f"{results}/speed_units.csv")
 show.table(
-    wide.rename(columns="{:,} rows".format),
-    "Seconds for each feature, on a log with 10 actions. Python's times leave out imports.",
-    formats=".2f",
-    folded=True,
+    counted.rename(columns={"peak_mb": "peak MB"}),
+    "More users, at three rows each, then more episodes, at four.",
+    formats=".1f",
 )
 
 # %% [markdown]
+# The same script can time the paper's pipeline beside Open Bandit Pipeline, and every feature on
+# its own. `benchmarks/README.md` has the commands.
+#
 # ## Where it breaks
 #
+# - **A long log is slower than by hand**, because every offer is checked and scored, where the
+#   peers score only the chosen one.
 # - **Time still follows rows × actions** for a policy that scores every action. A candidate given
 #   as a column costs the same however many actions there are.
 # - **Trees on distinct contexts are slow.** A linear model's prediction splits into a context term
@@ -205,8 +176,8 @@ show.table(
 # - **Models learn from at most a million rows**, a fixed sample of any longer log, and from fewer
 #   if the context has over 60 columns. Estimates and certificates use every row.
 # - **Some things keep a few numbers per row** in memory: splits, bids, long logs and events.
-# - **Past 256 MB, the columns in use go to the temporary folder**, which is emptied afterwards.
-#   Numbers in Parquet files are the exception: they are scanned where they lie.
+# - **The columns in use go to the temporary folder** past 16 MB, or 256 MB for Parquet, whose
+#   numbers are then scanned where they lie. The folder is emptied afterwards.
 # - **A text file is parsed again** for columns that are named after it was read. Parquet isn't.
 #
 # ## Recap
