@@ -27,6 +27,7 @@ from ope.read.store import Shelf, gathered, stack
 from ope.read.table import Table, Wanted
 
 DATE = r"^\s*(\d{4}-\d\d-\d\d|\d\d?[/.-]\d\d?[/.-]\d{4})"
+FARTHEST = 100  # windows after the last decision: a later date, such as 9999-12-31, is a slip
 MOST_EARLY = 0.1  # with a larger share of events before their decision, the clocks disagree
 TIMELIKE = r"(?i)(^|[ _.])(ts|time|timestamp|date|datetime)$|[ _]at$"
 
@@ -126,8 +127,7 @@ class Events:
             self._refuse_early(matched & (lag < 0), matched.sum(), time)
             self._leave_out(matched & (lag < 0), "came before their decision")
             self._leave_out(matched & (lag > span), "came after their decision's window")
-            # An event that doesn't count may have any date, such as 9999-12-31.
-            latest = np.append(happened[self.owner >= 0], latest).max()
+            latest = np.append(happened[happened - latest <= FARTHEST * span], latest).max()
         elif events.height:
             self.notes.append(
                 Message(f"Events count however late: {self.table.name} has no times.")

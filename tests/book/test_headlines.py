@@ -1,10 +1,13 @@
-"""The README's headline figures are those of the stored benchmark results."""
+"""The README's headlines are those of the stored benchmark results, and today's code gives those."""
 
+import importlib
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+
+import ope
 
 ROOT = Path(__file__).parents[2]
 
@@ -13,44 +16,71 @@ def results(name):
     return pd.read_csv(ROOT / "benchmarks" / "results" / f"{name}.csv")
 
 
+def typical(ratios):
+    return np.exp(np.log(ratios).mean())
+
+
 def published():
     rates = results("safety_published").query("delta == 0.05 and cap <= 5")["rate"]
     return f"a gain in {rates.min():.0%} to {rates.max():.0%} of logs"
 
 
 def safe():
-    nulls = results("safety_nulls").query("delta == 0.05")
-    return f"at most {nulls['certify'].max():.1%} in each of {len(nulls)} settings"
+    nulls = results("safety_nulls").set_index("setting")
+    by_hand = nulls["by hand"].filter(regex="tastes differ,|sticky").max()
+    return (
+        f"at most {nulls['default'].max():.1%} of logs in each of {len(nulls)} settings. "
+        f"A clustered normal test errs in up to {by_hand:.0%}"
+    )
 
 
 def power():
-    rows = (
-        results("safety_power").pivot_table("rows", "setting", "rule").filter(like=" to ", axis=0)
+    rows = results("safety_power").set_index("kind")
+    ratios = rows["default"] / rows["by hand"]
+    return (
+        f"{typical(ratios['clicks']):.1f} times that test's rows on clicks and "
+        f"{typical(ratios['revenue']):.1f} times on revenue; at worst {ratios.max():.1f}"
     )
-    saved = np.exp(np.log(rows["two normal intervals"] / rows["certify"]).mean())
-    return f"{saved:.2f} times fewer rows"
 
 
 def cope():
-    mse = results("cope_accuracy").set_index(["setting", "estimator"])["MSE"]["40% new actions"]
-    own, pooled = mse[["DR (T)", "DR (ALL)"]] / mse["COPE (default)"]
-    return f"{own:.0f} times less squared error than DR on the target alone, and {pooled:.0f} times"
-
-
-def speed():
-    runs = results("speed_pipelines").query("job == 'reference'").set_index("program")
-    ours, peer = runs.loc["ope"], runs.loc["Open Bandit Pipeline"]
+    kinds = results("cope_kinds")
+    own, pooled = (kinds[rival] / kinds["COPE (default)"] for rival in ("DR (T)", "DR (ALL)"))
     return (
-        f"{ours.seconds:.1f} s and {ours.peak_mb} MB, against Open Bandit Pipeline's "
-        f"{peer.seconds:.0f} s and {peer.peak_mb:,} MB"
+        f"{typical(own):.1f} times less squared error than DR on the target alone, and "
+        f"{typical(pooled):.1f} times less than pooling. At worst it has {1 / own.min():.1f} times"
     )
 
 
-def growth():
-    top = results("speed_growth").sort_values("rows").iloc[-1]
-    return f"{top.rows / 1e6:g} million rows take {top.seconds:.0f} s and {top.peak_mb:.0f} MB"
-
-
-@pytest.mark.parametrize("figure", [published, safe, power, cope, speed, growth])
+@pytest.mark.parametrize("figure", [published, safe, power, cope])
 def test_readme_quotes_the_measurement(figure):
     assert figure() in " ".join((ROOT / "README.md").read_text("utf-8").split())
+
+
+@pytest.fixture
+def benchmark_module(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    monkeypatch.syspath_prepend(ROOT / "notebooks")
+    return importlib.import_module
+
+
+def test_the_stored_rows_still_ship_four_times_in_five_and_half_of_them_do_not(benchmark_module):
+    rows = results("safety_power").query("kind == 'clicks'").set_index("world")["default"]
+    shop = dict(benchmark_module("safety").shops(2027, lift=0.13))[rows.idxmin()]
+
+    def shipped(count):
+        logs = (ope.read_log(shop.rows(count, seed=seed), reward="click") for seed in range(60))
+        return np.mean([ope.certify(log, "new_p").certified for log in logs])
+
+    assert shipped(rows.min() // 2) < 0.55 and shipped(rows.min()) > 0.68
+
+
+def test_a_stored_kind_of_world_still_gives_cope_that_error(benchmark_module):
+    study = benchmark_module("cope")
+    stored = results("cope_kinds").iloc[0]
+    errors = []
+    for world, frame in study.draws(0, study.ESTIMATES):
+        log, candidate = study.read(world, frame), world.candidate[frame.person]
+        found = ope.evaluate_across(log, candidate, **study.GIVEN, baselines=False)
+        errors.append(found.value - world.value(world.candidate))
+    assert np.mean(np.square(errors)) == pytest.approx(stored["COPE (default)"], rel=0.05)
