@@ -103,16 +103,24 @@ def test_the_planned_rows_ship_about_four_times_in_five(reward, split):
     shop = ope.Shop(rate=0.15, lift=0.2, seed=1)
     options = {"cap": 2000 if reward == "revenue" else None}
     lift = shop.lift(reward) * (1 - split.get("share", 0))
-    pilot = log_of(500, reward, 98, split, lift=0.2)
-    plan = ope.certify(pilot, "new_p", expected_lift=lift, budget=0.05, **options)
+    pilots = (log_of(500, reward, seed, split, lift=0.2) for seed in range(100, 116))
+    plans = [
+        ope.certify(log, "new_p", expected_lift=lift, budget=0.05, **options) for log in pilots
+    ]
+    plans = [plan for plan in plans if plan.rows_needed_in_trial]
 
-    def power(rows, split):
-        logs = (log_of(rows, reward, seed, split, lift=0.2) for seed in range(12))
+    def power(follow):
+        logs = (
+            log_of(rows, reward, seed, how, lift=0.2)
+            for seed, (rows, how) in enumerate(map(follow, plans))
+        )
         return np.mean([ope.certify(log, "new_p", **options).certified for log in logs])
 
-    assert power(plan.rows_needed // 3, split) < 0.5 < power(plan.rows_needed, split)
+    assert len(plans) >= 10
+    assert power(lambda plan: (plan.rows_needed // 4, split)) < 0.5
+    assert power(lambda plan: (plan.rows_needed, split)) > 0.6
     if not split:
-        assert power(plan.rows_needed_in_trial, {"share": plan.trial_share}) > 0.5
+        assert power(lambda plan: (plan.rows_needed_in_trial, {"share": plan.trial_share})) > 0.6
 
 
 def test_the_cause_of_a_wide_bound_is_named():
