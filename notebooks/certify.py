@@ -135,7 +135,7 @@ show.source(bounds.user_scores)
 centred = (w - 1) * (r - r.mean())
 by_user = pd.Series(centred).groupby(frame["user_id"]).agg(["sum", "size"])
 users = bounds.user_scores(*by_user.to_numpy().T)
-worst = users.mean() - max(users.mean() - users.min(), (users.max() - users.mean()) / 2)
+worst = users.mean() - abs(users - users.mean()).max()
 both = {
     "by rows": bounds.betting(s, np.ones(len(s)), -1, delta),
     "by users": bounds.betting(users, np.ones(len(users)), worst, delta),

@@ -65,6 +65,11 @@ class Evidence:
         reach = -NormalDist().inv_cdf(level) * self.scores.standard_error
         return float(self.scores.average - reach - self.charge)
 
+    def deepened(self, factor: float) -> Evidence:
+        """The same scores, with a floor this many times as far below their mean."""
+        mean = self.scores.average
+        return replace(self, floor=mean + factor * (self.floor - mean))
+
     def grown(self, factor: float) -> Evidence:
         """The evidence from this many times the rows."""
         return replace(self, scores=replace(self.scores, count=self.scores.count * factor))

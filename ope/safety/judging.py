@@ -103,8 +103,8 @@ class Judge:
             )
         # Propensities that are all rounded down lift every candidate, but not about the mean.
         unrounded = [] if covered else [self._plausible(sign)]
-        # Betting leaves room to spare. One look doesn't, and must allow for a worse user.
-        by_users = self._by_users(sign, mirror=0.5 if budget.anytime else 1)
+        # A launch allows for a worse user than an interval does.
+        by_users = self._by_users(sign, mirror=1)
         return Bound(by_rows, by_users, unrounded, budget.lift, budget.anytime)
 
     def approximate(self, sign: int, level: float, *, anytime: bool = False) -> float:

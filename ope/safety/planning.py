@@ -117,9 +117,7 @@ def _grown(bound: Bound, factor: float) -> Bound:
         largest_part = squares.max() / max(scores.count @ squares, 1e-300)
         users_part = 1 - (bound.rows_error / max(scores.standard_error, 1e-300)) ** 2
         scale = float(np.clip(factor ** (max(min(largest_part, users_part), 0) / 2), 1, 2))
-        return _moved(
-            replace(users, floor=mean + scale * (users.floor - mean)), scores, scale, mean
-        )
+        return _moved(users.deepened(scale), scores, scale, mean)
 
     bound = replace(bound, by_users=list(map(heavier, bound.by_users)))
     return bound.changed(lambda evidence: evidence.grown(factor))
