@@ -1,12 +1,13 @@
 """Error rates, power, coverage, planning and iteration of `ope.certify`, by simulation.
 
-    python benchmarks/safety.py [STUDY ...] [--runs 1000] [--seed 2027] [--only TEXT]
+    python benchmarks/safety.py [STUDY ...] [--runs 1000] [--seed 2027] [--only PATTERN]
 
 Each study writes results/safety_STUDY.csv. The seed also draws the shops. Seed 1 was used while
 choosing the defaults, and the stored results are from another.
 """
 
 import argparse
+import re
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -20,7 +21,7 @@ import polars as pl
 from _traps import AT_THE_MARGIN, BETTER, NEW, NO_BETTER, ONCE, Make, Trap, obd, read, shuffled
 
 import ope
-from ope.data.roles import PROPENSITY, REWARD
+from ope.data.roles import PROPENSITY, REWARD, ROW
 from ope.policies.candidates import as_policies, named
 from ope.safety.question import Question
 
@@ -53,7 +54,7 @@ def by_hand(
 
 def drawn(traps: dict[str, Make], runs: int, seed: int) -> Iterator[tuple[str, Iterator[Trap]]]:
     for place, (name, make) in enumerate(traps.items()):
-        if only in name:
+        if re.search(only, name):
             rng = np.random.default_rng([seed, place])
             yield name, map(make, [rng] * runs)
 
@@ -77,7 +78,8 @@ def errors(trap: Trap, *, fixed_logger: bool) -> dict[str, float]:
         lifts = np.array([list(by_hand(log, trap.candidate, centred=True)) for log in trap.looks])
         z = lifts[..., 0] / (lifts[..., 1] + 1e-300)  # looks x candidates
         found["by hand"] = z.max() > 1.645
-        if z.size > 1:  # a bound takes over two standard errors there, so skip what has under one
+        # With users, looks or rivals, a bound takes well over one standard error: skip the rest.
+        if z.size > 1 or trap.looks[0].schema.unit != ROW:
             trap.looks = [log for log, ahead in zip(trap.looks, z > 1, strict=True) if ahead.any()]
         if z.shape[1] > 1:
             ahead = compress(trap.candidate.items(), z[0] > 1)
@@ -219,8 +221,6 @@ def power(runs: int, seed: int) -> Records:
     rng = np.random.default_rng(seed)
     for name, shop in shops(seed, lift=0.13):
         for kind, (reward, split) in KINDS.items():
-            if only not in kind:
-                continue
             lift = shop.lift(reward) * (1 - split.get("share", 0))
             cap = {"cap": shop.cap} if reward == "revenue" else {}
 
@@ -410,7 +410,7 @@ if __name__ == "__main__":
     parser.add_argument("studies", nargs="*", default=list(studies))
     parser.add_argument("--runs", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=2027)
-    parser.add_argument("--only", default="", help="run only the settings with this in their name")
+    parser.add_argument("--only", default="", help="a pattern for the names of the traps to run")
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results")
     arguments = parser.parse_args()
     only = arguments.only
