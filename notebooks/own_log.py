@@ -255,7 +255,7 @@ results = {name: decide(name) for name in ("bargains", "tuned")}
 true_change = truth / truth.loc["today"] - 1
 found = pd.DataFrame(
     [
-        (name, r.decision, each.name, *map(each.relative, (each.lift, each.bound)))
+        (name, r.decision, each.name, each.relative(each.lift), each.relative_bound)
         for name, r in results.items()
         for each in r.outcomes
     ],

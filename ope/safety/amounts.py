@@ -54,10 +54,7 @@ def worst_amount(outcome: Outcome) -> str:
 
 def worst_percent(outcome: Outcome) -> str | None:
     """The size of the bound in percent, if it has one. It is within the margin only if passed."""
-    share = outcome.relative(outcome.worst_loss)
-    if share > 0:  # like a margin, a loss is a share of the least that the baseline's value can be
-        least = outcome.baseline_lower_bound
-        share = outcome.worst_loss / least if least > 0 else math.nan
+    share = outcome.relative_bound * (1 if outcome.lower_is_better else -1)  # of loss
     if not math.isfinite(share):
         return None
     if share <= 0:

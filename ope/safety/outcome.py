@@ -84,6 +84,14 @@ class Outcome:
             change / self.baseline_value if self.baseline_value > 0 <= self.range[0] else math.nan
         )
 
+    @property
+    def relative_bound(self) -> float:
+        """The bound as a share of the baseline's value or, for a loss, of the least it can be."""
+        share, least = self.relative(self.bound), self.baseline_lower_bound
+        if self.worst_loss <= 0 or math.isnan(share):
+            return share
+        return self.bound / least if least > 0 else math.nan
+
     def share(self, budget: float) -> float:
         """The largest share of traffic that loses at most `budget` of the baseline's value."""
         # Even a candidate that earned nothing would lose no more than its own share.
