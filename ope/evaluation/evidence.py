@@ -83,7 +83,11 @@ def lower(
     *,
     sign: int = 1,
     anytime: bool = False,
+    mirror: float = 0.5,
 ) -> float:
     """A lower bound on a column's mean, times `sign`: the lower of those by rows and by users."""
-    both = [Evidence.of_rows(sums, key, floor, sign=sign), *Evidence.of_users(sums, key, sign=sign)]
+    both = [
+        Evidence.of_rows(sums, key, floor, sign=sign),
+        *Evidence.of_users(sums, key, sign=sign, mirror=mirror),
+    ]
     return min(evidence.lower(level, anytime=anytime) for evidence in both)

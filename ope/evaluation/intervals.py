@@ -50,7 +50,9 @@ class ValueScore:
         tails = Tails.of(terms.reward - self.mean_reward)
         scores.facts[self] = _Extremes(Extent.of(predicted), Extent.of(direct), tails)
 
-    def interval(self, sums: Sums[Any], value: float, log: Log, tail: float) -> tuple[float, float]:
+    def interval(
+        self, sums: Sums[Any], value: float, log: Log, tail: float, *, sticky: bool
+    ) -> tuple[float, float]:
         """The interval around `value`, the base estimator's result."""
         found: _Extremes = sums.facts[self]
         possible = possible_rewards(log.reward_range, log.observed_range)
@@ -73,8 +75,14 @@ class ValueScore:
             """With a sign of -1, it is minus the upper end."""
             miss = rewards.moved(sign).low - found.predicted.moved(sign).high
             floor = found.direct.moved(sign).low + weight * min(miss, 0)
-            mean = sign * sums.mean(self)
-            distance = (mean - lower(sums, self, floor, tail, sign=sign)) / min(normaliser, 1)
+            mean, mirror = sign * sums.mean(self), 1.0 if sticky else 0.5
+            if sticky and sign < 0 and not self.base.self_normalised:
+                # A user who pulls the mean down by being in the other arm would have pulled it up
+                # this many times as far from this one.
+                mirror = max(1.0, reach.heaviest - 1)
+            distance = (mean - lower(sums, self, floor, tail, sign=sign, mirror=mirror)) / min(
+                normaliser, 1
+            )
             overrated = max(guess.moved(sign).high - known.moved(sign).low, 0)
             centre = min(sign * value, mean + sign * self.mean_reward)
             return centre - distance - reach.unsupported * overrated

@@ -27,6 +27,7 @@ from ope.evaluation.diagnostics import (
 )
 from ope.evaluation.intervals import ValueScore
 from ope.evaluation.scorer import Scorer
+from ope.evaluation.stickiness import sticks_to_users
 from ope.models.reward import CrossFitted, as_model, refuse_leaks
 from ope.policies.builtin import Policy
 from ope.policies.candidates import as_policies, named
@@ -129,6 +130,7 @@ class Job:
             list(values.values()), resamples=resamples, seed=seed, products=interval == "normal"
         )
         rewards = self.log.reward_range or self.log.observed_range
+        sticky = bool(values) and sticks_to_users(self.log)
         records = []
         for policy in self.policies:
             found = diagnostics(sums, policy)
@@ -148,7 +150,9 @@ class Job:
                 covers = "estimator's own mean" if estimator.biased else aim
                 if interval == "safe":
                     base = job.value(sums, policy, estimator.base)
-                    low, high = values[policy, estimator.base].interval(sums, base, self.log, tail)
+                    low, high = values[policy, estimator.base].interval(
+                        sums, base, self.log, tail, sticky=sticky
+                    )
                     low, high, covers = np.fmin(low, value), np.fmax(high, value), aim
                 elif interval == "normal":
                     reach = -NormalDist().inv_cdf(tail) * job.standard_error(sums, policy, name)
