@@ -55,7 +55,7 @@ def improve(
         start: Today's policy.
         rounds: The most deployments that there will be.
         learn: Makes a candidate from all rows so far. The default is epsilon-greedy (0.1) on
-            the default reward model, refitted whenever the rows have grown by 15%.
+            the default reward model, refitted when the rows have grown by 15% or no trial runs.
         budget: The share of the reward that a trial may lose.
         delta: The most that the chance of any error may be.
         reward_range: The lowest and highest possible reward, unless rewards are 0 or 1.
@@ -79,7 +79,7 @@ def improve(
         for number in range(1, int(rounds) + 1):
             deployed = Mixture(policy, candidates["on trial"], alpha=share) if share else policy
             rows = sum(map(len, history))
-            if rows > (fitted_on if learn else REFIT_GROWTH * fitted_on):
+            if history and (learn or not candidates or rows > REFIT_GROWTH * fitted_on):
                 learned = (learn or _epsilon_greedy)(stack(history, "the rounds so far"))
                 candidates["refitted"], fitted_on = _checked(learned, "learn"), rows
             history.append(_collected(collect(deployed), history))
