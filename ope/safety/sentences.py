@@ -1,6 +1,7 @@
 """A finding in one sentence, and what it rests on."""
 
 from dataclasses import replace
+from decimal import ROUND_CEILING
 
 from ope.errors import listing
 from ope.safety import amounts
@@ -56,8 +57,8 @@ def basis(result: Finding) -> str:
 
 
 def confidence(result: Finding) -> str:
-    """One minus the error rate."""
-    return amounts.stated(1 - result.delta)
+    """One minus the error rate, which is rounded up."""
+    return amounts.stated(1 - float(amounts.digits(result.delta, 3, ROUND_CEILING)))
 
 
 def harm(result: Finding) -> str:

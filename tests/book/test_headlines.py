@@ -52,7 +52,20 @@ def cope():
     )
 
 
-@pytest.mark.parametrize("figure", [published, safe, power, cope])
+def speed():
+    runs = results("speed_warehouse").set_index(["job", "program"])
+    ours, theirs = (runs.loc["warehouse", program] for program in ("ope", "pandas"))
+    return " against ".join(f"{r.seconds:.1f} s and {r.peak_mb:.0f} MB," for r in (ours, theirs))[
+        :-1
+    ]
+
+
+def growth():
+    top = results("speed_units").sort_values("rows").iloc[-1]
+    return f"{top.rows / 1e6:g} million rows take {top.seconds:.0f} s and {top.peak_mb:.0f} MB"
+
+
+@pytest.mark.parametrize("figure", [published, safe, power, cope, speed, growth])
 def test_readme_quotes_the_measurement(figure):
     assert figure() in " ".join((ROOT / "README.md").read_text("utf-8").split())
 
