@@ -267,7 +267,7 @@ show.say(f"""
 
 # %% [markdown]
 # A rule that never says yes would pass that test too. So how many rows does a real lift take? We
-# drew six shops after fixing the defaults, with 5 to 50 items and click rates from 2% to 20%.
+# drew six shops at random, with 5 to 50 items and click rates from 2% to 20%.
 
 # %% tags=["hide-input"]
 power = pd.read_csv(study("power"))
