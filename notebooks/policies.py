@@ -83,8 +83,8 @@ for name in dict.fromkeys(["men", "women", campaign]):
 quality = pd.DataFrame.from_dict(quality, orient="index").rename_axis("campaign")
 show.table(
     quality,
-    f"{numbered('Table 10', logger == 'random' and not data_dir)} The reward model on the evaluation "
-    f"rows of the {logger} logs. The last column is our addition.",
+    f"{numbered('Table 10', logger == 'random' and not data_dir)} The reward model on the "
+    f"evaluation rows of the {logger} logs. The last column is our addition.",
     formats={"AUC": ".3f"},
 )
 

@@ -1,4 +1,4 @@
-"""The README's headlines are those of the stored benchmark results, and today's code gives those."""
+"""The README's headlines are the stored benchmark results, and today's code gives those."""
 
 import importlib
 from pathlib import Path
