@@ -89,5 +89,5 @@ def kernel_mass(gap: Array, bandwidth: float) -> Array:
 
 
 def pseudo_inverse(total_ratio: Array, slots: Array, reward: Array) -> Array:
-    """(w_1 + ... + w_L - L + 1) r, for the reward r of a whole slate with L slots."""
+    """(the sum of the slots' weights - L + 1) r, for the reward r of a whole slate of L slots."""
     return np.asarray((total_ratio - slots + 1) * reward)
