@@ -130,7 +130,9 @@ def check(data, status, terminal, page):
     worst = rows[0].select("td")[2].text
     if bound := re.search(r"(?:at least|at most|up to) [\d.,]+ \(([\d.,]+%)\)", data["verdict"]):
         assert bound[1] == worst.lstrip("+-") and bound[0] in text
-    for row, table in zip(rows, page.select(".ope-folded"), strict=False):
+    names = [outcome["name"] for outcome in outcomes]  # a measure with two limits is charted once
+    charted = [rows[names.index(name)] for name in dict.fromkeys(names)]
+    for row, table in zip(charted, page.select(".ope-folded"), strict=False):
         periods = table.select("tbody tr")
         assert periods[-1].select("td")[-1].text == row.select("td")[2].text
         assert sum(number(period.select("td")[1].text) for period in periods) == data["rows"]
