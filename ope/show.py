@@ -5,6 +5,7 @@ Each output carries plain text with every digit that the reader sees, which is w
 
 from __future__ import annotations
 
+import ast
 import html
 import inspect
 import io
@@ -13,11 +14,14 @@ import textwrap
 from base64 import b64encode
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+
+from ope.errors import InputError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -74,6 +78,27 @@ _STYLE = {
     "lines.linewidth": 2,
 }
 _NO_MATH = "tex2jax_ignore mathjax_ignore"  # a pair of dollar signs in a label is not a formula
+
+
+def check_parameters() -> None:
+    """Stop a chapter that papermill gave a parameter it doesn't have. papermill only warns."""
+    from IPython.core.getipython import get_ipython
+
+    shell = get_ipython()
+    # papermill puts its values in a cell with this comment, straight after the chapter's own.
+    for declared, given in pairwise(shell.user_ns["In"] if shell else []):
+        if given.startswith("# Parameters\n"):
+            known = _assigned(declared)
+            if unknown := [each for each in _assigned(given) if each not in known]:
+                raise InputError(
+                    f"No parameter named {', '.join(unknown)}. Choose from: {', '.join(known)}."
+                )
+            return
+
+
+def _assigned(code: str) -> list[str]:
+    lines = ast.parse(code).body
+    return [ast.unparse(line.targets[0]) for line in lines if isinstance(line, ast.Assign)]
 
 
 def name(key: object) -> str:
