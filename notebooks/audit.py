@@ -24,6 +24,7 @@ import ope
 from _sliders import compare_rules
 from ope import paper, show
 
+show.check_parameters()
 rows = ope.load_obd(campaign).to_pandas()
 rng = np.random.default_rng(seed)
 
@@ -71,9 +72,9 @@ show.say(f"""
 # %% [markdown]
 # ## Both rules, side by side
 #
-# Could other settings save the rule? Move the sliders, with a finger, the mouse or the arrow
-# keys. The cap belongs to the published rule alone. The **loss budget** belongs to the safe rule:
-# it is the share of today's clicks that you are willing to lose in a trial.
+# Could other settings save the rule? Move the sliders. The **cap** is the most that the published
+# rule lets a row weigh. The **loss budget** belongs to the safe rule: it is the share of today's
+# clicks that you are willing to lose in a trial.
 
 # %% tags=["hide-input"]
 real = paper.pipeline(ope.load_obd(campaign))
@@ -112,9 +113,9 @@ compare_rules(
 )
 
 # %% [markdown]
-# Lower the cap, and the published rule's false gains run far past what $\delta$ allows. The safe
-# rule claims a gain only on evidence. Short of that it offers a trial, small enough to stay
-# within the budget even if the candidate earned nothing.
+# With a cap, the published rule's false gains run far past what $\delta$ allows. The safe rule
+# claims a gain only on evidence. Short of that it offers a trial, small enough to stay within the
+# budget even if the candidate is as bad as the log allows.
 #
 # A longer run of the same experiment, `python benchmarks/safety.py published`, covers both of the
 # paper's campaigns.
@@ -125,7 +126,7 @@ rates = study.pivot(index="cap", columns=["campaign", "delta"], values="rate")
 rates.index = pd.Index(
     [f"{m:g}" if m < 100 else "none" for m in rates.index], name="cap"
 )
-rates.columns = [f"{name} δ={level:g}" for name, level in rates.columns]
+rates.columns = [f"{name} δ={level:.2f}" for name, level in rates.columns]
 caption = f"How often the published rule claims a gain in {study['runs'][0]} shuffles."
 show.table(rates, caption, formats=".0%")
 
@@ -143,10 +144,10 @@ show.table(rates, caption, formats=".0%")
 # \end{aligned}
 # $$
 #
-# Here $(z)_+ = \max(z, 0)$. The first factor is positive only for the action that the candidate
-# favours. And the candidate favours it *because* $\hat q$ is highest there: among dozens of noisy
-# predictions, the highest is nearly always [too high](policies.ipynb#where-it-breaks). So both
-# factors are positive.
+# Here $(z)_+ = \max(z, 0)$, and $q$ is the true click rate. The first factor is positive only
+# for the action that the candidate favours. And the candidate favours it *because* $\hat q$ is
+# highest there: among dozens of noisy predictions, the highest is nearly always
+# [too high](policies.ipynb#where-it-breaks). So both factors are positive.
 #
 # On shuffled logs the true $q$ is the overall click rate, so we can check the formula.
 
@@ -277,9 +278,9 @@ plan = f"""
     {roughly:,.0f} rows, and its evaluation part has
     {ours.rows:,}."""
 show.say(f"""
-    At the paper's most lenient error rate, **{passed or "none"} of the {len(results)} logs**
-    certify the candidate. Where a log doesn't, the policy needn't be a bad one: the log
-    may be too small to tell. {plan if ours.rows_needed else ""}
+    At the paper's most lenient error rate, the candidate is certified on
+    **{passed or "none"} of the {len(results)} logs**. "Wait" doesn't mean that the policy is
+    a bad one, only that the log is too small to tell. {plan if ours.rows_needed else ""}
 """)
 
 # %% [markdown]
@@ -314,5 +315,5 @@ show.say(f"""
 # :::{dropdown} Solution
 # Clicks can't be negative. At worst the candidate earns none, and 5% of the traffic then costs 5%
 # of the clicks. A log with more evidence buys a larger share, as
-# [the next chapter](certify.ipynb) shows.
+# [the next chapter](certify.ipynb#when-the-answer-is-wait) shows.
 # :::

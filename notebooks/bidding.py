@@ -31,6 +31,7 @@ import ope
 from ope import show
 from ope.core import scores
 
+show.check_parameters()
 rng = np.random.default_rng(seed)
 
 
@@ -82,7 +83,7 @@ chosen = {
 table["truth"] = [true_value(later, multiplier) for multiplier in chosen.values()]
 show.table(
     table[["truth", "value", "ci_low", "ci_high"]],
-    "Profit per auction, by DR.",
+    "Profit per auction: the truth, and DR's estimate with its 95% interval.",
     formats=".3f",
 )
 
@@ -171,9 +172,9 @@ show.table(
 )
 
 # %% [markdown]
-# Leave `bandwidth` out and `ope` picks it by [SLOPE](does_it_work.ipynb): the widest kernel that
-# still agrees with all narrower ones. `ope.Chooses` says that the column holds bids, not
-# densities. Kernel DR and `auto` add a model of profit, fitted on the bids sorted into bins.
+# Leave `bandwidth` out and `ope` picks it by [SLOPE](does_it_work.ipynb#taming-the-weights): the
+# widest kernel that still agrees with all narrower ones. `ope.Chooses` says that the column holds
+# bids, not densities. Kernel DR and `auto` add a model of profit, fitted on bids sorted into bins.
 
 # %%
 tuned = ope.evaluate(log, ope.Chooses("new"), reward_model="linear")
@@ -185,9 +186,8 @@ show.table(
 
 # %%
 show.say(f"""
-    The truth is {sharp:.3f}. The result's `covers` column says that each interval is for
-    the *{tuned.covers[0]}*. If you ship the blur too, that is just the policy you run, and its
-    bids make a log for the next change.
+    The truth at exactly 0.65 is {sharp:.3f}, but each interval is for the blurred policy. If you
+    ship the blur too, that is just the policy you run, and its bids make a log for the next change.
 """)
 
 # %% [markdown]
@@ -223,9 +223,9 @@ truth = {name: steps.reward.sum() / 200_000 for name, steps in played.items()}
 # First the mistake: take each auction as a decision of its own, and multiply by the number of
 # auctions in a logged campaign. That ignores what a win does to the auctions after it.
 #
-# Then the remedy, which is that of [the last chapter](rankings.ipynb). Name the campaign as the
+# Then the remedy, as for [rankings](rankings.ipynb). Name the campaign as the
 # [episode](../book/glossary.md#episode), and weigh each step's profit by the product of the
-# ratios so far. This is RIPS, known in reinforcement learning as per-decision importance
+# weights so far. This is RIPS, known in reinforcement learning as per-decision importance
 # sampling. Its assumption holds by itself here, as a later bid can't change an earlier profit.
 
 # %%
@@ -263,9 +263,10 @@ results = {k: ope.certify(log, v, delta=delta, tried=2) for k, v in bidders.item
 # %%
 show.say(f"""
     A high bid wins sooner, at a thinner margin, and then the money is gone. Given a log of
-    episodes, `certify` compares whole campaigns. It bounds the low bidder's lift over the
-    logger at {results["low"].lower_bound:+.3f} per campaign, and the high bidder's at
-    {results["high"].lower_bound:+.3f}, allowing for having tried two bidders.
+    episodes, `certify` compares whole campaigns. Allowing for having tried two bidders, it
+    decides **{results["low"].decision}** for the low one, whose lift over the logger is at least
+    {results["low"].lower_bound:+.3f} per campaign, and
+    **{results["high"].decision}** for the high one.
 """)
 
 # %% [markdown]

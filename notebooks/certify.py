@@ -5,8 +5,7 @@
 # Is it better? If we can't tell, how much traffic can it safely take? And how long until we know?
 #
 # One call answers all three. This chapter builds that call from a few lines of NumPy, and then
-# tries to make it lie. The aim, a bound that holds in a log of any size, is that of
-# high-confidence off-policy evaluation {cite:p}`thomas2015`.
+# tries to make it lie. Like {cite:t}`thomas2015`, we want a bound that holds in a log of any size.
 
 # %% tags=["parameters"]
 rows = 40_000
@@ -17,7 +16,8 @@ seed = 1
 # %% [markdown]
 # We work in a simulated shop, where the truth is known. A few customers come far more often than
 # the rest, and each has their own taste. Today's policy is retrained every week, and items go in
-# and out of stock. The candidate gets 10% more clicks, and 20% more returns.
+# and out of stock. The candidate gets 10% more clicks, and 20% more returns. Its probability of
+# each logged action is in the column `new_p`.
 
 # %%
 import numpy as np
@@ -27,6 +27,7 @@ import ope
 from ope import show
 from ope.core import bounds, lift
 
+show.check_parameters()
 shop = ope.Shop(lift=0.10, returns=0.20)
 frame = shop.rows(rows, seed=seed).to_pandas()
 log = ope.read_log(frame, reward="click")
@@ -61,6 +62,9 @@ s = lift.plain_score(w, 1, r)
 print(f"mean {s.mean():.4f}, lowest {s.min():.2f}, highest {s.max():.1f}")
 
 # %% [markdown]
+# (The certificate's estimate differs a little from this mean, because it first subtracts the mean
+# reward, which removes some noise.)
+#
 # A weight can be huge, but it can't be negative, so **no score can fall below $-1$**. That is all
 # that a lower bound needs. A rare row that the log hasn't shown might be wonderful, but it can't be
 # worse than the floor.
@@ -75,8 +79,8 @@ print(f"mean {s.mean():.4f}, lowest {s.min():.2f}, highest {s.max():.1f}")
 #
 # The floor keeps you from going bankrupt. If the lift is at most zero the game is at best fair, and
 # by Ville's inequality {cite:p}`ville1939` the chance that wealth *ever* reaches $1 / \delta$ is at
-# most $\delta$. The best stake isn't known, so split the money among many
-# {cite:p}`waudbysmith2024betting`.
+# most $\delta$. So getting that rich is evidence of a gain. The best stake isn't known, so split
+# the money among many {cite:p}`waudbysmith2024betting`.
 
 
 # %%
@@ -85,7 +89,7 @@ def wealth(scores):
     return np.exp(each.clip(max=500)) @ bounds.FUNDS
 
 
-print(f"by hand {wealth(s)[-1] >= 1 / delta}, ope {result.certified}")
+print(f"Certified by hand: {wealth(s)[-1] >= 1 / delta}. By ope: {result.certified}.")
 
 # %% tags=["hide-input"]
 rng = np.random.default_rng(seed)
@@ -97,24 +101,23 @@ ax.plot([], [], color=show.GREY, linewidth=1, label="Shuffled")
 ax.plot(steps, wealth(s)[steps], color=show.BLUE, label="This log")
 ax.axhline(1 / delta, color=show.BLACK, linewidth=1, linestyle="--", label="1 / δ")
 ax.set(yscale="log", xlabel="Rows", ylabel="Wealth", ylim=(0.03, 1000))
-ax.legend(loc="upper right")
+fig.legend(loc="outside lower center", ncols=3)
+lucky = (noise.max(axis=1) >= 1 / delta).sum()
 show.figure(
     fig,
-    "Betting pays only when the lift is real",
-    caption="Wealth on this log, and on 30 copies with the weights shuffled.",
-    alt="One line climbs past a threshold, while a bundle of others drifts down.",
+    f"With no lift, wealth reaches 1 / δ in {lucky} of {len(noise)} logs",
+    caption=f"Wealth on this log, and on {len(noise)} copies whose weights are shuffled so that "
+    f"there is no lift. On average at most {delta * len(noise):g} of those may reach 1 / δ.",
+    alt="This log's line climbs past the threshold, while the bundle of copies drifts down.",
 )
-paths = {"this log": wealth(s)[None], "shuffled": noise}
-crossed = {k: [len(v), (v.max(axis=1) >= 1 / delta).sum()] for k, v in paths.items()}
-show.table(pd.DataFrame(crossed, index=["logs", "ever reach 1 / δ"]).T)
 
 # %% [markdown]
 # "Ever" is what makes this fit for production. You may [look](../book/glossary.md#look) every day
 # and stop at the first yes. And the game is fair as long as each action is drawn with its
 # propensity, so the logger may learn, and rows may depend on one another.
 #
-# For a bound, bet on the score beating $m$ instead of zero. The lower bound is the largest $m$ at
-# which you would have got rich.
+# To learn how large the gain is, bet on the score beating some number $m$ instead of zero. The
+# lower bound on the lift is the largest $m$ at which wealth still reaches $1 / \delta$.
 
 # %%
 show.source(bounds.betting)
@@ -148,17 +151,17 @@ show.table(
 )
 
 # %% [markdown]
-# A user's total has no true floor. One as large as the busiest, who loses every click, is possible,
-# but allowing for that would ruin every bound. The floor is taken from the most extreme user seen,
-# and so this half of the promise is approximate.
+# A user's total has no useful floor. The next customer might come as often as the busiest and lose
+# every click, and no bound could allow for that and still certify anything. So the floor is taken
+# from the most extreme user seen, which makes this half of the promise approximate.
 #
-# In an A/B test a user keeps one action, and the bet on rows isn't fair any more. `certify` sees
+# In an A/B test a user keeps one action, so the bet on rows isn't fair any more. `certify` sees
 # that from the log, and says that its whole bound is then approximate.
 #
 # ## Revenue
 #
 # With revenue, the floor is minus the largest *possible* order, and no log can say what that is.
-# Without it you get the estimate and a request.
+# Until you say, the log is *unusable*: you get an estimate, and no guarantee.
 
 # %%
 revenue = ope.read_log(frame, reward="revenue")
@@ -166,7 +169,7 @@ ope.certify(revenue, "new_p")
 
 # %% [markdown]
 # Give the true limit as `reward_range`, or choose a `cap` above which an order stops counting. The
-# lower it is, the more a bettor can stake.
+# lower it is, the more a bettor can stake, and the tighter the bound.
 
 # %% tags=["hide-input"]
 capped = {cap: ope.certify(revenue, "new_p", cap=cap) for cap in (200, 2000, 20_000)}
@@ -216,25 +219,31 @@ early
 by_hand = lift.safe_share(-early.lower_bound, budget * early.baseline_lower_bound)
 assert np.isclose(np.clip(by_hand, budget, 0.5), early.alpha)
 
+# %% tags=["remove-input"]
+show.say(f"""
+    A loss is given as a percentage of $V_{{\\text{{low}}}}$, here
+    {early.baseline_lower_bound:.3f}, and not of the estimated {early.baseline_value:.3f}.
+""")
+
 # %% [markdown]
-# The row counts come from scaling up this log's noise until the bound would clear zero. Plan with
-# `expected_lift`, the smallest lift that matters: a lift estimated from a log that is too small to
-# certify it is too rough to plan with.
+# The row counts say how large a log with this one's noise must be for the bound to clear zero. A
+# log that is too small to certify a lift gives only a rough estimate of it, so plan with
+# `expected_lift`, the smallest lift that matters to you.
 #
 # ## Fewer rows
 #
 # **Decide once.** If you fix the day beforehand and the logger doesn't learn as it runs, say
 # `looks=1, adaptive=False`. The bound is then Gaffke's {cite:p}`gaffke2005`, which mends the
-# [bootstrap](audit.ipynb) by adding one imaginary row at the floor.
+# [bootstrap](audit.ipynb#removing-the-cap-is-not-enough) by adding one imaginary row at the floor.
 
 # %%
 show.source(bounds.gaffke)
 
 # %% [markdown]
 # **Guess the reward.** Much of the noise comes from *which* action the logger happened to draw.
-# Where the logger is known action by action, `certify` also tries a score that subtracts a guess at
-# the reward: a constant, or your `reward_model`. A bad guess costs under a tenth of the bound's
-# distance, and never safety.
+# If the log has the logger's probability of every action, `certify` also tries a score that
+# subtracts a guess at the reward: a constant, or your `reward_model`. A good guess brings the bound
+# closer to the estimate. A bad one moves it away by up to a tenth, and is still safe.
 
 # %%
 show.source(lift.guided_score)
@@ -244,7 +253,15 @@ show.source(lift.guided_score)
 #
 # `python benchmarks/safety.py` builds logs in which the candidate should not ship, each with a
 # trap, and counts how often it does. *By hand* is what you would otherwise write: a one-sided
-# normal test of the paired lift, clustered by user.
+# normal test of the paired lift, clustered by user. *One look* is `looks=1, adaptive=False`.
+#
+# | Trap | What the log is like |
+# |---|---|
+# | Skewed | A rare, heavy row cancels a steady gain, as in the audit. |
+# | Missing support | The candidate loses on an action that the logger never takes. |
+# | Budget overrun | The candidate is worse. A trial that loses over the budget is an error. |
+# | Tastes differ | Users are very unequal in size, and half of them like each policy. |
+# | Sticky | An A/B test, in which each user keeps one arm. |
 
 # %% tags=["hide-input"]
 study = "../benchmarks/results/safety_{}.csv".format
@@ -252,17 +269,19 @@ nulls = pd.read_csv(study("nulls")).set_index("setting")
 show.table(
     nulls[["default", "one look", "by hand"]],
     f"Wrong decisions to ship in {nulls['runs'].min():,} logs of each setting, at δ = 0.05. The "
-    "last four break a guardrail by exactly its margin.",
+    "last four break a guardrail by exactly its margin. A dash: the rule doesn't apply.",
     formats=".1%",
 )
 
 # %%
 show.say(f"""
     The default errs in at most **{nulls["default"].max():.1%}** of logs, and one look in at most
-    {nulls["one look"].max():.1%}. The test by hand errs in up to
-    {nulls["by hand"].filter(regex="tastes differ,|sticky").max():.0%} of those with heavy users,
-    and more under other traps. In {len(rejected := pd.read_csv(study("rejections")))} further
-    settings a candidate that should ship is rejected in at most {rejected["default"].max():.1%}.
+    {nulls["one look"].max():.1%}. (A true rate of 5% is measured here with a standard error of
+    {100 * (0.05 * 0.95 / nulls["runs"].min()) ** 0.5:.1f} points.) Heavy users alone make the test
+    by hand err in up to {nulls["by hand"].filter(regex="tastes differ,|sticky").max():.0%}, and
+    other traps in far more. In {len(rejected := pd.read_csv(study("rejections")))} further settings
+    the candidate should ship, and the default rejects it in at most
+    {rejected["default"].max():.1%}.
 """)
 
 # %% [markdown]
@@ -308,19 +327,22 @@ added = pd.read_csv(study("information"))
 show.say(f"""
     In the same shops:
 
-    - A plan made from 3,000 rows and the true lift ships in {plans["as planned"].mean():.0%} of
-      logs when followed, and a plan for a trial in {plans["in a trial"].mean():.0%}.
-    - On rows that ship {turned["ship"].mean():.0%} of candidates that are 20% better, twice as
-      many reject {turned["reject"].mean():.0%} of those that are 20% worse.
-    - Adding the full tables of probabilities makes the bound's distance at most
-      {added["tables"].max():.2f} times as large, and adding a useless model
-      {added["a poor model"].max():.2f} times.
+    - **Plans come true.** They aim at 80%. Made from 3,000 rows and the true lift, and then
+      followed, they ship in {plans["as planned"].mean():.0%} of logs, or
+      {plans["in a trial"].mean():.0%} by way of a trial.
+    - **Bad candidates are rejected.** Take a log that ships a 20% gain
+      {turned["ship"].mean():.0%} of the time. One twice as long rejects a 20% loss
+      {turned["reject"].mean():.0%} of the time.
+    - **More information does little harm.** At worst, giving every action's probability moves the
+      bound {added["tables"].max() - 1:.0%} further from the estimate, and giving a useless model
+      {added["a poor model"].max() - 1:.0%}.
 """)
 
 # %% [markdown]
 # ## Intervals
 #
 # The default intervals of `ope.evaluate` use Gaffke's bound at both ends, by rows and by users.
+# *Coverage* is how often an interval holds the truth.
 
 # %% tags=["hide-input"]
 widths = pd.read_csv(study("widths"))
@@ -349,7 +371,7 @@ show.table(
 #
 # What breaks a certificate is a fact that you keep from it. Candidates that you tried and dropped
 # are one such fact: pass them all as a dict, or say `tried=`. Here twenty useless candidates are
-# each judged once, alone.
+# judged one by one, and then together.
 
 # %%
 useless = ope.Simulator.from_rates([0.3] * 20)
@@ -358,7 +380,7 @@ logs = [useless.log(4000, seed=seed + k) for k in range(10)]
 
 alone = sum(any(ope.certify(x, one, looks=1) for one in many.values()) for x in logs)
 together = sum(ope.certify(x, many, looks=1).certified for x in logs)
-print(f"logs of 10 with a false certificate: {alone} one by one, {together} together")
+print(f"False certificates in 10 logs: {alone} one by one, {together} together.")
 
 # %% [markdown]
 # Another is a candidate that was fitted on these very rows. Where `certify` can tell, it refuses:

@@ -26,6 +26,7 @@ from _reproduction import count, interval, numbered, published
 from ope import paper, show
 from ope.core.policies import mix
 
+show.check_parameters()
 settings = {"epsilon": epsilon, "ipw_learner": True, "seed": seed}
 log = ope.load_obd(campaign, logger=logger, data_dir=data_dir)
 made = paper.pipeline(log, **settings)
@@ -34,11 +35,11 @@ baseline, candidate = made.policies["uniform"], made.policies["epsilon_greedy"]
 # %% [markdown]
 # ## The rule
 #
-# The rule has three steps.
+# The rule mixes, clips and bounds.
 #
-# **Mix.** Conservative policy improvement (CPI), after
-# {cite:t}`kakade2002`, moves only a share $\alpha$ of the way from the baseline $\pi_b$, here the
-# uniform policy, to the candidate $\pi$, here ε-greedy:
+# **Mix.** Conservative policy improvement (CPI), after {cite:t}`kakade2002`, gives only a share
+# $\alpha$ of the traffic to the candidate $\pi$, here ε-greedy. The baseline $\pi_b$, here the
+# uniform policy, keeps the rest:
 #
 # $$
 # \pi_\alpha = (1 - \alpha) \, \pi_b + \alpha \, \pi .
@@ -242,7 +243,7 @@ agree = [
     for row in table.itertuples()
     if (printed := papers_share(name, row.cap, row.delta)) is not None
 ]
-comparison = f"Our decision is the paper's in {sum(agree)} of {len(agree)} settings."
+comparison = f"Our decision is the paper's in {sum(agree)} of these {len(agree)} rows."
 note = """
     These logs were written by Thompson sampling, so the uniform baseline is not the policy
     that was running, and its own weights are clipped too. The paper uses only the random
@@ -320,8 +321,9 @@ uncapped = """
     [rare, heavy rows](audit.ipynb#removing-the-cap-is-not-enough)."""
 show.say(f"""
     With no click to go on, the rule **rolls the candidate out at {fooled} of the paper's
-    4 caps**. At $M = 1$ its bound on the lift is {sabotage["lift bound"][0]:.4f}, where
-    the real clicks give {lift(1, 1)[1]:.4f}. {uncapped if sabotage["α"][4] else ""}
+    4 caps**. At $M = 1$ its bound on the lift is {sabotage["lift bound"][0]:.4f}, which is
+    {"higher" if sabotage["lift bound"][0] > lift(1, 1)[1] else "no higher"} than with the
+    real clicks. {uncapped if sabotage["α"][4] else ""}
 """)
 
 # %% [markdown]

@@ -7,13 +7,13 @@
 # Sometimes they can, and answering is called **off-policy evaluation** (OPE). This chapter and
 # the next four learn it by rebuilding one study from its raw data: that of
 # {cite:authors}`ye_ope_cpi`, "the paper" from here on. Its tables and figures keep their numbers,
-# so you can read the two side by side. We start with what a log must hold, and how to tell in
-# three lines whether it holds enough.
+# so you can read the two side by side. We start with what a log must hold, and how to tell
+# whether it holds enough.
 #
 # The data is the small release of the Open Bandit Dataset {cite:p}`saito2020`, which ZOZO, Inc.
 # recorded on its fashion shop ZOZOTOWN. It is downloaded on first use. Every number in the text
-# follows the settings below. In the code, `ope` is this book's package, `ope.show` only formats
-# results, and a module whose name starts with `_` is a file of helpers that comes with the chapter.
+# follows the settings below. In the code, `ope` is this book's package and `ope.show` only
+# presents results. A module whose name starts with `_` comes with the chapter.
 
 # %% tags=["parameters"]
 campaign = "women"  # "all", "men" or "women"
@@ -31,6 +31,7 @@ import ope
 from _reproduction import columns, count, interval, log_facts, numbered
 from ope import show
 
+show.check_parameters()
 log = ope.load_obd(campaign, logger=logger, data_dir=data_dir)
 log
 
@@ -181,14 +182,15 @@ best, worst = marked["ESS"].idxmax(), marked["ESS"].idxmin()
 heaviest = columns(logs[worst, "bts"], "propensity_score", "click")
 clicked = heaviest.nsmallest(1, "propensity_score")["click"].item()
 swing = marked["largest w"][worst] / len(heaviest)
+flipped = marked["bts, weighted"][worst] + (-swing if clicked else swing)
 show.say(f"""
     **One tiny propensity can swallow a log.** Even the best of these logs shrinks from
     {len(logs[best, "bts"]):,} rows to an effective {marked["ESS"][best]:,.0f}. In the
     `{worst}` campaign, one row weighs {marked["largest w"][worst]:,.0f}. The weights, which
     should average 1, average {marked["mean w"][worst]:.2f}, and the effective sample size is
     **{marked["ESS"][worst]:,.0f}**. That row was {"clicked" if clicked else "not clicked"}.
-    Had it gone the other way, the estimate of {marked["bts, weighted"][worst]:.4f} would
-    have moved by {swing:.4f}. Read the weights before the estimate.
+    Had it gone the other way, the estimated click rate would be {flipped:.4f} instead of
+    {marked["bts, weighted"][worst]:.4f}. Read the weights before the estimate.
 """)
 
 # %% [markdown]

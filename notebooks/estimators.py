@@ -26,9 +26,10 @@ from _reproduction import count, interval, numbered
 from ope import paper, show
 from ope.core import scores
 
+show.check_parameters()
 settings = {"epsilon": epsilon, "temperature": temperature, "seed": seed}
 log = ope.load_obd(campaign, logger=logger, data_dir=data_dir)
-# The whole of the last chapter, in one call.
+# The last chapter in one call: the split, the model and the five policies.
 made = paper.pipeline(log, ipw_learner=True, **settings)
 
 # %% [markdown]
@@ -38,9 +39,9 @@ made = paper.pipeline(log, ipw_learner=True, **settings)
 # the policy that was running, chose the *action* $a_i$ with probability $p_i$, the *propensity*.
 # It got the *reward* $r_i$: here, 1 for a click and 0 for none.
 #
-# A *candidate* $\pi$ would have chosen that same action with probability $\pi(a_i \mid x_i)$. Its
-# *value* $V$ is the mean reward that it would earn. To estimate that, count each row by how much
-# more often the candidate would have made it than the logger did:
+# A *candidate* policy $\pi$ would have chosen that same action with probability
+# $\pi(a_i \mid x_i)$. Its *value* $V$ is the mean reward that it would earn. To estimate that,
+# count each row by how much more often the candidate would have made it than the logger did:
 #
 # $$
 # \hat V = \frac{1}{n} \sum_{i=1}^n w_i \, r_i, \qquad w_i = \frac{\pi(a_i \mid x_i)}{p_i} .
@@ -53,7 +54,8 @@ made = paper.pipeline(log, ipw_learner=True, **settings)
 # IPS is right on average: an action turns up with probability $p$, its weight divides by $p$, and
 # what is left is the candidate's own probability. That needs true propensities, and a logger that
 # gives some chance to every action that the candidate takes. Everything else in this book makes
-# this mean less noisy, or says how far to trust it. Here it is with ε-greedy as the candidate.
+# this mean less noisy, or says how far to trust it. Here the candidate is *ε-greedy*, which
+# nearly always shows the item that a model of the clicks likes best.
 
 # %%
 rows = made.test.to_pandas()
@@ -66,8 +68,8 @@ ips = np.mean(w * r)
 
 # %% tags=["remove-input"]
 show.say(f"""
-    IPS puts ε-greedy's click rate at **{ips:.2%}**. On the same rows, the logger's was
-    {r.mean():.2%}.
+    IPS puts ε-greedy's click rate at **{ips:.4f}**. On the same rows, the logger's was
+    {r.mean():.4f}.
 """)
 
 # %% [markdown]
@@ -105,14 +107,15 @@ dm = np.mean(q_policy)
 dr = np.mean(q_policy + w * (r - q_shown))
 
 # %% [markdown]
-# So an estimator gives each row a *score*, and averages. The package's own code is no longer:
+# So an estimator gives each row a *score*, and averages. The package's code is just as short:
 
 # %% tags=["remove-input"]
 show.source(scores.ips, scores.snips, scores.dr)
 
 # %% [markdown]
 # **Table 4.** The estimators. A bar is a mean over rows, and $\hat q$ alone is the prediction for
-# the item shown. Clipped DR is the subject of [the next chapter](cpi.ipynb).
+# the item shown. Clipped DR, which caps the weights at $M$, is the subject of
+# [the next chapter](cpi.ipynb#the-rule).
 #
 # | Estimator | Formula | Bias | Noise |
 # |---|---|---|---|
@@ -250,8 +253,8 @@ warning = f"""
 show.say(f"""
     Greedy's IPS estimate rests on **{count(support["rewarded_rows"]["greedy"], "click")}**.
     For ε-greedy, the heaviest click has a weight of {w[heaviest]:.1f} and supplies
-    {share:.0%} of the total. Without that one row, the estimate falls from {ips:.5f} to
-    {without:.5f}. {warning if thin else ""}
+    {share:.0%} of the total. Without that one row, the estimate falls from {ips:.4f} to
+    {without:.4f}. {warning if thin else ""}
 
     To see what this does to the bootstrap, sort our resamples by how often they drew that
     row.
@@ -345,7 +348,7 @@ for name, table in {"bootstrap": resampled, "default": safe}.items():
 show.table(both, f"Two 95% intervals for the same estimates, {logger}/{other}.")
 
 # %% [markdown]
-# [Guarantees](../book/guarantees.md) says what the default promises, and
+# [The manual](../book/guarantees.md#intervals) says what the default promises, and
 # [a later chapter](does_it_work.ipynb) tests the estimators where the truth is known.
 #
 # ## Recap

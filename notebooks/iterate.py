@@ -48,6 +48,7 @@ import pandas as pd
 import ope
 from ope import show
 
+show.check_parameters()
 world = ope.Simulator(actions=5, contexts=50, rate=0.2, seed=1)
 start, rng, logs = ope.Fixed({0: 1}), np.random.default_rng(seed), []
 
@@ -90,7 +91,7 @@ show.figure(
 )
 show.table(
     history,
-    "The bound is on the lift over that round's baseline.",
+    "Each round's trial, and the best candidate's bound on the lift over that round's baseline.",
     formats={"on trial": ".0%"},
 )
 
@@ -122,7 +123,9 @@ print(f"lift by hand {score.mean():.3f}, ope {on_trial.lift:.3f}")
 on_trial
 
 # %% [markdown]
-# The confidence looks oddly strict because it is this round's part of $\delta$.
+# The confidence is so high because the round has only its part of $\delta$. The bound is called
+# approximate because, for one look and with a guess at the reward, it is
+# [checked by simulation](../book/guarantees.md#what-is-exact) and not proved.
 #
 # ## A learner that only does harm
 #
@@ -140,15 +143,16 @@ decisions = [step.certificate.decision for step in harm[1:]]
 
 # %%
 show.say(f"""
-    The candidate would lose {1 - world.value(worse) / best:.1%} of the clicks. It is certified in
-    {decisions.count("ship") or "no"} rounds, and rejected outright in {decisions.count("reject")}.
+    The candidate would lose {1 - world.value(worse) / best:.1%} of the clicks. Of the
+    {len(decisions)} rounds that judge it, {decisions.count("ship") or "none"} certify it and
+    {decisions.count("reject") or "none"} reject it outright.
     The worst round loses {max(losses):.1%}, against a budget of {budget:.0%}.
 """)
 
 # %% [markdown]
-# `python benchmarks/safety.py iterate` repeats both experiments, with ten
-# rounds, a budget of 2% and $\delta = 0.05$. Gains are shares of the way to the best ε-greedy
-# policy.
+# `python benchmarks/safety.py iterate` repeats such runs, with ten rounds, a budget of 2% and
+# $\delta = 0.05$. Its harmful learner is subtler: it takes the second best action in a fifth of the
+# contexts. Gains are shares of the way to the best ε-greedy policy.
 
 # %% tags=["hide-input"]
 study = pd.read_csv("../benchmarks/results/safety_iterate.csv")
@@ -175,7 +179,7 @@ sizes = [300, 1000, 3000, 10_000]
 gains = [np.mean([gain_with(size) for _ in range(3)]) for size in sizes]
 show.table(
     pd.DataFrame({"rows per round": sizes, "gain": gains}),
-    "The mean of three runs.",
+    "The gain from rounds of each size: the mean of three runs.",
     formats=".0%",
 )
 

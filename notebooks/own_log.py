@@ -47,6 +47,7 @@ import ope
 from ope import show
 from ope.cli import main
 
+show.check_parameters()
 shop = file is None
 named = [action, reward, propensity, candidate, user, time, request, chosen]
 if shop and any([*named, events_file, window, cap, guardrail, segment]):
@@ -64,8 +65,9 @@ truth = _warehouse.export(Path())
 #
 # For each request, the shop's ranker gives every item in stock a probability, draws one, and
 # **writes the probabilities down at once**. The drawn item's probability, its
-# [propensity](../book/glossary.md#propensity), is what makes the log usable. Candidates needn't
-# be Python: two were run over the same requests, and saved their own probabilities.
+# [propensity](../book/glossary.md#propensity), is what makes the log usable. Two candidates,
+# `bargains` and `tuned`, were run over the same requests and saved their own probabilities, so they
+# needn't be written in Python.
 #
 # One query makes the *offers*, with a row for each request and item on offer. Another makes the
 # *orders*, which hold only what happened.
@@ -126,8 +128,8 @@ show.say(
 )
 if events_file:
     show.say(
-        "A request with no event earned nothing, and several events add up. Requests whose window "
-        "is still open would look worse than they are, which is why they must wait."
+        "A request with no event earned nothing, and several events add up. A request whose window "
+        "is still open would look worse than it is, so it is left out."
     )
 
 # %% [markdown]
@@ -137,20 +139,11 @@ if events_file:
 result = ope.certify(log, candidate, cap=cap, delta=delta)
 result
 
-# %% tags=["hide-input"]
-meanings = {
-    "ship": "the candidate is shown to be better",
-    "reject": "the candidate is shown to be worse",
-    "wait": "the log shows neither that the candidate is better nor that it is worse",
-    "unusable": "the log can give no guarantee until it is mended",
-}
-show.say(
-    f"On {show.escape(result.goal.name)} alone the decision is **{result.decision}**: "
-    f"{meanings[result.decision]}. The estimated [lift](../book/glossary.md#lift) is "
-    f"{result.lift:+.4f}, from {result.baseline_value:.4f} under today's policy."
-)
-
 # %% [markdown]
+# The *logger* is today's policy, and the [lift](../book/glossary.md#lift) is what the candidate
+# earns over it. The decision is *ship* if the candidate is shown to be better, *reject* if it is
+# shown to be worse, and otherwise *wait*. A log that can give no guarantee is *unusable*.
+#
 # ## Add a guardrail
 #
 # Nobody ships on one number. A *guardrail* is another column, with the fall or rise that you would
@@ -165,25 +158,22 @@ result
 # %% tags=["hide-input"]
 if not guardrail:
     show.say("No `guardrail` was named, so this is the same decision.")
-else:
-    kept = result.guardrails[0]
+elif shop:
     show.say(
-        f"The decision is **{result.decision}**. The estimated change in {show.escape(kept.name)} "
-        f"is {kept.lift:+.3g}, from {kept.baseline_value:.3g}."
-        + " This ranker wins its clicks with cheap socks, at the cost of orders for boots."
-        * shop
+        "This ranker wins its clicks with cheap socks, and loses orders for boots."
     )
 
 # %% [markdown]
 # ## One command
 #
 # The `ope` command does the same from a terminal. Its exit status is 0 only for "ship", so a
-# release script can gate on it.
+# release script can gate on it. To try it, use the `examples` folder of
+# [the book's zip](../book/index.md#get-the-code).
 
 
 # %% tags=["hide-input"]
 def terminal(command, log_file, **options):
-    """Run a command, and show it ready to paste beside its files."""
+    """Run a command: the lines to paste beside its files, then its first output."""
     words, lines = (
         [command, str(log_file)],
         [f"$ ope {command} {shlex.quote(log_file.name)}"],
@@ -198,8 +188,8 @@ def terminal(command, log_file, **options):
     done = CliRunner().invoke(main, words)
     if done.exit_code > 1:
         raise RuntimeError(done.output)
-    printed = done.output.splitlines()
-    return [" \\\n".join(lines), *(textwrap.fill(line, 76) for line in printed)]
+    verdict = done.output.splitlines()[:2]
+    return [" \\\n".join(lines), *(textwrap.fill(line, 76) for line in verdict), "..."]
 
 
 def console(*lines):
@@ -331,14 +321,13 @@ show.table(
 show.say("\n".join(messages))
 
 # %% [markdown]
-# The first two contradict the log itself, so they are caught. Lost outcomes don't, and no
+# The first two contradict the log itself, so they are caught. Lost orders don't, and no
 # statistic of the log can catch them: compare its totals with your accounts before you trust it.
 #
 # ## Recap
 #
 # - Log the probabilities when you draw, keep every request, and leave outcomes in their own table.
-# - Name what must not get worse as well as what should improve. The decision is to ship, reject or
-#   wait, or that the log is unusable.
+# - Name what must not get worse, as well as what should improve.
 # - `ope certify` gives the decision and `ope report` the page. The manual has
 #   [every option](../book/command.md) and [every form of log](../book/formats.md).
 # - For a log that doesn't fit in memory, see [the next chapter](scale.ipynb).
@@ -350,7 +339,7 @@ show.say("\n".join(messages))
 # :::{dropdown} Solution
 # A guarantee needs the range of possible rewards, as in `--reward-range 0 120`, or a `--cap`. It
 # can't be read from the file: the largest order so far is
-# [not the largest possible](certify.ipynb).
+# [not the largest possible](certify.ipynb#revenue).
 # :::
 #
 # **2.** A third ranker is no better, but costs half as much to run. How would you ask about it?

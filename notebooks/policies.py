@@ -27,6 +27,7 @@ from _reproduction import count, numbered
 from ope import paper, show
 from ope.core import policies as formulas
 
+show.check_parameters()
 log = ope.load_obd(campaign, logger=logger, data_dir=data_dir)
 train, test = log.split(0.7)
 earlier, later = train.to_pandas(), test.to_pandas()
@@ -111,7 +112,8 @@ show.say(f"""
 # %% [markdown]
 # ## From predictions to policies
 #
-# **Table 3.** The paper's policies. Here $a^*$ is the item with the highest $\hat q(x, a)$.
+# **Table 3.** The paper's policies. Here $a^*$ is the item with the highest $\hat q(x, a)$,
+# $\varepsilon$ is the share of traffic kept for exploring, and $\tau$ is the *temperature*.
 #
 # | Policy | Probability of item $a$ | The idea |
 # |---|---|---|
@@ -139,7 +141,7 @@ softmax = formulas.softmax(q, temperature)
 # In `ope` a policy is an object, so that it can be applied to any log. The IPW (inverse
 # propensity weighted) learner needs no reward model. It learns to predict the logged item from
 # the context, counting each row $r_i / p_i + 0.1$ times, after {cite:t}`swaminathan2015crm`.
-# Mixtures wait until [the decision](cpi.ipynb).
+# Mixtures return with [the decision](cpi.ipynb#the-rule).
 
 # %%
 policies = {
@@ -247,7 +249,7 @@ show.table(stopping, "AUC under two stopping rules.", formats=".3f")
 # :::{dropdown} Solution
 # The ratio is $\exp(0.004 / 0.05) \approx 1.08$, although one item is twice as good. For a ratio
 # of ten, $\tau = 0.004 / \ln 10 \approx 0.0017$. A temperature has the units of the reward, and
-# 0.05 is so hot for click rates that the paper's softmax is nearly the uniform policy.
+# 0.05 is so large beside click rates that the paper's softmax is nearly the uniform policy.
 # :::
 #
 # **2.** What is the smallest change that would let greedy choose differently for different people?

@@ -36,6 +36,7 @@ import ope
 from _reproduction import DIFFERENT, SAME, WITHIN, count, published, scorecard
 from ope import paper, show
 
+show.check_parameters()
 card = scorecard(seed=seed, resamples=resamples, runs=runs, fits=fits)
 
 # %% [markdown]
@@ -48,7 +49,7 @@ women = card[card["campaign"] == "women"]
 of = dict(iter(card.groupby("table")))
 items = {
     "Table 1": ("dataset", "The logs", of[1]),
-    "Table 2": ("dataset", "Settings", "Followed, but for a misprinted grid step"),
+    "Table 2": ("dataset", "Settings", "Followed, except for a misprint"),
     "Table 3": ("policies", "The policies", "Definitions, all built"),
     "Table 4": ("estimators", "The estimators", "Definitions, all built"),
     "Table 5": ("estimators", "Estimates, men", of[5]),
@@ -129,9 +130,9 @@ show.table(tally.rename_axis("table"), "Cells by verdict.", folded=True)
 # %% tags=["remove-input"]
 fixed = card[card["low"] == card["high"]]
 show.say(f"""
-    {len(fixed)} cells came out the same in every rerun, so they have no spread to hide in.
-    Of these, {(fixed["verdict"] == SAME).sum()} match the paper. They include the IPS, SNIPS,
-    DM and DR estimates of every policy but the IPW learner.
+    A cell that comes out the same in every rerun has no spread to hide in, and
+    {(fixed["verdict"] == SAME).sum()} of the {len(fixed)} such cells match the paper. They include
+    the IPS, SNIPS, DM and DR estimates of every policy but the IPW learner.
 """)
 estimates = card[card["column"].isin(["ips", "snips", "dm", "dr"])]
 assert (estimates.query("row != 'ipw_learner'")["verdict"] == SAME).all()
@@ -177,12 +178,12 @@ if len(odd):
 
 # %%
 show.say(f"""
-    That leaves **{count(len(odd), "cell")}** outside our range, of which
-    {(odd["row"] == "ipw_learner").sum()} concern the IPW learner. It is fitted by
+    The IPW learner accounts for **{(odd["row"] == "ipw_learner").sum()} of the
+    {count(len(odd), "cell")}** outside our range. It is fitted by
     stochastic gradient descent on a few dozen clicks, and each seed gives a noticeably
-    different policy. A range of {fits} fits misses one more fit with chance
+    different policy. One more fit falls outside the range of {fits} others with chance
     $2 / {fits + 1}$, so among the learner's {(card["row"] == "ipw_learner").sum()} cells
-    a few misses are to be expected. Raise `fits` to see whether they close.
+    a few misses are to be expected. Raise `fits` to see whether they go away.
 """)
 
 # %% [markdown]
@@ -252,7 +253,7 @@ show.table(
 #   [one click](estimators.ipynb#an-estimate-can-be-one-click) on the greedy item.
 # - Table 7 prints P(worse) values such as 0.067, which 200 resamples can't produce and 300 can.
 #   The paper states the number only for Tables 5 and 6. Our default is 200 throughout.
-# - The AUCs of Table 10 depend on [when the optimiser stops](policies.ipynb#the-reward-model).
+# - The AUCs of Table 10 depend on [when the optimiser stops](policies.ipynb#where-it-breaks).
 #
 # ## Every cell
 #
@@ -261,7 +262,7 @@ show.table(
 
 # %% tags=["remove-input"]
 for number, cells in card.groupby("table"):
-    caption = f"Table {number}, {subjects[number]}: {len(cells)} cells"
+    caption = f"Table {number} ({subjects[number]}): {len(cells)} cells"
     show.table(beside(cells), caption, folded=True)
 
 # %% [markdown]

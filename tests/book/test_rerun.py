@@ -8,8 +8,12 @@ import sys
 import zipfile
 from pathlib import Path
 
+import nbformat
+import papermill
 import pytest
 from bs4 import BeautifulSoup
+from example_files import write_examples
+from standalone import standalone
 
 from ope import obd
 
@@ -47,6 +51,27 @@ def test_a_rerun_on_a_folder_rewrites_the_prose(tmp_path):
     assert "After Figure 4. The chosen share α, bts/men." in cpi
     assert "Our decision is the paper" not in cpi
     assert "random/" not in cpi
+
+
+def with_papermill(chapter, folder, **parameters):
+    """Run a chapter's download as a reader would, and return all that it shows."""
+    notebook = folder / f"{chapter}.ipynb"
+    notebook.write_text(standalone(MAKE.parent / "notebooks" / notebook.name), "utf-8")
+    papermill.execute_notebook(notebook, notebook, parameters, cwd=folder, progress_bar=False)
+    return str([cell.get("outputs") for cell in nbformat.read(notebook, as_version=4).cells])
+
+
+def test_papermill_alone_refuses_an_unknown_parameter(tmp_path):
+    with pytest.raises(papermill.PapermillExecutionError, match=r"No parameter named campain\. "):
+        with_papermill("dataset", tmp_path, logger="bts", campain="men")
+
+
+def test_your_own_log_analyses_the_readers_file(tmp_path):
+    write_examples(tmp_path)
+    columns = {"action": "item", "reward": "click", "propensity": "p", "candidate": "new_action"}
+    shown = with_papermill("own_log", tmp_path, file="shop.csv", **columns)
+    assert "That gives 6,000 decisions, with a mean reward of 0.1298" in shown
+    assert "$ ope certify shop.csv" in shown
 
 
 def test_a_setting_goes_to_each_chapter_that_has_it():
