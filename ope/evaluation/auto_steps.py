@@ -5,22 +5,29 @@ weight is the product of the (1 + u), and multiplying that out gives
 
     1 + (each u alone) + (each pair of them) + ...
 
-So the unbiased estimate for one step's reward is a sum: the logger's own reward, the effect of
-that step's action, the effects of the earlier actions one at a time, and so on. The later an
-effect comes in this list, the smaller it tends to be and the noisier its estimate is. SIPS keeps
-every effect, RIPS all but those of later steps, and the pseudo-inverse those of one step at a time.
+So the unbiased estimate for one step's reward is a sum: a start, the effect of that step's action,
+the effects of the other steps one at a time, and so on. The later an effect comes in this list, the
+smaller it tends to be and the noisier its estimate is. SIPS keeps every effect, RIPS all but those
+of later steps, and the pseudo-inverse those of one step at a time.
 
-`auto` gives each effect a normal prior about 0. If its estimate T has the variance V and its prior
-the variance P, its posterior mean is T P / (P + V). As for single decisions, several P are tried,
-and each counts by the likelihood of T under it. With more rows V falls, and every effect is kept.
+1. Give the effects a normal prior about 0, with the diagonal covariance P.
+2. Each reading in y estimates a sum of effects, named by a row of A. The readings' noise has the
+   covariance V, and the covariance c with the start's noise. Every effect is read once. Marginals
+   give one more reading, which is steady but has a bias of its own: IIPS.
+3. The value's posterior mean is then the start plus s'y, for the shares
+   s = (A P A' + V)^-1 (A P 1 - c). With more rows V and c fall, and every effect is kept whole.
+4. As for single decisions, several P are tried, and each counts by the likelihood of y under it.
 
-A few huge weights carry most of V, and a log that lacks them looks steadier than it is. So V is
-taken to be at least what it would be if the steps were independent.
+A few huge weights carry most of V, and a log that lacks them looks steadier than it is. So an
+effect's variance is taken to be at least what it would be if the steps were independent.
 """
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -29,22 +36,24 @@ from ope.core import Array
 from ope.data.chunk import Chunk
 from ope.data.log import Log
 from ope.data.roles import COUNT, REWARD
-from ope.data.tally import Scores, tally
+from ope.data.tally import Scores, Sums, tally
 from ope.estimators import Base, Estimator
+from ope.evaluation.auto import STILL
 from ope.evaluation.episodes import STEP, Columns, Steps
 
-START = "start"
-# Each effect's least and greatest prior size, in standard deviations of an episode's reward.
-SIZES = {
-    "own": (0.1, 1),
-    "earlier": (0.01, 1),
-    "earlier with own": (0.001, 0.1),
-    "earlier pairs": (0.001, 0.1),
-    "earlier rest": (0.0003, 0.03),
-    "later": (0.001, 0.1),
-    "later with own": (0.0003, 0.03),
-    "later rest": (0.0003, 0.03),
-}
+START, BY_SLOT = "start", "by slot"
+FORWARD = ("own", "earlier", "earlier pairs", "earlier rest")  # the effects that IIPS can show
+EFFECTS = (*FORWARD, "later", "later rest")
+# Each prior's size for the effects, and last for IIPS's bias, in standard deviations of an
+# episode's reward. An effect that takes one more step is `fade` times as large.
+SIZES = np.array(
+    [
+        [0.5, earlier, earlier * fade, earlier * fade**2, later, later * fade, earlier / 2]
+        for earlier, later, fade in itertools.product(
+            np.geomspace(0.01, 1, 5), np.geomspace(0.001, 0.1, 5), [0.1, 0.3, 1]
+        )
+    ]
+)
 
 
 @dataclass(frozen=True)
@@ -88,102 +97,105 @@ class Profile:
         )
 
 
-def effects(steps: Steps, profile: Profile) -> Columns:
-    """Each episode's estimate of the start and of every effect. Their means add up to the value."""
-    step, ratio, u = steps.step, steps["ratio"], steps["ratio"] - 1
+def readings(steps: Steps, profile: Profile) -> Columns:
+    """Each episode's part in the start and in every reading."""
+    step, u = steps.step, steps["ratio"] - 1
     error = steps[REWARD] - steps["predicted"]
     level, own = error + steps["direct"], u * (error - profile.error[step])
-
-    alone = steps.before(np.add, u)
-    pairs = steps.before(np.add, u * alone)
-    before = steps.before(np.multiply, ratio)
-    alone_at_end, pairs_at_end = (alone + u)[steps.last], (pairs + u * alone)[steps.last]
-    whole = (before * ratio)[steps.last]
-
-    def over_steps(factor: Array, at_end: Array, values: Array, means: Array) -> Array:
-        """The sum of factor * (value - its step's mean), with values of 0 after the end."""
-        to_come = np.append(means[::-1].cumsum()[::-1], 0)[steps.lengths]
-        return np.asarray(steps.total(factor * (values - means[step])) - at_end * to_come)
-
-    both = level + own, profile.level + profile.own
-    rest, rest_at_end = before - 1 - alone - pairs, whole - 1 - alone_at_end - pairs_at_end
-    later = steps.spread(alone_at_end) - alone - u
-    later_rest = steps.spread(whole) - (before + later) * ratio
     surprise = steps[REWARD] - profile.reward[step]
-    return {
+    centred = level - profile.level[step], own - profile.own[step]
+    # After an episode's end every value is 0, which centred is minus its step's mean.
+    means = profile.level, profile.own
+    after_end = [(np.append(0, mean.cumsum()) - mean.sum())[steps.lengths] for mean in means]
+    return _interactions(steps, u, surprise, centred, after_end) | {
         START: steps.total(level),
         "own": steps.total(own),
-        "earlier": over_steps(alone, alone_at_end, level, profile.level),
-        "earlier with own": over_steps(alone, alone_at_end, own, profile.own),
-        "earlier pairs": over_steps(pairs, pairs_at_end, *both),
-        "earlier rest": over_steps(rest, rest_at_end, *both),
-        "later": steps.total(later * surprise),
-        "later with own": steps.total(later * u * surprise),
-        "later rest": steps.total(later_rest * surprise),
+        BY_SLOT: steps.total(steps[REWARD] + (steps["marginal"] - 1) * surprise - level),
+    }
+
+
+def _interactions(
+    steps: Steps, u: Array, reward: Array, scores: Sequence[Array], after_end: Sequence[Any]
+) -> Columns:
+    """Each episode's effects of other steps. `scores` are its steps' `level` and `own`."""
+
+    def earlier(alone: Array, pairs: Array, product: Array, level: Array, own: Array) -> Columns:
+        return {
+            "earlier": alone * level,
+            "earlier pairs": alone * own + pairs * level,
+            "earlier rest": (product - 1 - alone) * (level + own) - pairs * level,
+        }
+
+    alone = steps.before(np.add, u)
+    pairs, product = steps.before(np.add, u * alone), steps.before(np.multiply, 1 + u)
+    prefix = product * (1 + u)
+    total, all_pairs, whole = (x[steps.last] for x in (alone + u, pairs + u * alone, prefix))
+    during = earlier(alone, pairs, product, *scores)
+    after = earlier(total, all_pairs, whole, *after_end)
+    later = steps.spread(total) - alone - u
+    return {name: steps.total(during[name]) + after[name] for name in during} | {
+        "later": steps.total(later * reward),
+        "later rest": steps.total((steps.spread(whole) - prefix - later) * reward),
     }
 
 
 def _independent_variances(profile: Profile) -> dict[str, float]:
     """Each effect's variance over episodes, if the steps were independent.
 
-    Distinct products of u are then uncorrelated, so each sum in `effects` has as its variance the
-    same sum with Var(u) in the place of u.
+    Distinct products of u are then uncorrelated, so the variance of each sum is the same sum with
+    every factor's variance in its place.
     """
-    u = profile.u_variance
-    level, own, reward = profile.level_variance, u * profile.error_variance, profile.reward_variance
-    alone, prefix = u.cumsum() - u, (1 + u).cumprod()
-    pairs, later = (u * alone).cumsum() - u * alone, u.sum() - u.cumsum()
-    return {
-        "own": own.sum(),
-        "earlier": alone @ level,
-        "earlier with own": alone @ own,
-        "earlier pairs": pairs @ (level + own),
-        "earlier rest": (prefix / (1 + u) - 1 - alone - pairs) @ (level + own),
-        "later": later @ reward,
-        "later with own": later * u @ reward,
-        "later rest": (prefix[-1] - prefix - later * (1 + u)) @ reward,
-    }
+    u, longest = profile.u_variance, Steps(pl.DataFrame({STEP: np.arange(len(profile.own))}))
+    scores = profile.level_variance, u * profile.error_variance
+    found = _interactions(longest, u, profile.reward_variance, scores, (0, 0))
+    return {"own": scores[1].sum()} | {name: variance.item() for name, variance in found.items()}
 
 
-def _share_kept(estimate: float, variance: float, priors: Array) -> float:
-    """P / (P + V), averaged over the priors by their evidence."""
-    spread = priors + variance
-    evidence = -(estimate**2 / spread + np.log(spread)) / 2
-    if not np.isfinite(evidence).all():  # the weights overflowed, or nothing varies
-        return 0.0
-    return float(np.average(priors / spread, weights=np.exp(evidence - evidence.max())))
+def _shares(sums: Sums[None], names: list[str], floors: dict[str, float]) -> dict[str, float]:
+    """The s of the module's derivation, averaged over the priors by their evidence."""
+    variances = {n: np.maximum(sums.covariance(n, n), floors.get(n, 0) / sums.units) for n in names}
+    names = [name for name in names if np.isfinite(variances[name])]  # weights can overflow
+    noise = np.array([[sums.covariance(first, second) for first in names] for second in names])
+    np.fill_diagonal(noise, [(1 + STILL) * variances[name] for name in names])
+
+    parts = np.array([*EFFECTS, BY_SLOT])
+    read = np.array([np.isin(parts, [n, *FORWARD] if n == BY_SLOT else n) for n in names])
+    mean_square = sums.mean("squared reward")
+    unit = max(mean_square - sums.mean(REWARD) ** 2, STILL**2 * mean_square, 1e-100)
+    priors = unit * SIZES**2
+    wanted = (priors * (parts != BY_SLOT)) @ read.T - [sums.covariance(START, n) for n in names]
+    spread = read * priors[:, None] @ read.T + noise
+
+    scale = np.sqrt(np.diag(noise) + unit)  # the variances are too far apart to solve as they are
+    spread, y = spread / np.outer(scale, scale), np.array([*map(sums.mean, names)]) / scale
+    inverse = np.linalg.inv(spread)
+    evidence = -(inverse @ y @ y + np.linalg.slogdet(spread).logabsdet) / 2
+    shares = np.vecdot(inverse, (wanted / scale)[:, None]) / scale
+    average = np.average(shares, axis=0, weights=np.exp(evidence - evidence.max()))
+    return dict(zip(names, average, strict=True))
 
 
-def auto(episodes: Log, profile: Profile, *, modelled: bool) -> Estimator:
-    """The start plus a share of each effect, for a log that has the columns of `effects`."""
+def auto(episodes: Log, profile: Profile, *, modelled: bool, by_slot: bool) -> Estimator:
+    """The start plus a share of each reading, for a log that has the columns of `readings`."""
+    names = [*EFFECTS, BY_SLOT] if by_slot else [*EFFECTS]
 
     def score(chunk: Chunk) -> Scores[None]:
-        scores = Scores(None, means={name: chunk[name] for name in (START, REWARD, *SIZES)})
+        scores = Scores(None, means={name: chunk[name] for name in (START, REWARD, *names)})
         scores.means["squared reward"] = chunk[REWARD] ** 2
         return scores
 
     with np.errstate(all="ignore"):
         sums = tally(episodes, score, products=True, by_action=False)
-        reward_variance = max(sums.mean("squared reward") - sums.mean(REWARD) ** 2, 0)
-        floors, shares = _independent_variances(profile), {}
-        for name, (least, greatest) in SIZES.items():
-            variance = np.maximum(sums.covariance(name, name), floors[name] / sums.units)
-            priors = reward_variance * np.geomspace(least, greatest, 7) ** 2
-            shares[name] = _share_kept(sums.mean(name), variance, priors)
+        shares = _shares(sums, names, _independent_variances(profile))
 
-    kept = {START: 1.0} | {name: share for name, share in shares.items() if share}
-    own, earlier, later = (
-        sum(kept[name] * sums.mean(name) for name in kept if name.startswith(group))
-        for group in ("own", "earlier", "later")
-    )
+    correction = sum(share * sums.mean(name) for name, share in shares.items())
     note = (
-        f"Auto picked {'DM' if modelled else 'the mean reward'} ({sums.mean(START):.3g}) plus "
-        f"smoothed effects of each step's own action ({own:+.2g}), of earlier steps "
-        f"({earlier:+.2g}) and of later ones ({later:+.2g})."
+        f"Auto picked {'DM' if modelled else 'the mean reward'} ({sums.mean(START):.3g}) plus a "
+        f"smoothed correction ({correction:+.2g}) for the steps' actions, alone and together."
     )
     return Estimator(
-        lambda t: (np.sum([share * t.chunk[name] for name, share in kept.items()], axis=0),),
+        lambda t: (sum((share * t.chunk[n] for n, share in shares.items()), t.chunk[START]),),
         base=Base.SNIPS,
         biased=True,
-        note=note,
+        note=note + " It used the marginals too." * by_slot,
     )

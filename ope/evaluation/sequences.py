@@ -42,13 +42,14 @@ Marginals = tuple[Policy, Policy]  # a candidate's chance of an item in its slot
 def marginals_of(
     job: Job, weightings: Sequence[Weighting], candidates: Any, logger: str | None
 ) -> dict[str, Marginals]:
-    """Each policy's marginals, if some weighting needs them."""
-    if not {Weighting.SLOT, Weighting.SLOT_SUM} & {*weightings}:
-        return {}
+    """The marginals of each policy that has them. Some weightings can't do without."""
     found = {}
     for name in job.policies:
         own = candidates.get(name) if isinstance(candidates, Mapping) else candidates
-        if own is None or logger is None:
+        if own is not None and logger is not None:
+            wanted, offered = (Probability(c) if isinstance(c, str) else c for c in (own, logger))
+            found[name] = as_policy(job.log, wanted), as_policy(job.log, offered)
+        elif {Weighting.SLOT, Weighting.SLOT_SUM} & {*weightings}:
             raise InputError(
                 f"Weighing by slot needs the chance of each logged item in its slot, for {name!r} "
                 "and for the logger: ",
@@ -57,8 +58,6 @@ def marginals_of(
                 Option("logger_marginals", blank="COLUMN"),
                 ".",
             )
-        wanted, offered = (Probability(c) if isinstance(c, str) else c for c in (own, logger))
-        found[name] = as_policy(job.log, wanted), as_policy(job.log, offered)
     return found
 
 
@@ -93,8 +92,9 @@ def by_episode(
         autos = [name for name in estimators if estimators[name].tuning == ByEvidence()]
         if autos:
             profile = auto_steps.Profile.of(steps)
-            log = episodes.as_log(steps, partial(_with_effects, total, profile), rewards)
-            auto = auto_steps.auto(log, profile, modelled=job.scorer.model is not None)
+            log = episodes.as_log(steps, partial(_with_readings, total, profile), rewards)
+            modelled = job.scorer.model is not None
+            auto = auto_steps.auto(log, profile, modelled=modelled, by_slot=bool(marginals))
             estimators = {**estimators, **dict.fromkeys(autos, auto)}
         else:
             log = episodes.as_log(steps, total, rewards)
@@ -190,10 +190,10 @@ def _whole(steps: Steps) -> Columns:
     }
 
 
-def _with_effects(
+def _with_readings(
     total: Callable[[Steps], Columns], profile: auto_steps.Profile, steps: Steps
 ) -> Columns:
-    return total(steps) | auto_steps.effects(steps, profile)
+    return total(steps) | auto_steps.readings(steps, profile)
 
 
 def _prefix(longest: int, steps: Steps) -> Columns:

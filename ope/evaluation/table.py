@@ -43,8 +43,9 @@ def evaluate(
         reward_model: A model or its predictions. An unfitted one is cross-fitted.
         loggers: For balanced estimators, the policy behind each value of the log's domain column.
         embedding: For MIPS, the column of the log or its items that holds each action's category.
-        marginals: For IIPS and the pseudo-inverse, the column of the candidate's chance of showing
-            the logged item in its slot, or a dict of them by candidate.
+        marginals: For slates, the column of the candidate's chance of showing the logged item in
+            its slot, or a dict of them by candidate. IIPS and the pseudo-inverse need it, and
+            "auto" gains from it.
         logger_marginals: The same column for the logger.
         bandwidth: For kernel estimators, how far a bid is blurred to each side. Tuned if not given.
         interval: "safe" holds in small samples, and covers the policy's value even beside a biased

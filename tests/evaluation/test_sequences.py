@@ -210,7 +210,7 @@ def test_steps_are_noticed_when_a_sample_shows_none(monkeypatch):
 
 @pytest.mark.parametrize("model", [np.zeros((1, 3)), np.array([[0.3, 2.0, -1.0]])])
 def test_autos_effects_add_up_to_the_value(model, monkeypatch):
-    monkeypatch.setattr(auto_steps, "_share_kept", lambda *_: 1.0)
+    monkeypatch.setattr(auto_steps, "_shares", lambda sums, names, floors: dict.fromkeys(names, 1))
     slates = list(permutations(range(3), 2))
     rates = USERS["compares"][0]
     frame = rankings(slates, [rates(*slate) for slate in slates])
@@ -231,11 +231,33 @@ def test_auto_beats_the_unbiased_estimators_on_long_episodes():
     assert errors["auto"] < 0.6 * errors.drop("auto").min()
 
 
-def test_auto_finds_what_later_slots_do_once_the_log_shows_it():
+def test_auto_gains_from_marginals_where_slots_are_independent():
+    rng, slates = np.random.default_rng(0), np.array(list(permutations(range(3), 2)))
+    rates, errors = np.array([0.5, 0.2, 0.1]), []
+    for _ in range(25):
+        shown = slates[rng.integers(6, size=200)]
+        frame = rankings(shown, (rng.random(shown.shape) < rates[shown]) * 1)
+        values = [
+            evaluate(frame, RANKER, "auto", interval=None, **o).value for o in (MARGINALS, {})
+        ]
+        errors.append(np.ravel(values) - (APPEAL + SECOND) @ rates)
+    helped, alone = np.mean(np.square(errors), axis=0)
+    assert helped < alone
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("slates", "paid"), [(1, (1, 0)), (30, (0, 0)), (30, (2, 5))])
+def test_auto_gives_a_reward_that_never_varies(slates, paid):
+    frame = rankings(([[0, 1], [2, 0], [1, 2]] * 10)[:slates], [paid] * slates)
+    assert evaluate(frame, RANKER, "auto", **MARGINALS).value.item() == pytest.approx(sum(paid))
+
+
+@pytest.mark.parametrize("options", [{}, MARGINALS])
+def test_auto_finds_what_later_slots_do_once_the_log_shows_it(options):
     slates, rates = list(permutations(range(3), 2)), USERS["compares"][0]
     truth = sum(APPEAL[a] * APPEAL[b] / (1 - APPEAL[a]) * sum(rates(a, b)) for a, b in slates)
     frame = rankings(slates * 2000, [rates(*slate) for slate in slates] * 2000)
-    errors = abs(evaluate(frame, RANKER, None, interval=None).value - truth)
+    errors = abs(evaluate(frame, RANKER, None, interval=None, **options).value - truth)
     assert errors["auto"] < 0.15 * errors["rips"]
 
 
