@@ -3,8 +3,8 @@
     python benchmarks/safety.py [STUDY ...] [--runs 1000] [--seed 2027] [--only PATTERN]
 
 Each study writes results/safety_STUDY.csv. The seed also draws the shops. The defaults were chosen
-on seed 1, and the stored results are from another. On that one, the bound across users erred too
-often with 30 looks and the intervals under a 90/10 split; both were then made wider, and rerun.
+on seed 1, and the stored results are from another. Two widths were set with that one in view: the
+bound's across users, and the intervals' under a split by user.
 """
 
 import argparse

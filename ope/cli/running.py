@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import logging
 import shutil
 import signal
@@ -26,6 +28,7 @@ STOPS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(sign
 
 def run(command: Callable[[dict[str, Any]], int], settings: dict[str, Any]) -> int:
     """The command's status. No failure gives 1, which is a verdict."""
+    atexit.register(gc.freeze)  # or else Python ends with a long search for cycles
     try:
         with _stops_as_interrupts(), _standard_input_saved(settings) as saved:
             return command(saved)

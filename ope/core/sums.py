@@ -13,7 +13,7 @@ import numpy as np
 
 from ope.core import Array
 
-MOST_UNITS = 2**18  # beyond this many users, they are summed in as many random groups
+MOST_UNITS = 2**16  # beyond this many users, they are summed in as many random groups
 
 
 def merge(first: Any, second: Any) -> Any:
@@ -123,7 +123,7 @@ class UnitTotals:
     def __add__(self, other: UnitTotals) -> UnitTotals:
         both = UnitTotals(self.pieces + other.pieces, self.grouped or other.grouped)
         waiting = sum(len(keys) for keys, _ in both.pieces)
-        return both.added_up() if waiting > 3 * MOST_UNITS else both
+        return both.added_up() if waiting > 6 * MOST_UNITS else both
 
     def added_up(self) -> UnitTotals:
         """The same totals as one piece, with one column for each user or group."""
@@ -132,9 +132,9 @@ class UnitTotals:
         grouped = self.grouped or len(kept) > MOST_UNITS
         totals = np.zeros((len(self.pieces[0][1]), min(len(kept), MOST_UNITS)))
         for keys, table in self.pieces:
-            places = (keys % MOST_UNITS).astype(np.intp) if grouped else kept.searchsorted(keys)
+            places = (keys & (MOST_UNITS - 1)).view(np.intp) if grouped else kept.searchsorted(keys)
             for total, row in zip(totals, table, strict=True):
-                np.add.at(total, places, row)
+                total += np.bincount(places, row, len(total))
         return UnitTotals(((every_group if grouped else kept, totals),), grouped)
 
     @property

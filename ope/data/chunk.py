@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 
 from ope.core import Array
-from ope.data.labels import places_in
-from ope.data.roles import AVAILABLE, CODE, COUNT, ROW
+from ope.data.labels import places_in, repeats
+from ope.data.roles import AVAILABLE, CODE, COUNT, LOGGING, ROW
 
 T = TypeVar("T")
 
@@ -65,24 +65,19 @@ class Chunk:
         """A matrix of the action that each cell stands for, as its place in `labels`, or -1."""
         if not self.slots:
             return np.arange(len(self.labels))[None, :]
-        return np.where(self.available, self._offer_codes[self.offers], -1)
+        return self._spread(self._offer_codes, -1)
 
     @cached_property
     def offers(self) -> Array:
         """A matrix of each cell's place in the exploded list columns, or -1 if not on offer."""
-        rows, codes = self.offer_rows, self._offer_codes
-        # Offers go in the order of their labels, however a list had them, and count only once.
-        _, kept = np.unique(rows * len(self.labels) + self._ranks[codes], return_index=True)
-        counts = np.bincount(rows[kept])
-        columns = np.arange(len(kept)) - np.repeat(counts.cumsum() - counts, counts)
-        offers = np.full((len(self), self.width), -1)
-        offers[rows[kept], columns if self.slots else codes[kept]] = kept
-        return offers
+        return self._spread(np.arange(len(self._offer_codes)), -1)
 
     @cached_property
     def available(self) -> Array:
         """Which actions each row could take."""
-        return self.offers >= 0 if AVAILABLE in self.frame else self.places < self.own
+        if AVAILABLE not in self.frame:
+            return self.places < self.own
+        return (self.places if self.slots else self.offers) >= 0
 
     def offered(self, labels: Sequence[str]) -> Array:
         """Which of these actions each row could take. With none of them on offer, any that is."""
@@ -133,7 +128,7 @@ class Chunk:
     def per_offer(self, column: str) -> Array:
         """A column of numbers, one for each offer, as a matrix. A gap is NaN."""
         values = self.exploded(column).cast(pl.Float64, strict=False).to_numpy()
-        return np.where(self.available, values[self.offers], 0.0)
+        return self._spread(values, 0.0)
 
     def logged(self, matrix: Array) -> Array:
         """Each row's entry for the action that was taken."""
@@ -145,10 +140,10 @@ class Chunk:
 
     def best(self, scores: Array) -> Array:
         """Each row's column with the highest score. Of equals, the label that sorts first wins."""
-        if self.slots or (np.diff(self._ranks) > 0).all():
+        if not self.slots and (np.diff(self._ranks) > 0).all():
             return np.asarray(scores.argmax(axis=1))
-        order = self._ranks.argsort()
-        return np.asarray(order[scores[:, order].argmax(axis=1)])
+        top = (scores == scores.max(axis=1, keepdims=True)) & (self.places >= 0)
+        return np.where(top, self._ranks[self.places], len(self.labels)).argmin(axis=1)
 
     def align(self, matrix: Array, labels: Sequence[str]) -> Array:
         """Put columns that follow `labels` in the chunk's order, with zeros for the others."""
@@ -188,6 +183,28 @@ class Chunk:
         result: T = self._memo[token][0]
         return result
 
+    def _spread(self, values: Array, fill: float) -> Array:
+        """A value for each offer in the exploded list columns, as a matrix."""
+        values = values[self._counted]
+        if self.slots and len(values) == len(self) * self.slots:  # every row is full
+            return values.reshape(len(self), self.slots)
+        matrix = np.full(len(self) * self.width, fill, values.dtype)
+        matrix[self._cells] = values
+        return matrix.reshape(len(self), self.width)
+
+    @cached_property
+    def _cells(self) -> Array:
+        """Where the offers that count go in a flattened matrix."""
+        if self.slots:
+            return np.flatnonzero(np.arange(self.slots) < self._lengths[:, None])[self._counted]
+        return np.asarray(self.offer_rows * self.width + self._offer_codes)[self._counted]
+
+    @cached_property
+    def _counted(self) -> Array | slice:
+        """An item that a list names twice counts once. With LOGGING, reading has refused that."""
+        again = () if LOGGING in self.frame else repeats(self.offer_rows, self._offer_codes)
+        return np.delete(np.arange(len(self.offer_rows)), again) if len(again) else slice(None)
+
     @cached_property
     def _lengths(self) -> Array:
         return self.frame[AVAILABLE].list.len().to_numpy().astype(np.intp)
@@ -214,7 +231,8 @@ def chunks(
     if AVAILABLE in frame and len(labels) > FEW_LABELS and frame.height:
         widest = int(frame[AVAILABLE].list.len().to_numpy().max())
         slots = widest if len(labels) > 2 * widest else 0
-    size = max(1, cells // max((slots or len(labels)) if by_action else 0, 32))
+    least = 32 if frame.width > 32 else 8  # a wide context makes matrices of its own
+    size = max(1, cells // max((slots or len(labels)) if by_action else 0, least))
     return (Chunk(piece, labels, own, slots) for piece in frame.iter_slices(size))
 
 

@@ -13,6 +13,8 @@ from ope.data.roles import ACTION, COUNT, PROPENSITY, REWARD
 
 @dataclass(frozen=True, eq=False)
 class Facts:
+    COLUMNS = pl.selectors.by_name(ACTION, REWARD, PROPENSITY, COUNT, require_all=False)
+
     rows: int
     decisions: float  # how many the rows stand for
     total: float  # of those decisions' rewards
@@ -40,12 +42,6 @@ class Facts:
             smallest_propensity=float(propensity.to_numpy().min(initial=np.inf)),
             propensities=ranges_by_action(action[:discrete], propensity[:discrete]),
         )
-
-    @classmethod
-    def of_scan(cls, rows: pl.LazyFrame) -> Facts:
-        """`of`, loading only the columns that it needs."""
-        needed = pl.selectors.by_name(ACTION, REWARD, PROPENSITY, COUNT, require_all=False)
-        return cls.of(rows.select(needed).collect())
 
     @classmethod
     def merged(cls, parts: Sequence[Facts]) -> Facts:

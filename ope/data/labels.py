@@ -51,4 +51,15 @@ def places_in(column: pl.Series, labels: Sequence[str]) -> Array:
     return table.take(numbers.to_numpy(), mode="clip")
 
 
+def repeats(owner: Array, codes: Array) -> Array:
+    """The places of the codes that their owner has had before. Owners are in rising order."""
+    size = int(codes.max(initial=0)) + 1
+    pairs = owner * size + codes
+    ordered = pairs.astype(np.min_scalar_type(pairs.max(initial=2**16)))  # fewer bits sort faster
+    ordered.sort()
+    if not (ordered[1:] == ordered[:-1]).any():
+        return owner[:0]
+    return np.delete(np.arange(len(pairs)), np.unique(pairs, return_index=True)[1])
+
+
 _enum = lru_cache(maxsize=16)(pl.Enum)

@@ -16,7 +16,7 @@ from ope.data import order
 from ope.data.chunk import Chunk, chunks
 from ope.data.facts import merge_ranges, ranges_by_action
 from ope.data.labels import in_order, label, places_in
-from ope.data.parts import sent
+from ope.data.parts import load, sent
 from ope.data.progress import track
 from ope.data.roles import ACTION, CODE
 from ope.data.rows import Rows
@@ -177,7 +177,7 @@ class Log(Rows):
         value = column.cast(pl.Float64, strict=False)
 
         def ranges(rows: pl.LazyFrame) -> pl.DataFrame:
-            return ranges_by_action(*rows.select(ACTION, value=value).collect())
+            return ranges_by_action(*load(rows.select(ACTION, value=value)))
 
         found = self._each_part(ranges)
         if _varies(first := next(found)):  # as most do, which spares the other parts
@@ -198,7 +198,7 @@ class Log(Rows):
         labels, own = self.labels + self.schema.extra_labels, len(self.labels)
 
         def summarise_part(rows: pl.LazyFrame) -> T | None:
-            frame = rows.collect()
+            frame = load(rows)
             if labels:
                 frame = frame.with_columns(pl.Series(CODE, places_in(frame[ACTION], labels)))
             pieces = chunks(frame, labels, own, CHUNK_CELLS, by_action=by_action)

@@ -39,8 +39,9 @@ class Stored:
 
 
 def load(part: Any) -> pl.DataFrame:
-    """A part of this process, in memory."""
-    return part if isinstance(part, pl.DataFrame) else part.lazy().collect()
+    """A part of this process, or a query on one, in memory."""
+    # A part is small already. The streaming engine would only cut it up, for NumPy to rejoin.
+    return part if isinstance(part, pl.DataFrame) else part.lazy().collect(engine="in-memory")
 
 
 def changed(part: Any, change: Callable[[pl.LazyFrame], pl.LazyFrame]) -> Any:
@@ -51,7 +52,7 @@ def changed(part: Any, change: Callable[[pl.LazyFrame], pl.LazyFrame]) -> Any:
         return dask.delayed(changed)(part, dask.delayed(change, traverse=False))
     if isinstance(part, Stored):
         return replace(part, rows=change(part.rows))
-    return change(part.lazy()).collect()
+    return load(change(part.lazy()))
 
 
 def beside(left: Any, right: Any) -> Any:
@@ -117,7 +118,7 @@ class Parts(Sequence[Any]):
         first = pl.DataFrame()
         for part in self.held:
             (rows,) = each_part(
-                lambda part: part.lazy().select(shown).head(PEEK_ROWS).collect(),
+                lambda part: load(part.lazy().select(shown).head(PEEK_ROWS)),
                 [part],
                 self.client,
             )

@@ -25,8 +25,8 @@ def beyond_rounding(totals: Array, stated: Array, terms: Array | int) -> Array:
 
 def improper(table: Array) -> Array:
     """Which rows aren't probabilities that sum to 1. A missing value makes a row so."""
-    totals = np.where(table >= 0, table, np.nan) @ np.ones(table.shape[1])
-    return beyond_rounding(totals, table, table.shape[1])
+    usable = table if table.min(initial=0) >= 0 else np.where(table >= 0, table, np.nan)
+    return beyond_rounding(usable @ np.ones(table.shape[1]), table, table.shape[1])
 
 
 def unrounded(stated: Array, owner: Array) -> Array:

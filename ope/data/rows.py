@@ -13,7 +13,7 @@ import polars as pl
 from ope.core import Array
 from ope.data.facts import Facts
 from ope.data.parallel import each_part
-from ope.data.parts import Parts
+from ope.data.parts import Parts, load
 from ope.data.roles import ACTION, CHOSEN, EPISODE, HASHED, KEY, ROW
 from ope.data.schema import Schema, in_both
 from ope.data.values import YES_NO
@@ -118,7 +118,7 @@ class Rows:
 
     def query(self, ask: Callable[[pl.LazyFrame], pl.LazyFrame]) -> pl.DataFrame:
         """Ask each part a Polars question, and stack the answers."""
-        answers = self._each_part(lambda rows: ask(rows).collect())
+        answers = self._each_part(lambda rows: load(ask(rows)))
         return pl.concat(answers, how="vertical_relaxed", rechunk=False)
 
     def on_part(self, work: Callable[[pl.LazyFrame], T]) -> Callable[[Any], T]:
@@ -144,7 +144,8 @@ class Rows:
     @cached_property
     def _facts(self) -> Facts:
         if self.steps or not self._parts.facts:
-            facts = Facts.merged(list(self._each_part(Facts.of_scan)))
+            each = self._each_part(lambda rows: Facts.of(load(rows.select(Facts.COLUMNS))))
+            facts = Facts.merged(list(each))
             if self.steps:
                 return facts
             self._parts.facts = facts

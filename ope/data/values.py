@@ -38,10 +38,15 @@ def labels(column: pl.Series, *, categories: bool = False) -> pl.Series:
 def distinct(categories: pl.Series) -> pl.Series:
     """The labels that occur."""
     categories = categories.drop_nulls()
-    codes = categories.to_physical().to_numpy()
+    codes = categories.to_physical().to_numpy().astype(np.intp)
     row = np.full(int(codes.max(initial=0)) + 1, -1)  # several times as fast as hashing them
     row[codes] = np.arange(len(codes))
     return categories.gather(row[row >= 0]).cast(pl.String)
+
+
+def marked(flags: pl.Series) -> pl.Series:
+    """The places of the true flags. This is several times as fast as `arg_true`."""
+    return pl.Series(np.arange(len(flags), dtype=np.uint32)).filter(flags)
 
 
 def tidy(text: Any) -> Any:
@@ -104,7 +109,8 @@ def narrow(column: pl.Series) -> pl.Series:
 
 
 def no_nan(column: pl.Series) -> pl.Series:
-    return column.fill_nan(None) if column.dtype.is_float() and column.is_nan().any() else column
+    unsure = column.dtype.is_float() and np.isnan(column.to_numpy().min(initial=0))
+    return column.fill_nan(None) if unsure else column
 
 
 def yes_no(column: pl.Series) -> pl.Series:

@@ -131,7 +131,8 @@ def _sharing(log: Log, columns: list[str]) -> tuple[pl.DataFrame, int]:
     key = pl.when(first.is_not_null()).then(mixed).alias("key")
     every = -(-len(log) // MOST_KEYS)
     sampled = pl.col("key") <= pl.lit((2**64 - 1) // every, pl.UInt64)
-    keys = np.sort(log.query(lambda rows: rows.select(key).filter(sampled))["key"].to_numpy())
+    keys = log.query(lambda rows: rows.select(key).filter(sampled))["key"].to_numpy(writable=True)
+    keys.sort()
     repeats = keys[1:][keys[1:] == keys[:-1]]
     if not len(repeats):
         return pl.DataFrame(), 0

@@ -14,6 +14,7 @@ from ope.data.tally import Sums
 from ope.evaluation.evidence import lower
 
 FEWEST_EFFECTIVE_ROWS = 100
+FEWEST_REWARDS = 10  # an estimate that rests on fewer says nothing of the direction
 SMALLEST_GAP = 0.0005  # in support, for it to be mentioned
 
 
@@ -69,12 +70,6 @@ class Reach:
         A 95% interval lets that row count about four times.
         """
         return max(self.heaviest, self.heavier * rows / 4)
-
-
-def weight_limits(sums: Sums[Any], name: str, heaviest: float, level: float) -> tuple[float, float]:
-    """Bounds on a policy's mean weight. It is 1 less the mass that the logger never takes."""
-    key = name, "weight"
-    return lower(sums, key, 0, level), -lower(sums, key, -max(heaviest, 1), level, sign=-1)
 
 
 def shortfall(sums: Sums[Any], name: str, level: float = 0.001) -> bool:

@@ -28,7 +28,7 @@ CUTS = np.array([0.5, 0.55, 0.6, 0.65, 0.7, 0.8, 0.9])
 
 def is_positive(scores: Array, tests: int = 1) -> bool:
     """Whether scores of at least -1 surely have a mean above 0, however they depend on the past."""
-    if scores.sum() <= 2 * np.sqrt(scores @ scores):  # too weak to be worth the work
+    if scores.sum() <= 2 * np.sqrt(np.square(scores).sum()):  # too weak to be worth the work
         return False
     levels, counts = np.unique(scores.clip(max=1e4).astype(np.float16), return_counts=True)
     return betting(levels.astype(float), counts, -1.0, LEVEL / tests) > 0
@@ -84,7 +84,7 @@ def _periods(rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
 
 def _sample(log: Log, unit: str) -> pl.DataFrame:
     """One row from each of some units, picked without regard to the file's order."""
-    kept = pl.col("unit") % -(-len(log) // SAMPLE) == 0
+    kept = pl.col("unit") <= pl.lit((2**64 - 1) // -(-len(log) // SAMPLE), pl.UInt64)
     facts = [ACTION, PROPENSITY, *{COUNT, TIME} & set(log.columns)]
     keys = {"unit": pl.col(unit).hash(), "draw": pl.col(ROW).hash(1)}
 

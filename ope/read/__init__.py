@@ -151,11 +151,11 @@ def read_log(
     listed = read_actions(features[ACTION] if actions is None and features is not None else actions)
     rules = replace(rules, actions=listed, reward_range=read_range(reward_range))
     table.rules = replace(rules, roles=roles, lookup=lookup, constant=constant)
-    rows = (Long if chosen else Tidy)(table, table.shelf())
+    rows = (Long if chosen else Tidy)(table)
     pile = rows.first()
     if (roles := assign()) != table.rules.roles:  # a late record has brought a column with a role
         table.rules = replace(table.rules, roles=roles)
-        rows = type(rows)(table, table.shelf())
+        rows = type(rows)(table)
         pile = rows.first()
 
     log = assemble(rows, pile, outcomes, logger=logger, items=features)

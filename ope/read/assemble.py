@@ -199,7 +199,7 @@ def _attribute(parts: Parts, decisions: Tidy, events: Events) -> Any:
     roles, table = decisions.table.rules.roles, decisions.table
     key = ON if ON in roles.keys else REQUEST
     needed = pl.selectors.by_name(key, TIME, require_all=False)
-    rows = pl.concat(each_part(lambda part: part.lazy().select(needed).collect(), parts.held))
+    rows = pl.concat(each_part(lambda part: load(part.lazy().select(needed)), parts.held))
     index = KeyIndex(rows[key].to_numpy())
     if len(twice := index.repeats()):
         first = table.describe(roles.on, decisions.source_row(twice[0]))

@@ -82,7 +82,7 @@ class Cells:
 
     def where(self, keep: pl.Series) -> Cells:
         """Some of the rows."""
-        places = replace(self.places, rows=_Some(self.places.rows, keep.arg_true()))
+        places = replace(self.places, rows=_Some(self.places.rows, values.marked(keep)))
         columns = {name: column.filter(keep) for name, column in self.columns.items()}
         return replace(self, columns=columns, places=places)
 

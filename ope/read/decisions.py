@@ -109,9 +109,9 @@ def _weight(cells: Cells, column: pl.Series, _: str) -> pl.Series:
 
 def _position(cells: Cells, column: pl.Series, _: str) -> pl.Series:
     found = cells.numbers(column)
-    found = found.set((found % 1 != 0).fill_null(False), None).cast(pl.Int64, strict=False)
-    cells.refuse(column, found.is_null(), "a position must be a whole number.")
-    return found
+    whole = found.cast(pl.Int64, strict=False)
+    cells.refuse(column, (whole != found).fill_null(True), "a position must be a whole number.")
+    return whole
 
 
 def instants(cells: Cells, column: pl.Series, _: str = TIME) -> pl.Series:

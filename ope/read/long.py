@@ -7,27 +7,31 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
-from itertools import pairwise
-from typing import Any
+from functools import cached_property, partial
+from itertools import accumulate
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
 
 from ope.core import Array
 from ope.data import values
+from ope.data.parallel import each_part
 from ope.data.parts import load
 from ope.data.roles import ACTION, AVAILABLE, CHOSEN, KEY, LOGGING, PROPENSITY, REQUEST
 from ope.errors import InputError
 from ope.read import offers
 from ope.read.cells import Cells
 from ope.read.decisions import actions, decisions, ids
+from ope.read.findings import Findings
 from ope.read.formats.batch import Places
 from ope.read.formats.sources import is_path
 from ope.read.keys import KeyIndex
-from ope.read.store import Pile, recut
+from ope.read.store import Piece, Pile, Shelf, recut
 from ope.read.table import Wanted
 from ope.read.tidy import Tidy, plan
+
+T = TypeVar("T")
 
 PART_OFFERS = 2**19
 OWNER = "ope:owner"
@@ -53,7 +57,12 @@ class Long(Tidy):
     grouped: bool = True  # each request's rows are together, so nothing needs sorting
     counts: Array = field(default_factory=lambda: np.empty(0))  # each request's offers
     chosen_rows: Array = field(default_factory=lambda: np.empty(0))
-    places: Array = field(default_factory=lambda: np.empty(0))  # CHOSEN
+    places: list[Array] = field(default_factory=list)  # each part's CHOSEN
+
+    @cached_property
+    def shelf(self) -> Shelf:
+        """Memory is better spent on the source's rows, while they wait to be gathered."""
+        return self.table.shelf()
 
     def first(self) -> Pile:
         """The roles. The context is read like any other column."""
@@ -64,35 +73,40 @@ class Long(Tidy):
         self._assign(read)
         ends = np.cumsum(self.counts) // PART_OFFERS
         self.sizes = np.unique(ends, return_counts=True)[1].tolist()
-        requests = recut(map(load, read.chosen.conformed()), self.sizes)
-        by_request = self._by_request(read.offers.conformed())
+        requests = list(recut(map(load, read.chosen.conformed()), self.sizes))
+        offered = self._by_request(read.offers.conformed())
         logged_all = LOGGING in read.offers.schema and self._logs_all(read.offers)
-        pile, start, places = Pile(), 0, []
-        for rows, (flat, counts) in zip(requests, by_request(), strict=True):
-            lists = _lists(flat if logged_all else flat.select(AVAILABLE), counts)
-            rows = self._with_offers(rows, lists, start)
-            pile.add(rows, self.shelf.keep(rows))
-            places.append(rows[CHOSEN].to_numpy())
-            start += rows.height
+        listed = [AVAILABLE, LOGGING] if logged_all else [AVAILABLE]
+
+        def join(k: int) -> tuple[Any, Piece, Array, Findings]:
+            seen, lists = Findings(), _lists(offered(k)[listed], self._counts(k))
+            rows = self._with_offers(requests[k], lists, self._bounds[k], seen)
+            return self.shelf.keep(rows), Piece.of(rows), rows[CHOSEN].to_numpy(), seen
+
+        parts, pieces, self.places, findings = map(list, zip(*self._each(join), strict=True))
+        for seen in findings:
+            self.table.seen.add(seen)
         self.table.seen.raise_fault()
-        self.places = np.concatenate(places)
-        return pile
+        return Pile(parts, pieces)
 
     def read(self, columns: Sequence[str]) -> list[Any]:
         """Each column as lists, or as one value if no request has a second."""
         cut = partial(recut, sizes=self.batch_sizes)
-        pile = self.table.pile(*plan(columns), cut, self.table.shelf())
-        by_request = self._by_request(pile.conformed())
-        single = {c for c in columns if not c.startswith(KEY)}
-        for flat, counts, chosen in self._with_chosen(by_request()):
+        pile = self.table.pile(*plan(columns), cut, self.table.shelf(roomy=True))
+        offered = self._by_request(pile.conformed())
+        named = single = {c for c in columns if not c.startswith(KEY)}
+        for k in range(len(self.sizes)):
+            flat, counts, chosen = offered(k), self._counts(k), self._chosen(k)
             if not (single := {c for c in single if _one_value(flat[c], counts, chosen)}):
                 break
-        listed = [c for c in columns if c not in single and not c.startswith(KEY)]
-        frames = (
-            flat[chosen].with_columns(_lists(flat[listed], counts) if listed else [])
-            for flat, counts, chosen in self._with_chosen(by_request())
-        )
-        return list(map(self.shelf.keep, frames))
+        listed = [c for c in columns if c in named - single]
+
+        def join(k: int) -> Any:
+            flat = offered(k)
+            lists: Any = _lists(flat[listed], self._counts(k)) if listed else []
+            return self.shelf.keep(flat[self._chosen(k)].with_columns(lists))
+
+        return list(self._each(join))
 
     def locator(self) -> Callable[[int], str]:
         """From a request's number to the place of its chosen row."""
@@ -117,13 +131,18 @@ class Long(Tidy):
         return (cells.where(_chosen(cells)) for cells in self.table.cells(wanted, head=head))
 
     def _first_pass(self) -> _Read:
-        read, shelf, start, keys = _Read(), self.table.shelf(), 0, [pl.Series(dtype=pl.UInt64)]
+        read, shelf, start, keys = (
+            _Read(),
+            self.table.shelf(roomy=True),
+            0,
+            [pl.Series(dtype=pl.UInt64)],
+        )
         names = self.table.rules.roles.names
         roles = replace(self.table.rules.roles, context=())
         for cells in self.table.cells(replace(self._roles, context=roles)):
             chosen, runs = _chosen(cells), _runs(cells, names[REQUEST])
-            taken_at = chosen.arg_true().to_numpy()
-            request = runs["key"].gather(np.searchsorted(runs["len"].cum_sum(), taken_at, "right"))
+            taken_at = values.marked(chosen).to_numpy()
+            request = runs["key"].gather(np.repeat(np.arange(runs.height), runs["len"])[taken_at])
             offered = {AVAILABLE: actions(cells, cells[names[ACTION]])}
             done = {ACTION: offered[AVAILABLE].filter(chosen), REQUEST: request}
             taken = decisions(cells.where(chosen), **done) if chosen.any() else None
@@ -152,7 +171,7 @@ class Long(Tidy):
         orphans, first, last, start = [], None, 0, 0
         for runs in map(load, read.runs):
             key, lengths = runs["key"].to_numpy(), runs["len"].to_numpy().astype(np.int64)
-            owner = read.index.places(key)
+            owner = read.index.places(key, near=last)
             if (lost := owner < 0).any():
                 first = start + lengths[: lost.argmax()].sum() if first is None else first
                 orphans.append(np.unique(key[lost]))
@@ -175,47 +194,54 @@ class Long(Tidy):
 
     def _logs_all(self, pile: Pile) -> bool:
         """Whether any offer that wasn't chosen has a probability."""
-        counted = (part.lazy().select(pl.col(LOGGING).count()).collect() for part in pile.parts)
+        counted = (load(part.lazy().select(pl.col(LOGGING).count())) for part in pile.parts)
         return bool(sum(count.item() for count in counted) > len(self.counts))
 
-    def _with_offers(self, rows: pl.DataFrame, lists: pl.DataFrame, start: int) -> pl.DataFrame:
+    def _with_offers(
+        self, rows: pl.DataFrame, lists: pl.DataFrame, start: int, seen: Findings
+    ) -> pl.DataFrame:
         names = self.table.rules.roles.names
         places = _Requests(range(start, start + rows.height), self.locator())
-        cells = Cells({}, places, self.table.rules, self.table.seen)
+        cells = Cells({}, places, self.table.rules, seen)
         chances = lists[LOGGING].alias(names[PROPENSITY]) if LOGGING in lists else None
         done = offers.checked(cells, rows[ACTION], lists[AVAILABLE], chances)
         return rows.with_columns(lists[AVAILABLE], **done)
 
-    def _by_request(self, parts: list[Any]) -> Callable[[], Iterator[tuple[pl.DataFrame, Array]]]:
-        """A way to go through the rows of each of the log's parts, with each request's count."""
-        bounds = np.cumsum([0, *self.sizes])
-        counts = [self.counts[start:end] for start, end in pairwise(bounds)]
-        if self.grouped:
-            sizes = [int(count.sum()) for count in counts]
-            return lambda: zip(recut(map(load, parts), sizes), counts, strict=True)
-        # Each batch is sorted once. A part then takes one stretch from each.
-        shelf, batches = self.table.shelf(), []
+    def _by_request(self, parts: list[Any]) -> Callable[[int], pl.DataFrame]:
+        """From the source's batches, a way to get the rows of each of the log's parts."""
+        shelf, batches = self.table.shelf(roomy=True), []
         for runs in map(load, self.runs):
-            owner = np.repeat(runs[OWNER].to_numpy(), runs["len"].to_numpy())
-            order = _stable_order(owner)
-            rows = load(parts.pop(0)).with_columns(pl.Series(OWNER, owner))[order]
-            batches.append((shelf.keep(rows), np.searchsorted(owner[order], bounds).tolist()))
+            rows, owner, lengths = parts.pop(0), runs[OWNER].to_numpy(), runs["len"].to_numpy()
+            if not self.grouped:  # each batch is sorted once
+                owners, order = np.repeat(owner, lengths), _stable_order(owner)
+                rows = load(rows).with_columns(pl.Series(OWNER, owners))[_stable_order(owners)]
+                rows, owner, lengths = shelf.keep(rows), owner[order], lengths[order]
+            starts = np.append(0, lengths.cumsum(dtype=int))
+            batches.append((rows, starts[owner.searchsorted(self._bounds)].tolist()))
 
         def gather(k: int) -> pl.DataFrame:
-            slices = [part.lazy().slice(at[k], at[k + 1] - at[k]) for part, at in batches]
-            rows = pl.concat(slices).collect().rechunk()
-            return rows.drop(OWNER)[_stable_order(rows[OWNER].to_numpy())]
+            """A part takes one stretch from each batch."""
+            some = [(rows, at[k], at[k + 1] - at[k]) for rows, at in batches if at[k + 1] > at[k]]
+            rows = load(pl.concat(rows.lazy().slice(*at) for rows, *at in some)).rechunk()
+            return rows if self.grouped else rows.drop(OWNER)[_stable_order(rows[OWNER].to_numpy())]
 
-        return lambda: zip(map(gather, range(len(counts))), counts, strict=True)
+        return gather
 
-    def _with_chosen(
-        self, parts: Iterator[tuple[pl.DataFrame, Array]]
-    ) -> Iterator[tuple[pl.DataFrame, Array, Array]]:
-        """Also each request's chosen row among its part's."""
-        start = 0
-        for flat, counts in parts:
-            yield flat, counts, np.cumsum(counts) - counts + self.places[start:][: len(counts)]
-            start += len(counts)
+    def _each(self, work: Callable[[int], T]) -> Iterator[T]:
+        return each_part(work, range(len(self.sizes)))
+
+    @cached_property
+    def _bounds(self) -> list[int]:
+        """Each part's first request, and the end."""
+        return list(accumulate(self.sizes, initial=0))
+
+    def _counts(self, k: int) -> Array:
+        return self.counts[self._bounds[k] : self._bounds[k + 1]]
+
+    def _chosen(self, k: int) -> Array:
+        """Where the chosen rows are among a part's."""
+        counts = self._counts(k)
+        return np.asarray(counts.cumsum() - counts + self.places[k])
 
 
 @dataclass(frozen=True)
@@ -235,7 +261,7 @@ def _locate(locate: Callable[[int], str], chosen_rows: Array, request: int) -> s
 def _chosen(cells: Cells) -> pl.Series:
     column = cells[cells.rules.roles.names[CHOSEN]]
     if column.dtype == pl.Boolean:
-        return column.fill_null(False)
+        return column.fill_null(False) if column.has_nulls() else column
     flags = cells.numbers(values.yes_no(column))
     unread = flags.is_null() & values.labels(column).is_not_null() if flags.has_nulls() else False
     bad = ((flags != 0) & (flags != 1)).fill_null(False) | unread
@@ -248,7 +274,7 @@ def _chosen(cells: Cells) -> pl.Series:
 def _runs(cells: Cells, name: str) -> pl.DataFrame:
     """Each run of rows with one request: its key and its length. Only its first id is hashed."""
     column = cells[name]
-    starts = np.flatnonzero(np.append(True, column[1:].ne_missing(column[:-1]).to_numpy()))
+    starts = np.append(0, values.marked(column[1:].ne_missing(column[:-1])).to_numpy() + 1)
     if (key := values.keys(column.gather(starts))).has_nulls():
         ids(cells, REQUEST, [name])  # counts the rows at fault
     return pl.DataFrame({"key": key, "len": np.diff(starts, append=len(column)).astype(np.uint32)})

@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 
-from ope.core import Array
 from ope.data import values
+from ope.data.labels import repeats
 from ope.data.roles import ACTION, AVAILABLE, CHOSEN, LOGGING, PROPENSITY
 from ope.data.rounding import EXACT, beyond_rounding, unrounded
 from ope.read.cells import Cells
@@ -20,18 +20,19 @@ def checked(
     lengths = offered.list.len().fill_null(0).to_numpy()
     owner = np.repeat(np.arange(len(lengths)), lengths)
     codes = offered.explode().drop_nulls().to_physical().to_numpy()
-    hits = np.flatnonzero(codes == action.to_physical().fill_null(0).to_numpy()[owner])
+    hits = np.flatnonzero(codes == np.repeat(action.to_physical().fill_null(0), lengths))
     place = np.full(len(lengths), -1, dtype=np.int32)
     place[owner[hits]] = hits - (np.cumsum(lengths) - lengths)[owner[hits]]
     absent = (place < 0) & offered.is_not_null().to_numpy()
-    cells.refuse(cells[names[ACTION]], absent, "it isn't among the row's available actions.")
+    if absent.any():
+        cells.refuse(cells[names[ACTION]], absent, "it isn't among the row's available actions.")
     if not cells.rules.offers:
         return {}
     done = {CHOSEN: pl.Series(place)}
     if chances is not None or CHOSEN in names:
         rule = "a request offers each action once. Has a join repeated some?"
         shown = offered.alias(names.get(AVAILABLE, names[ACTION]))
-        cells.refuse(shown, _repeats(owner, codes, len(lengths)), rule)
+        cells.refuse(shown, np.isin(np.arange(len(lengths)), owner[repeats(owner, codes)]), rule)
     return done if chances is None else done | _logger(cells, chances, offered, done[CHOSEN])
 
 
@@ -46,15 +47,14 @@ def _logger(
 ) -> dict[str, pl.Series]:
     chances = values.number_lists(column)
     check_lengths(cells, chances, offered)
-    lowest, total = chances.list.min().to_numpy(), chances.list.sum().to_numpy()
-    bad = ~(lowest >= 0) | np.isnan(total)
-    if chances.explode().has_nulls():
-        bad |= (
-            (chances.list.drop_nulls().list.len() != chances.list.len()).fill_null(True).to_numpy()
-        )
+    stated, total = chances.explode().to_numpy(), chances.list.sum().to_numpy()
+    bad = np.zeros(len(chances), dtype=bool)
+    if chances.has_nulls() or not stated.min(initial=0) >= 0:  # a gap is NaN, which fails this too
+        proper = chances.list.eval((pl.element().fill_nan(-1) >= 0).fill_null(False)).list.all()
+        bad = ~proper.fill_null(False).to_numpy()
     cells.refuse(column, bad, "every action on offer needs a probability from 0 to 1.")
     rule = "the probabilities of a request's offers must sum to 1."
-    stated, lengths = chances.explode().to_numpy(), chances.list.len().to_numpy()
+    lengths = chances.list.len().to_numpy()
     cells.refuse(column, off := beyond_rounding(total, stated, lengths), rule)
     if not (bad | off).any() and (abs(total - 1) > EXACT).any():
         owner = np.repeat(np.arange(len(lengths)), lengths)
@@ -64,12 +64,3 @@ def _logger(
     rule = "the action that was taken can't have had probability 0. Was it rounded?"
     cells.refuse(column, propensity.to_numpy() < 1e-100, rule)
     return {PROPENSITY: propensity, LOGGING: chances}
-
-
-def _repeats(owner: Array, codes: Array, rows: int) -> Array:
-    """Which rows offer an action twice."""
-    pairs = owner << 32 | codes
-    pairs.sort()
-    bad = np.zeros(rows, dtype=bool)
-    bad[pairs[1:][pairs[1:] == pairs[:-1]] >> 32] = True
-    return bad

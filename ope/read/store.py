@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from math import inf
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import polars as pl
@@ -28,7 +29,7 @@ class Shelf:
 
     def __init__(self, shares: float) -> None:
         """It may hold so many times `MEMORY_BYTES` in memory."""
-        self.shares, self.used, self.files = shares, 0.0, 0
+        self.shares, self.used, self.files, self.lock = shares, 0.0, 0, Lock()
         self.folder: tempfile.TemporaryDirectory[str] | None = None
 
     def has_room(self, frame: pl.DataFrame) -> bool:
@@ -38,21 +39,23 @@ class Shelf:
         )
 
     def keep(self, frame: pl.DataFrame) -> Any:
-        """The frame as a part."""
-        if self.has_room(frame):
-            self.used += frame.estimated_size()
-            return frame
+        """The frame as a part. Several threads may call this at once."""
+        labels = _decoders(frame.schema)
         try:
-            self.folder = self.folder or tempfile.TemporaryDirectory(prefix="ope-")
-            self.files += 1
-            path = Path(self.folder.name, f"{self.files}.arrow")
-            frame.write_ipc(path)
+            with self.lock:
+                if self.has_room(frame):
+                    self.used += frame.estimated_size()
+                    return frame
+                self.folder = self.folder or tempfile.TemporaryDirectory(prefix="ope-")
+                self.files += 1
+                path = Path(self.folder.name, f"{self.files}.arrow")
+            frame.with_columns(pl.selectors.by_name(labels).to_physical()).write_ipc(path)
         except (OSError, pl.exceptions.PolarsError) as error:
             raise InputError(
                 f"The log doesn't fit in the temporary folder {tempfile.gettempdir()} ({error}). "
                 "Make room there, or set the environment variable TMPDIR to a larger one."
             ) from error
-        return Stored(pl.scan_ipc(path, glob=False), (self.guard,))
+        return Stored(pl.scan_ipc(path, glob=False).with_columns(**labels), (self.guard,))
 
     def guard(self) -> None:
         """Refuse to go on if something has emptied the temporary folder."""
@@ -61,6 +64,20 @@ class Shelf:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Shelf, (self.shares,)
+
+
+def _decoders(schema: pl.Schema) -> dict[str, pl.Expr]:
+    """How each column of categories comes back from its codes, which are far quicker to write.
+
+    Polars remembers what the codes mean while these expressions exist.
+    """
+    found = {}
+    for name, kind in schema.items():
+        if kind == pl.Categorical:
+            found[name] = pl.col(name).cat.to(kind)
+        elif isinstance(kind, pl.List) and kind.inner == pl.Categorical:
+            found[name] = pl.col(name).list.eval(pl.element().cat.to(kind.inner))
+    return found
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,7 +151,7 @@ def gathered(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     for frame in frames:
         waiting.append(frame)
         rows, size = rows + frame.height, size + frame.estimated_size()
-        if rows >= BATCH_ROWS or size >= PART_BYTES:
+        if 2 * rows > BATCH_ROWS or size >= PART_BYTES:
             yield stack(waiting)
             waiting, rows, size = [], 0, 0.0
     if rows:

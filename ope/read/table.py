@@ -84,11 +84,11 @@ class Table:
         """With those of a joined table."""
         return [*self.seen.columns, *self.rules.roles.joined]
 
-    def shelf(self) -> Shelf:
-        """A place for this source's parts. A frame's are in memory, as the frame is."""
+    def shelf(self, *, roomy: bool = False) -> Shelf:
+        """A place for this source's rows. A frame's are in memory, as the frame is."""
         if not (is_path(self.source) or is_dask(self.source)):
             return Shelf(np.inf)
-        return Shelf(16 if self.scans else 1)  # Parquet is dearer to go back to than our own files
+        return Shelf(16 if roomy else 1)
 
     def settled(self, run: Callable[[], T]) -> T:
         """One pass, and another only if a late row changes the meaning of earlier ones."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import polars as pl
@@ -29,8 +29,12 @@ class Tidy:
     """Reads the roles and the context first, and any other column when it is asked for."""
 
     table: Table
-    shelf: Shelf
     sizes: list[int] = field(default_factory=list)  # of the log's parts
+
+    @cached_property
+    def shelf(self) -> Shelf:
+        """Where the log's parts are kept."""
+        return self.table.shelf(roomy=bool(self.table.scans))  # Parquet is dear to go back to
 
     def first(self) -> Pile:
         """The roles and the context."""

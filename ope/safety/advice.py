@@ -3,12 +3,11 @@
 from decimal import ROUND_CEILING, ROUND_FLOOR
 
 from ope.errors import Message, Option
-from ope.evaluation.diagnostics import FEWEST_EFFECTIVE_ROWS
+from ope.evaluation.diagnostics import FEWEST_EFFECTIVE_ROWS, FEWEST_REWARDS
 from ope.safety import amounts
 from ope.safety.finding import TRIAL_BUDGET, Finding
 from ope.safety.outcome import Cause, Outcome
 
-FEWEST_REWARDS = 10  # an estimate that rests on fewer says nothing of the direction
 CAUSES = {
     Cause.UNSUPPORTED: "the log seldom or never has some actions that the policies take",
     Cause.ONE_USER: "one user's rows weigh far more than any other's",

@@ -10,6 +10,7 @@ from ope.data.tally import Sums
 from ope.errors import Message, Option
 from ope.evaluation.diagnostics import (
     FEWEST_EFFECTIVE_ROWS,
+    FEWEST_REWARDS,
     SMALLEST_GAP,
     Reach,
     cautions,
@@ -36,8 +37,6 @@ from ope.safety.planning import (
 )
 from ope.safety.scoring import BASELINE, LiftScorer
 
-FEWEST_REWARDED_ROWS = 10  # for an estimate to plan by
-
 
 @dataclass(frozen=True)
 class Setup:
@@ -59,7 +58,7 @@ def answer(
     """One candidate's certificate."""
     errors, found = setup.errors, diagnostics(sums, name)
     baseline_gap = diagnostics(sums, BASELINE)["unsupported"] if lifts.baseline else 0.0
-    faults, notes = _concerns(sums, lifts, name, setup, baseline_gap)
+    faults, notes = _concerns(sums, lifts, name, setup, found, baseline_gap)
     difference = sums.facts[name, "difference"]
     identical = max(-difference.low, difference.high) < 1e-6
     baseline_reach = lifts.reach(sums, BASELINE, errors.lift) if lifts.baseline else Reach(1, 0, 0)
@@ -100,15 +99,18 @@ def answer(
 
 
 def _concerns(
-    sums: Sums[Any], lifts: LiftScorer, name: str, setup: Setup, baseline_gap: float
+    sums: Sums[Any],
+    lifts: LiftScorer,
+    name: str,
+    setup: Setup,
+    found: dict[str, Any],
+    baseline_gap: float,
 ) -> tuple[list[str], list[str]]:
     """The first fault, which may explain any others, and the notes."""
-    found = diagnostics(sums, name)
     notes, faults = cautions(sums, name, found), weight_faults(sums, name)
     faults += weight_faults(sums, BASELINE, "baseline") if lifts.baseline else []
-    if (
-        faults and setup.sticky and lifts.covers(name)
-    ):  # both tables sum to 1, so rows are the cause
+    # Both tables sum to 1, so the rows are the cause.
+    if faults and setup.sticky and lifts.covers(name):
         faults = []
         notes.append(
             "Users have more rows under some actions than under others. The lift is in the mean "
@@ -135,7 +137,7 @@ def _without_cap(goal: Outcome, whole: Outcome) -> str:
 def _planned(result: Certificate, judges: list[Judge], errors: ErrorBudget) -> Certificate:
     """Add the rows that it would take to ship, under this logger and in a trial."""
     outcomes, found = list(result.outcomes), result.diagnostics
-    thin = found["ess"] < 10 or found["rewarded_rows"] < FEWEST_REWARDED_ROWS
+    thin = found["ess"] < 10 or found["rewarded_rows"] < FEWEST_REWARDS
     if judges[0].sums.units < FEWEST_USERS:
         return result
     if found["unsupported"] > 0.01 or (thin and result.expected_lift is None):

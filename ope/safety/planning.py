@@ -16,7 +16,7 @@ from ope.safety.bound import Bound
 POWER = 0.85  # a plan is noisy itself, so it aims a little above four times in five
 MOST_GROWTH = 1e9  # no plan is made for a log that would have to grow more than this
 SHARES = np.array([0, 0.02, 0.1, 0.25, 0.5])  # of the traffic, in a trial
-SAMPLE_ROWS = 2000  # of each chunk's rewarded rows are enough for a plan
+SAMPLE_ROWS = 8000  # of each chunk's rewarded rows are enough for a plan
 
 
 @dataclass(frozen=True)

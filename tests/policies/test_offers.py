@@ -181,9 +181,27 @@ def test_scores_may_be_a_column_for_each_action():
         ips(log, ope.Greedy("s_0"))
 
 
+@pytest.mark.parametrize("catalogue", [6, 200, 70_000])
+@pytest.mark.parametrize("shortest", [1, 4])
+def test_matrices_hold_each_offer_once_with_its_first_value(catalogue, shortest):
+    rng = np.random.default_rng(catalogue)
+    items = rng.choice(catalogue, 6, replace=False)
+    offers = [rng.choice(items, rng.integers(shortest, 5)).tolist() for _ in range(300)]
+    scores = [rng.random(len(row)).tolist() for row in offers]
+    frame = pl.DataFrame({AVAILABLE: [list(map(str, row)) for row in offers], "score": scores})
+    (chunk,) = chunks(frame, tuple(map(str, range(catalogue))), catalogue, 2**19)
+    places, table = np.broadcast_to(chunk.places, (300, chunk.width)), chunk.per_offer("score")
+    for row, on_offer in enumerate(chunk.available):
+        expected = dict(zip(offers[row][::-1], scores[row][::-1], strict=True))
+        assert sorted(zip(places[row, on_offer], table[row, on_offer], strict=True)) == sorted(
+            expected.items()
+        )
+        assert not table[row, ~on_offer].any()
+
+
 def test_a_matrix_is_as_wide_as_the_offers_whatever_the_catalogue():
     labels = tuple(map(str, range(100_000)))
     frame = pl.DataFrame({AVAILABLE: [["70000", "5", "5"], ["9"]] * 500, CODE: [70_000, 9] * 500})
     (chunk,) = chunks(frame, labels, len(labels), 2**19)
-    assert chunk.places[:2].tolist() == [[5, 70_000, -1], [9, -1, -1]]
+    assert chunk.places[:2].tolist() == [[70_000, 5, -1], [9, -1, -1]]
     assert chunk.logged(ope.Uniform().on(chunk))[:2].tolist() == [0.5, 1]

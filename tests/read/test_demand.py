@@ -233,11 +233,29 @@ def test_a_large_parquet_source_s_numbers_are_scanned_where_they_lie(tmp_path, s
 
 
 @pytest.mark.parametrize("longest_group", [0, 10**6], ids=["Arrow", "Polars"])
-def test_either_decoder_reads_a_parquet_file_in_stretches(tmp_path, monkeypatch, longest_group):
+@pytest.mark.parametrize("group", [7, 50, 64, 90, 200])
+def test_either_decoder_reads_a_parquet_file_in_stretches(
+    tmp_path, monkeypatch, longest_group, group
+):
     monkeypatch.setattr("ope.read.formats.columnar.LONGEST_GROUP", longest_group)
     monkeypatch.setattr("ope.read.formats.columnar.STRETCH", 64)
     rows = pl.DataFrame({"action": ["a", "b"] * 100, "reward": range(200), "propensity": 0.5})
-    rows.write_parquet(path := tmp_path / "log.parquet", row_group_size=50)
+    rows.write_parquet(path := tmp_path / "log.parquet", row_group_size=group)
     assert ope.read_log(path).to_pandas()["reward"].tolist() == list(range(200))
     with pytest.raises(ope.InputError, match="holds 151 in row 152 "):
         ope.read_log(path, reward_range=(0, 150))
+
+
+def test_categories_come_back_from_disk_after_all_others_are_gone():
+    """In a process of its own, since any category elsewhere would keep their meanings alive."""
+    program = """
+import gc, polars as pl
+from ope.read.store import Shelf
+cells = {"one": ["x", None, "y"], "many": [["y", "z"], None, []]}
+kinds = {"one": pl.Categorical, "many": pl.List(pl.Categorical)}
+part = Shelf(0).keep(pl.DataFrame(cells, kinds))
+gc.collect()
+others = pl.Series(list("abc"), dtype=pl.Categorical)
+assert part.lazy().collect().to_dict(as_series=False) == cells
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -14,7 +14,7 @@ from ope.data.labels import label
 from ope.data.roles import ROW
 from ope.errors import InputError, Option
 
-BATCH_ROWS = 2**17
+BATCH_ROWS = 2**18
 MOST_COLUMNS = 10_000
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import IO, Any
 
@@ -10,7 +11,7 @@ import polars as pl
 from ope.data.names import plain_name
 from ope.read.formats.batch import BATCH_ROWS, Batch, Format, Places, distinct
 
-BATCH_CELLS, STRETCH = 2**22, 4 * BATCH_ROWS  # the most cells and rows that are decoded at once
+BATCH_CELLS, STRETCH = 2**22, 2 * BATCH_ROWS  # the most cells and rows that are decoded at once
 LONGEST_GROUP = 2**21  # rows; Polars goes through a row group from its start, for each stretch
 
 
@@ -24,15 +25,27 @@ def read_parquet(raw: IO[bytes], file: str, how: Format) -> Iterator[Batch]:
     size = min(how.head or STRETCH, STRETCH, max(BATCH_CELLS // (len(kept) + 1), 1024))
     if how.head or not kept or not _suits_polars(source):
         # With no columns, Arrow makes all of the file's batches at once: let them be few.
-        pieces = source.iter_batches(size if kept else STRETCH, columns=kept, use_threads=False)
+        pieces = source.iter_batches(
+            size if kept else STRETCH, columns=kept, use_threads=bool(how.head)
+        )
         yield from _batches(pieces, names, file, how)
         return
     labels = pl.selectors.by_name([name for name in kept if plain_name(name) in how.labels])
     raw.seek(0)
     scan = pl.scan_parquet(raw).select(kept).cast({labels & pl.selectors.string(): pl.Categorical})
-    for start in range(0, source.metadata.num_rows, size):
-        rows = scan.slice(start, size).collect()
+    for start, end in pairwise(_cuts(source.metadata, size)):
+        rows = scan.slice(start, end - start).collect()
         yield Batch(rows, Places(range(start + 1, start + 1 + rows.height), file), names=[*names])
+
+
+def _cuts(about: Any, size: int) -> list[int]:
+    """Where stretches of at most `size` rows end. Each row group that one cuts is decoded twice."""
+    cuts, end = [0], 0
+    for group in map(about.row_group, range(about.num_row_groups)):
+        if end + group.num_rows - cuts[-1] > size:
+            cuts += range(end, end + group.num_rows, size)
+        end += group.num_rows
+    return sorted({*cuts, end})
 
 
 def scan_parquet(path: Path) -> tuple[pl.LazyFrame, int] | None:
@@ -116,8 +129,11 @@ def _flat(table: Any) -> Any:
 
 def from_arrow(name: str, column: Any) -> pl.Series:
     """An Arrow column, in the nearest type that Polars has."""
+    import pyarrow as pa
+
     kind = _for_polars(column.type)
-    return pl.Series(name, column if kind == column.type else column.cast(kind))
+    table = pa.Table.from_arrays([column if kind == column.type else column.cast(kind)], [name])
+    return pl.DataFrame(table.to_reader()).to_series()  # as a stream, it needs no Arrow kernels
 
 
 def _for_polars(kind: Any) -> Any:
