@@ -103,7 +103,7 @@ def rerun(arguments: list[str]) -> None:
         sphinx = config["sphinx"]["config"]
         sphinx["html_theme_options"]["announcement"] = announcement(list(plan), settings)
         (copy / "_config.yml").write_text(yaml.safe_dump(config), "utf-8")
-        build(copy, "--quiet")
+        build(copy, quiet=True)
         shutil.copytree(copy / "_build" / "html", site, dirs_exist_ok=True)
     print((site.resolve() / "notebooks" / f"{next(iter(plan))}.html").as_uri())
 
@@ -165,7 +165,7 @@ def preview(names: list[str]) -> None:
         file = copy / (f"{page}.ipynb" if "/" in page else f"book/{page}.md")
         if name not in {*names, "glossary", "references"} or not file.exists():
             file.write_text(blank_page(name, notebook="/" in page), "utf-8")
-    build(copy, "--quiet")
+    build(copy, quiet=True)
     for name in names:
         print((copy / "_build" / "html" / f"{paths[name]}.html").as_uri())
 
@@ -202,16 +202,19 @@ def choose(names: list[str], choices: list[str]) -> list[str]:
     return stems
 
 
-def build(root: Path, *options: str) -> None:
-    python("-c", "from jupyter_book.cli.main import main; main()", "build", root / "book", *options)
+def build(root: Path, *options: str, quiet: bool = False) -> None:
+    program = "from jupyter_book.cli.main import main; main()"
+    python("-c", program, "build", root / "book", *options, quiet=quiet)
 
 
 def run(module: str, *options: str) -> None:
     python("-m", module, *options)
 
 
-def python(*arguments: str | Path) -> None:
-    if status := subprocess.call([sys.executable, *arguments], cwd=ROOT):
+def python(*arguments: str | Path, quiet: bool = False) -> None:
+    """Run Python in the checkout. If `quiet`, only its warnings and errors are shown."""
+    output = subprocess.DEVNULL if quiet else None
+    if status := subprocess.call([sys.executable, *arguments], cwd=ROOT, stdout=output):
         sys.exit(status)
 
 

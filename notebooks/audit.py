@@ -184,17 +184,17 @@ ax.errorbar(
 )
 ax.set(xscale="log", xlabel="Cap M", ylabel="Bias (percentage points)")
 ax.set_xticks(caps, caps, minor=False)
-ax.legend()
+fig.legend(loc="outside lower center", ncols=2)
 show.figure(
     fig,
     "A tighter cap trades noise for optimism",
-    caption=f"Clipped DR minus the true value, averaged over {shuffles} shuffles, with two "
-    "standard errors.",
+    caption=f"Clipped DR minus the true value, averaged over {shuffles} shuffles.",
     alt="The bias falls to zero as the cap rises, while the error bars grow.",
 )
 columns = {"formula": formula.mean(axis=0), "measured": measured.mean(axis=0)}
 columns["spread between logs"] = measured.std(axis=0)
-show.table(pd.DataFrame(columns, index=pd.Index(caps, name="cap")), "Bias and noise.")
+table = pd.DataFrame(columns, index=pd.Index(caps, name="cap"))
+show.table(table, "The figure's numbers.", folded=True)
 
 # %%
 show.say(f"""
@@ -286,8 +286,8 @@ show.say(f"""
 # %% [markdown]
 # The paper's own conclusion is guarded in the same way: it calls the study a small-data stress
 # test, and claims no robust improvement. The audit adds one thing. The rule accepts rollouts even
-# more often on noise than on the real logs, so the ones that it did accept are no evidence of a
-# gain.
+# more often on noise than on the paper's two logs, so the ones that it accepted there are no
+# evidence of a gain.
 #
 # ## Recap
 #

@@ -156,7 +156,7 @@ ax.plot(widths, sweep.value, "o-", color=show.BLUE, label="Kernel SNIPS")
 ax.axhline(sharp, color=show.BLACK, label="Truth at 0.65")
 ax.set(xscale="log", xlabel="Bandwidth", ylabel="Profit per auction")
 ax.set_xticks([0.002, 0.01, 0.05, 0.25], ["0.002", "0.01", "0.05", "0.25"])
-ax.legend()
+fig.legend(loc="outside lower center", ncols=3)
 show.figure(
     fig,
     "A wide kernel is precise about the wrong policy",
@@ -247,7 +247,7 @@ for ax, (view, part) in zip(axes, both.groupby("view"), strict=True):
     ax.hlines(part.truth, [-0.35, 0.65], [0.35, 1.35], color=show.BLACK, label="Truth")
     ax.set(title=view.capitalize(), xlabel="Bid", ylim=(0, 0.75))
 axes[0].set_ylabel("Profit per campaign")
-axes[0].legend(loc="upper left")
+fig.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center")
 show.figure(
     fig,
     "With a budget, the best bid for an auction isn't the best for a campaign",
@@ -255,7 +255,12 @@ show.figure(
     alt="Taking auctions alone, the high bid looks better. Whole campaigns show that low is.",
 )
 columns = ["view", "policy", "truth", "value", "ci_low", "ci_high"]
-show.table(both[columns].reset_index(drop=True), "The figure's numbers.", formats=".3f")
+show.table(
+    both[columns].reset_index(drop=True),
+    "The figure's numbers.",
+    formats=".3f",
+    folded=True,
+)
 
 # %%
 results = {k: ope.certify(log, v, delta=delta, tried=2) for k, v in bidders.items()}

@@ -221,7 +221,7 @@ assert np.isclose(np.clip(by_hand, budget, 0.5), early.alpha)
 
 # %% tags=["remove-input"]
 show.say(f"""
-    A loss is given as a percentage of $V_{{\\text{{low}}}}$, here
+    The worst loss is rounded up, and its percentage is of $V_{{\\text{{low}}}}$, here
     {early.baseline_lower_bound:.3f}, and not of the estimated {early.baseline_value:.3f}.
 """)
 

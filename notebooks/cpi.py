@@ -196,7 +196,7 @@ level = [100 * scores(0, m).mean() for m in loosest["cap"]]
 ax.plot(places, level, "--", color=show.BLACK, linewidth=1, label="Uniform")
 ax.set(xlabel="Cap, and the share chosen", ylabel="Click rate (%), 95% interval")
 ax.margins(x=0.15)
-ax.legend(loc="upper left")
+fig.legend(loc="outside lower center")
 passing = loosest.loc[loosest["alpha"] > 0, "cap"]
 show.figure(
     fig,
@@ -243,7 +243,7 @@ agree = [
     for row in table.itertuples()
     if (printed := papers_share(name, row.cap, row.delta)) is not None
 ]
-comparison = f"Our decision is the paper's in {sum(agree)} of these {len(agree)} rows."
+comparison = f"We agree with {sum(agree)} of the paper's {len(agree)} decisions here."
 note = """
     These logs were written by Thompson sampling, so the uniform baseline is not the policy
     that was running, and its own weights are clipped too. The paper uses only the random

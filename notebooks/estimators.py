@@ -5,8 +5,8 @@
 # would each one earn, and how sure can you be?
 #
 # This chapter starts from the one formula that everything rests on. It builds the four standard
-# estimators, a line of NumPy each, and puts intervals round them. Then it takes the paper's most
-# promising result apart to see what it is made of.
+# estimators, a line of NumPy each, and puts intervals round them. Then it takes one estimate
+# apart to see what it is made of.
 
 # %% tags=["parameters"]
 campaign = "women"  # "all", "men" or "women"
@@ -245,6 +245,7 @@ show.table(
 heaviest = np.argmax(w * r)
 share = (w * r)[heaviest] / np.sum(w * r)
 without = np.delete(w * r, heaviest).mean()
+falls = f"Without that one row, the estimate falls from {ips:.4f} to {without:.4f}."
 thin = [show.name(name) for name in by_dr.index if "too small" in by_dr["note"][name]]
 warning = f"""
     For {", ".join(thin[:-1])}{" and " * (len(thin) > 1)}{"".join(thin[-1:])}, the
@@ -253,8 +254,7 @@ warning = f"""
 show.say(f"""
     Greedy's IPS estimate rests on **{count(support["rewarded_rows"]["greedy"], "click")}**.
     For ε-greedy, the heaviest click has a weight of {w[heaviest]:.1f} and supplies
-    {share:.0%} of the total. Without that one row, the estimate falls from {ips:.4f} to
-    {without:.4f}. {warning if thin else ""}
+    {share:.0%} of the total. {falls if share > 0.3 else ""} {warning if thin else ""}
 
     To see what this does to the bootstrap, sort our resamples by how often they drew that
     row.
@@ -329,7 +329,7 @@ unseen = f"""
     before it has no way to know that such a click can happen."""
 show.say(f"""
     A bootstrap only ever redraws what it has seen. {unseen if share > 0.3 else ""}
-    At the extreme, a policy with no click at all gets the interval [0, 0], which reads as
+    At the extreme, a policy with no click at all gets the IPS interval [0, 0], which reads as
     certainty and means the opposite.
 
     So the bootstrap is not `ope`'s default. The default interval also allows for the

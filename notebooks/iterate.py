@@ -81,7 +81,7 @@ ax.plot(
     passed["round"], 100 * passed["true value"], "*", markersize=16, label="Certified"
 )
 ax.set(xlabel="Round", ylabel="True click rate (%)", xticks=history["round"])
-ax.legend(loc="lower right")
+fig.legend(loc="outside lower center", ncols=3)
 show.figure(
     fig,
     f"In {rounds} rounds the loop gains {gain:.0%} of what there is to gain",

@@ -26,7 +26,7 @@ window = None  # how long after a decision they count, such as 7d
 cap = None  # for a reward that isn't 0 or 1: the most that counts
 guardrail = None  # a column that must not fall by more than `fall`
 fall = 0.02
-segment = None
+segment = None  # a column by which the report breaks the lift down
 delta = 0.05
 
 # %% tags=["hide-input"]
@@ -72,7 +72,7 @@ truth = _warehouse.export(Path())
 # One query makes the *offers*, with a row for each request and item on offer. Another makes the
 # *orders*, which hold only what happened.
 
-# %% tags=["hide-input"]
+# %% tags=["remove-input"]
 offers, orders = pd.read_parquet("shop_offers.parquet"), pd.read_csv("shop_orders.csv")
 show.say(f"```sql\n{_warehouse.OFFERS}\n```")
 top = offers.head(5).drop(columns=["time", "user_id", "device"])
@@ -100,7 +100,7 @@ show.table(orders.head(3), "The top of shop_orders.csv.", formats=".0f")
 #
 # `ope.read_log` needs only to be told which column is which.
 
-# %% tags=["hide-input"]
+# %% tags=["remove-input"]
 if shop:
     file, events_file = Path("shop_offers.parquet"), Path("shop_orders.csv")
     request, chosen, window = "request_id", "shown", "1d"
@@ -123,9 +123,10 @@ typed = [f"{name}={getattr(value, 'name', value)!r}" for name, value in given.it
 call = ",\n    ".join([repr(file.name), *typed])
 show.say(f"```python\nimport ope\n\nlog = ope.read_log(\n    {call},\n)\n```")
 show.say(
-    f"That gives {len(log):,} decisions, with a mean reward of {log.mean_reward:.4g}. "
-    + show.escape(" ".join(log.notes))
+    f"That gives {len(log):,} decisions, with a mean reward of {log.mean_reward:.4g}."
 )
+for note in log.notes:
+    show.say(f"> {show.escape(note)}")
 if events_file:
     show.say(
         "A request with no event earned nothing, and several events add up. A request whose window "
@@ -143,19 +144,19 @@ result
 # The *logger* is today's policy, and the [lift](../book/glossary.md#lift) is what the candidate
 # earns over it. The decision is *ship* if the candidate is shown to be better, *reject* if it is
 # shown to be worse, and otherwise *wait*. A log that can give no guarantee is *unusable*.
+# [Is it safe to ship?](certify.ipynb) explains the bound behind the decision.
 #
 # ## Add a guardrail
 #
-# Nobody ships on one number. A *guardrail* is another column, with the fall or rise that you would
-# tolerate as a share of today's value. The candidate ships only if it meets the goal and every
-# guardrail is shown to hold.
+# A *guardrail* is another column, with the fall or rise that you would tolerate as a share of
+# today's value. The candidate ships only if every guardrail is shown to hold too.
 
 # %%
 guardrails = [ope.Guardrail(guardrail, fall=fall)] if guardrail else []
 result = ope.certify(log, candidate, guardrails=guardrails, cap=cap, delta=delta)
 result
 
-# %% tags=["hide-input"]
+# %% tags=["remove-input"]
 if not guardrail:
     show.say("No `guardrail` was named, so this is the same decision.")
 elif shop:
@@ -171,7 +172,7 @@ elif shop:
 # [the book's zip](../book/index.md#get-the-code).
 
 
-# %% tags=["hide-input"]
+# %% tags=["remove-input"]
 def terminal(command, log_file, **options):
     """Run a command: the lines to paste beside its files, then its first output."""
     words, lines = (
@@ -208,7 +209,7 @@ console(*terminal("certify", file, **question))
 # the log. Its first screen needs no statistics. The evidence follows, with the lift over time and,
 # given `--segment`, within each value of a column.
 
-# %% tags=["hide-input"]
+# %% tags=["remove-input"]
 typed, *_ = terminal("report", file, **question, segment=segment)
 console(typed)
 
@@ -262,7 +263,7 @@ ax.plot(
     labels,
     "o",
     color=show.BLUE,
-    label="Estimate, to worst case",
+    label="Estimate, with a line to the worst case",
 )
 ax.plot(
     100 * found["truth"], labels, "|", color=show.BLACK, ms=14, mew=2, label="Truth"

@@ -128,7 +128,7 @@ show.say(f"""
 # this is the code that the package runs.
 
 # %% tags=["remove-input"]
-show.source(formulas.uniform, formulas.epsilon_greedy, formulas.softmax, formulas.mix)
+show.source(formulas.uniform, formulas.epsilon_greedy, formulas.softmax)
 
 # %%
 K = q.shape[1]

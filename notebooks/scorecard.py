@@ -130,9 +130,9 @@ show.table(tally.rename_axis("table"), "Cells by verdict.", folded=True)
 # %% tags=["remove-input"]
 fixed = card[card["low"] == card["high"]]
 show.say(f"""
-    A cell that comes out the same in every rerun has no spread to hide in, and
-    {(fixed["verdict"] == SAME).sum()} of the {len(fixed)} such cells match the paper. They include
-    the IPS, SNIPS, DM and DR estimates of every policy but the IPW learner.
+    A cell that comes out the same in every rerun has no spread to hide in.
+    There are {len(fixed)} of them, including the IPS, SNIPS, DM and DR estimates of every policy
+    but the IPW learner, and {(fixed["verdict"] != SAME).sum() or "none"} differ from the paper.
 """)
 estimates = card[card["column"].isin(["ips", "snips", "dm", "dr"])]
 assert (estimates.query("row != 'ipw_learner'")["verdict"] == SAME).all()
@@ -176,10 +176,11 @@ if len(odd):
     listed["varies with"] = [cause(cell) for _, cell in odd.iterrows()]
     show.table(listed, "Published values outside the range of our reruns.")
 
-# %%
+# %% tags=["remove-input"]
+learners = (odd["row"] == "ipw_learner").sum()
+whose = f"{'all' if learners == len(odd) else learners} of them the IPW learner's"
 show.say(f"""
-    The IPW learner accounts for **{(odd["row"] == "ipw_learner").sum()} of the
-    {count(len(odd), "cell")}** outside our range. It is fitted by
+    That leaves **{count(len(odd), "cell")}** outside our range, {whose}. That learner is fitted by
     stochastic gradient descent on a few dozen clicks, and each seed gives a noticeably
     different policy. One more fit falls outside the range of {fits} others with chance
     $2 / {fits + 1}$, so among the learner's {(card["row"] == "ipw_learner").sum()} cells

@@ -3,6 +3,19 @@ document.addEventListener("click", ({ target }) => {
   if (target.closest("a[href]")) target.closest("dialog")?.close();
 });
 
+// A browser may break a line between a formula or a word of code and the punctuation after it.
+document.addEventListener("DOMContentLoaded", () => {
+  for (const inline of document.querySelectorAll("article p > :is(span.math, code)")) {
+    const text = inline.nextSibling;
+    const marks = text?.data?.match(/^[.,;:?)]+/)?.[0];
+    if (!marks) continue;
+    const joined = Object.assign(document.createElement("span"), { className: "ope-joined" });
+    inline.replaceWith(joined);
+    joined.append(inline, marks);
+    text.deleteData(0, marks.length);
+  }
+});
+
 // From disk, a browser shows a notebook as text instead of saving it, and won't fetch it either.
 // So each notebook also comes as a script that calls this function (see _ext/chapters.py).
 function saveNotebook(name, text) {

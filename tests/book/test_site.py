@@ -23,7 +23,7 @@ import ope
 ROOT = Path(__file__).parents[2]
 PAGES = re.findall(r"(?:file|root): (\S+)", (ROOT / "_toc.yml").read_text("utf-8"))
 CHAPTERS = [page for page in PAGES if page.startswith("notebooks/")]
-PHONE, DESKTOP = {"width": 375, "height": 700}, {"width": 1300, "height": 900}
+PHONE, DESKTOP = {"width": 375, "height": 700}, {"width": 1280, "height": 900}
 
 
 @pytest.fixture(scope="module")
@@ -120,9 +120,10 @@ def test_a_page_reads_offline_on_a_phone(site, tab, page):
     assert article.locator(".math").evaluate_all(CUT_OFF) == []
     assert article.evaluate(FAINT) == []
 
-    tab.set_viewport_size(DESKTOP)  # where not even a table may need scrolling
+    tab.set_viewport_size(DESKTOP)  # where not even a table or code may need scrolling
+    boxes = ".ope-table:visible, div.math, div.math > *, .cell_output pre"
     wide = "all => all.filter(e => e.scrollWidth > e.clientWidth + 1).map(e => e.textContent)"
-    assert article.locator(".ope-table:visible, div.math, div.math > *").evaluate_all(wide) == []
+    assert article.locator(boxes).evaluate_all(wide) == []
 
 
 def prose(article):
