@@ -57,7 +57,7 @@ def next_step(result: Finding) -> str:
 
 def advice(result: Finding) -> list[str]:
     """The share, the next step, and then what else bears on a decision to wait."""
-    share = "up to " * (0 < traffic(result) < 1) + traffic_text(result)
+    share = "at most " * (0 < traffic(result) < 1) + traffic_text(result)
     give = f"Give it {share} of the traffic{' ' if traffic(result) else ', '}"
     return [f"{give}{traffic_terms(result)}.", next_step(result), *further_advice(result)]
 

@@ -47,6 +47,7 @@ class Setup:
     expected_lift: float | None
     unit: str
     sticky: bool
+    provable: bool  # no floor is taken from the rows seen, and no model from later ones
     adaptive: bool | None  # None if neither the user nor the log says
     faults: tuple[str, ...]
     notes: tuple[str, ...]
@@ -66,7 +67,8 @@ def answer(
     def judge(metric: Metric) -> Judge:
         # A gap in support flatters a cost, so there a hint of one is enough to allow for it.
         reach = lifts.reach(sums, name, errors.lift, wary=metric.lower_is_better)
-        return Judge(sums, lifts, name, metric, reach, baseline_reach, setup.sticky, identical)
+        reaches = reach, baseline_reach
+        return Judge(sums, lifts, name, metric, *reaches, setup.sticky, setup.provable, identical)
 
     gaps = found["unsupported"], baseline_gap
     judges = [judge(metric) for metric in lifts.metrics if metric.judged]

@@ -35,6 +35,7 @@ class Judge:
     reach: Reach  # the candidate's
     baseline_reach: Reach
     sticky: bool  # actions stick to users, so no bound on rows is exact
+    provable: bool  # as in `Setup`
     identical: bool  # the two policies agree on every row
 
     def outcome(self, budget: ErrorBudget, gaps: tuple[float, float], *, void: bool) -> Outcome:
@@ -123,7 +124,7 @@ class Judge:
     def _is_exact(self, budget: ErrorBudget) -> bool:
         """Whether a proof covers the bound on the logged requests."""
         covered, plain = self.lifts.covers(self.name), not self.metric.lower_is_better
-        if self.sticky or self.metric.known_range is None:
+        if self.sticky or not self.provable or self.metric.known_range is None:
             return False
         if budget.anytime:
             return covered or plain

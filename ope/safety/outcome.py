@@ -90,7 +90,9 @@ class Outcome:
         share, least = self.relative(self.bound), self.baseline_lower_bound
         if self.worst_loss <= 0 or math.isnan(share):
             return share
-        return self.bound / least if least > 0 else math.nan
+        if least > 0:
+            return self.bound / least
+        return math.nan if self.lower_is_better else -1.0  # no more than all of it can be lost
 
     def share(self, budget: float) -> float:
         """The largest share of traffic that loses at most `budget` of the baseline's value."""

@@ -12,13 +12,14 @@ import polars as pl
 
 from ope.core.sums import Extent
 from ope.data.log import Log
+from ope.data.roles import COUNT, TIME
 from ope.data.tally import Sums
 from ope.errors import InputError, Message, Option, check_between, check_choice
 from ope.evaluation import checks
 from ope.evaluation.scorer import Scorer
 from ope.evaluation.sequences import has_steps, whole_episodes
 from ope.evaluation.stickiness import sticks_to_users
-from ope.models.reward import refuse_leaks
+from ope.models.reward import CrossFitted, refuse_leaks
 from ope.policies.builtin import Policy
 from ope.policies.candidates import Probability, as_policies, as_policy, named
 from ope.safety.answer import Setup, answer
@@ -95,6 +96,7 @@ class Question:
         if reward_model is not None and guess is None:
             rows, model, notes = guiding_model(rows, reward_model, lifts)
             lifts = replace(lifts, model=model)
+        shuffled = isinstance(lifts.model, CrossFitted) and TIME not in log.columns
         may_adapt = adaptive is None and not _evidently_fixed(log)
         setup = Setup(
             errors=ErrorBudget(
@@ -104,6 +106,7 @@ class Question:
             expected_lift=expected_lift,
             unit="episode" if in_episodes else "row",
             sticky=sticks_to_users(log),
+            provable=not (in_episodes or shuffled or COUNT in log.columns),
             adaptive=adaptive or (None if may_adapt else False),
             faults=_faults(log, metrics[0]),
             notes=(*log.notes, *notes),

@@ -349,3 +349,27 @@ def test_rounded_propensities_give_no_false_certificates(rate):
         log = read(rng.integers(3, size=30_000), rng.random(30_000) < rate, 0.333)
         certified += ope.certify(log, ope.Fixed({0: 0.334, 1: 0.333, 2: 0.333})).certified
     assert certified <= 3
+
+
+@pytest.mark.parametrize(
+    ("reading", "model", "exact"),
+    [
+        ({}, None, True),
+        ({"weight": "stands_for"}, None, False),
+        ({"episode": "page", "position": "slot"}, None, False),
+        ({}, "linear", False),
+        ({"time": "order"}, "linear", True),
+    ],
+)
+def test_a_bound_is_called_exact_only_where_the_proof_reaches(reading, model, exact):
+    rng, order = np.random.default_rng(0), np.arange(2000)
+    columns = {"order": order, "page": order // 2, "slot": order % 2, "stands_for": 1 + order % 3}
+    log = read(rng.integers(2, size=2000), rng.random(2000) < 0.2, 0.5, reading, **columns)
+    result = ope.certify(log, SECOND, reward_model=model)
+    assert result.goal.exact == exact != ("approximate" in result.basis)
+
+
+def test_too_few_users_could_lose_everything_but_no_more():
+    rows = CLEAR.log(400, seed=0).to_pandas().assign(user_id=np.arange(400) % 4)
+    result = ope.certify(ope.read_log(rows), SECOND)
+    assert "could lose all" in result.verdict and "-100%" in str(result)
