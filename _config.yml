@@ -33,6 +33,7 @@ sphinx:
       :not(.output, .highlight-text, .cell_output .highlight-python) > div.highlight pre
     default_role: literal # `name` in a docstring is code
     myst_heading_anchors: 3
+    napoleon_use_ivar: true # attributes as a short list
     nb_merge_streams: true
     nb_render_markdown_format: myst
     nb_code_prompt_show: Show the code

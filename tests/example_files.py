@@ -1,5 +1,6 @@
 """The files that the manual and the command's tests start from."""
 
+import re
 import runpy
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pandas as pd
 ACTIONS = np.array(["banner", "coupon", "video"])
 RATES = np.array([0.10, 0.22, 0.08])
 CANDIDATE = np.array([[0.1, 0.8, 0.1], [0.2, 0.7, 0.1]])  # for small and large baskets
+PRINTED = re.compile(r"<!-- file: (.+) -->\n```\w+\n((?s:.*?))```")
 
 
 def example_log(rows=6000):
@@ -41,9 +43,13 @@ def write_examples(folder):
 
 
 def write_all(folder):
-    """With the larger files of the chapter "Your own log", which most tests don't need."""
+    """With the files that the manual prints, and the larger ones of "Your own log"."""
+    root = Path(__file__).parents[1]
     write_examples(folder)
-    runpy.run_path(str(Path(__file__).parents[1] / "notebooks/_warehouse.py"))["export"](folder)
+    for page in root.glob("book/*.md"):
+        for name, text in PRINTED.findall(page.read_text("utf-8")):
+            (folder / name).write_text(text, "utf-8")
+    runpy.run_path(str(root / "notebooks/_warehouse.py"))["export"](folder)
 
 
 if __name__ == "__main__":

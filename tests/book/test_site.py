@@ -251,11 +251,7 @@ def test_what_a_copy_button_gives_runs(site, tab, page, examples, tmp_path, monk
         cells = [cell.source for cell in nbformat.read(ROOT / f"{page}.ipynb", 4).cells]
     else:
         cells = [(ROOT / f"book/{page}.md").read_text("utf-8")]
-    marks = {}
-    for mark, value, _, body in BLOCK.findall("\n".join(cells)):
-        marks[body.strip()] = mark
-        if mark == "file":
-            Path(value).write_text(body, "utf-8")
+    marks = {body.strip(): mark for mark, _, _, body in BLOCK.findall("\n".join(cells))}
 
     names = {"__name__": "__main__"}
     for language, shown, copied in tab.locator(".copybtn").evaluate_all(PRESS_COPY):
