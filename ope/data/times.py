@@ -1,6 +1,7 @@
 """A column of times as numbers, or as instants in UTC. What can't be read becomes null."""
 
 import re
+from functools import partial
 
 import polars as pl
 
@@ -25,17 +26,22 @@ def times(column: pl.Series, pattern: str | None, habits: set[str]) -> pl.Series
             habits.add(UNSURE)
         whole = text.cast(pl.Int64, strict=False)
         return numbers(text.str.replace(",", ".")) if whole.has_nulls() else whole
-    found = None
-    for spelling in [pattern] if pattern else ISO:
-        read = text.str.to_datetime(spelling, time_unit="us", time_zone="UTC", strict=False)
-        found = read if found is None else found.fill_null(read)
-        if pattern or found.null_count() == text.null_count():
-            return found
-    assert found is not None
-    return found.fill_null(_spelled_freely(text.set(found.is_not_null(), None), habits))
+    if pattern:
+        return _parsed(text, pattern)
+    # Failing is as slow as parsing, so the first cell's spelling goes first.
+    first, *others = sorted(ISO, key=lambda spelling: _parsed(text[:1], spelling).has_nulls())
+    found = _parsed(text, first)
+    for read in (*(partial(_parsed, spelling=s) for s in others), partial(_freely, habits=habits)):
+        if found.null_count() > text.null_count():
+            found = found.fill_null(read(text.set(found.is_not_null(), None)))
+    return found
 
 
-def _spelled_freely(text: pl.Series, habits: set[str]) -> pl.Series:
+def _parsed(text: pl.Series, spelling: str) -> pl.Series:
+    return text.str.to_datetime(spelling, time_unit="us", time_zone="UTC", strict=False)
+
+
+def _freely(text: pl.Series, habits: set[str]) -> pl.Series:
     import pandas as pd
 
     dates = text.filter(text.str.contains(r"^[^:]*\d[^\d:]+\d")).unique()  # not a bare clock

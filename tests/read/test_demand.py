@@ -259,3 +259,25 @@ others = pl.Series(list("abc"), dtype=pl.Categorical)
 assert part.lazy().collect().to_dict(as_series=False) == cells
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize(
+    ("rows", "fault"),
+    [
+        (['hat,1,0.5,"a,b",,,,,z'], None),
+        (["hat,1,0.5,,,,,,"], None),
+        ([",,,,,,,, ", "hat,1,0.5,,,,,,z"], None),
+        ([",,,note,,,,, "], "is empty in row 5002"),
+        (["hat,1,0.5,a,b,,,,,z"], "row 5002 .* 10 cells"),
+        (["hat,1,0.5,,,,,z"], "row 5002 .* 8 cells"),
+        (["hat,1,0.5,a,b,,,,,z", "hat,1,0.5,,,,,z"], "row 5002 .* 10 cells"),
+    ],
+)
+def test_a_late_fault_in_unused_columns_still_shows(tmp_path, spilled, rows, fault):
+    lines = ["action,reward,propensity,a,b,c,d,e,f", *["coat,0,0.5,a,b,c,d,e,f"] * 5000, *rows]
+    (path := tmp_path / "log.csv").write_text("\n".join(lines) + "\n")
+    if fault:
+        with pytest.raises(ope.InputError, match=fault):
+            ope.read_log(path)
+    else:
+        assert ope.read_log(path).to_pandas()["reward"].tolist() == [0] * 5000 + [1]
