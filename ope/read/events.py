@@ -27,6 +27,7 @@ from ope.read.store import Shelf, gathered, stack
 from ope.read.table import Table, Wanted
 
 DATE = r"^\s*(\d{4}-\d\d-\d\d|\d\d?[/.-]\d\d?[/.-]\d{4})"
+SILENCE = 20  # steady events all but never pause for as long as their last 20 took
 FARTHEST = 100  # windows after the last decision: a later date, such as 9999-12-31, is a slip
 MOST_EARLY = 0.1  # with a larger share of events before their decision, the clocks disagree
 TIMELIKE = r"(?i)(^|[ _.])(ts|time|timestamp|date|datetime)$|[ _]at$"
@@ -127,7 +128,7 @@ class Events:
             self._refuse_early(matched & (lag < 0), matched.sum(), time)
             self._leave_out(matched & (lag < 0), "came before their decision")
             self._leave_out(matched & (lag > span), "came after their decision's window")
-            latest = np.append(happened[happened - latest <= FARTHEST * span], latest).max()
+            latest = self._end(happened[happened - latest <= FARTHEST * span], latest)
         elif events.height:
             self.notes.append(
                 Message(f"Events count however late: {self.table.name} has no times.")
@@ -151,6 +152,15 @@ class Events:
             None if rows is None or n is None else rows[n].to_numpy()[counted] for n in columns
         )
         return [np.bincount(self.owner[counted], w, self.decisions).astype(float) for w in weights]
+
+    def _end(self, happened: Array, last_decision: Any) -> Any:
+        """The time up to which all events are known. A long silence means that the table ends."""
+        last = np.sort(happened)[-SILENCE - 1 :]
+        if len(last) <= SILENCE or last_decision - last[-1] <= last[-1] - last[0]:
+            return np.append(last, last_decision).max()
+        ends = f"The events in {self.table.name} stop well before the last decision, "
+        self.notes.append(Message(ends, "so the data is taken to end with them."))
+        return last[-1]
 
     def _read(self, time: str | None) -> pl.DataFrame:
         def keyed(cells: Cells) -> pl.DataFrame:

@@ -282,6 +282,23 @@ def test_the_decisions_may_keep_the_reward_while_events_give_a_guardrail():
     assert log.to_pandas().reward.tolist() == [1] * 4
 
 
+@pytest.mark.parametrize(
+    ("exported", "stray", "end"), [(100, False, 100), (80, False, 80), (100, True, 100)]
+)
+def test_a_short_export_or_a_stray_date_closes_no_window_early(exported, stray, end):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"id": range(5000), "action": "a", "propensity": 1.0})
+    rows["timestamp"] = np.sort(rng.uniform(0, 100, 5000))
+    paid = rows.sample(1500, random_state=0)[["id", "timestamp"]]
+    paid["timestamp"] += rng.uniform(0, 10, 1500)
+    rows.loc[4999, "timestamp"] += 365 * stray
+    log = ope.read_log(rows, events=paid[paid.timestamp < exported], on="id", window=10)
+    kept = log.to_pandas()
+    assert end - 10.5 < kept.timestamp.max() <= end - 10
+    assert kept.reward.tolist() == kept.index.isin(paid.id).tolist()
+    assert any("stop well before" in note for note in log.notes) == (exported < 100 or stray)
+
+
 def test_no_events_mean_no_reward():
     log = ope.read_log(DECISIONS, events=EVENTS[:0], on="id", window="1d")
     assert log.to_pandas().reward.tolist() == [0, 0, 0]
