@@ -20,9 +20,9 @@ def log(shape: str, rows: int) -> Path:
     return _generated("logs.py", DATA / f"{shape}_{rows}.csv")
 
 
-def table(shape: str, rows: int) -> Path:
-    """A generated Parquet file (see warehouse.py), kept likewise."""
-    return _generated("warehouse.py", DATA / f"{shape}_{rows}.parquet")
+def table(shape: str, rows: int, kind: str = "parquet") -> Path:
+    """A generated table (see warehouse.py), kept likewise."""
+    return _generated("warehouse.py", DATA / f"{shape}_{rows}.{kind}")
 
 
 def _generated(script: str, path: Path) -> Path:

@@ -1,6 +1,7 @@
 """`ope` beside its peers, and as logs grow. See README.md in this folder."""
 
 import argparse
+import compileall
 import math
 import sys
 from functools import cache, partial
@@ -56,6 +57,7 @@ def warehouse(_: str) -> None:
     jobs: list[tuple[str, str, list[Any], list[Any]]] = [  # name, form, files, options
         ("warehouse", "tidy", [table("wide", 4_000_000)], []),
         ("no unused columns", "tidy", [table("lean", 4_000_000)], []),
+        ("as CSV", "csv", [table("wide", 4_000_000, "csv")], []),
         ("long log", "long", [table("offers", 20_000_000)], long),
         ("long log, unchecked by the peers", "chosen", [table("offers", 20_000_000)], long),
         ("events", "events", [decisions, orders], [*events, "--reward-range", 0, 200]),
@@ -70,7 +72,7 @@ def warehouse(_: str) -> None:
             if not math.isclose(*lifts, rel_tol=0.05):  # ours has a control variate
                 raise SystemExit(f"{job}: we found a lift of {lifts[0]}, {peer} {lifts[1]}.")
         rows += [{"job": job, "program": program, **found} for program, found in runs.items()]
-    save("speed_warehouse", rows)
+        save("speed_warehouse", rows)
 
 
 def units(_: str) -> None:
@@ -126,4 +128,5 @@ if __name__ == "__main__":
     parser.add_argument("study", choices=studies)
     parser.add_argument("--peers", default=sys.executable, help="the Python that has the peers")
     arguments = parser.parse_args()
+    compileall.compile_dir(HERE.parent / "ope", quiet=1)  # as pip has done for the peers
     studies[arguments.study](arguments.peers)

@@ -1,4 +1,4 @@
-"""Generated Parquet tables, as a warehouse exports them: python warehouse.py PATH [SEED]."""
+"""Generated tables, as a warehouse exports them: python warehouse.py PATH [SEED]."""
 
 import sys
 from collections.abc import Callable
@@ -117,6 +117,8 @@ def generate(path: Path, seed: int = 0) -> None:
         writer.write_table(first)
         for group in groups:
             writer.write_table(group.to_arrow())
+    if path.suffix == ".csv":
+        pl.scan_parquet(partly).collect().write_csv(partly)
     partly.replace(path)
 
 

@@ -7,7 +7,8 @@ from datetime import timedelta
 import polars as pl
 
 form, path, *events = sys.argv[1:]
-rows, time = pl.scan_parquet(path), pl.col("timestamp")
+rows = pl.scan_csv(path) if form == "csv" else pl.scan_parquet(path)
+time = pl.col("timestamp")
 if form == "long":
     sums = rows.group_by("request_id").agg(pl.col("shown", "propensity", "new_p").sum())
     errors = sums.select((pl.exclude("request_id").cast(pl.Float64) - 1).abs().max()).collect()
