@@ -15,6 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import ope
+from ope.models.boosting import coordinates
 from ope.propensities import fit_logger
 
 
@@ -125,6 +126,17 @@ def test_the_boosted_preset_is_no_worse_than_plain_boosting():
     theirs = [plain.predict_proba(np.c_[x[3000:], [a] * 1000])[:, 1] for a in range(6)]
     error = lambda predicted: np.mean((np.asarray(predicted) - rates[3000:]) ** 2)  # noqa: E731
     assert error(ours.predict(frame[3000:])) < error(np.transpose(theirs))
+
+
+def test_coordinates_group_levels_that_act_alike_and_ignore_noise():
+    rng = np.random.default_rng(0)
+    x, (action, shop) = rng.normal(size=4000), rng.integers(30, size=(2, 4000))
+    reward = x * (action % 2) + rng.normal(size=4000)
+    found = coordinates(np.c_[x, action, shop], reward, np.ones(4000), {1: 30, 2: 30})
+    assert list(found) == [1]
+    *places, unseen = found[1][0]
+    assert (np.sign(places) * np.sign(places[0])).tolist() == [1, -1] * 15
+    assert unseen == 0
 
 
 @pytest.mark.parametrize("first", [0, 1])
