@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
@@ -95,7 +95,7 @@ class Chunk:
 
     def places_among(self, labels: Sequence[str]) -> Array:
         """`places`, but among other labels."""
-        return np.asarray(_places(tuple(labels), self.labels)[self.places])
+        return np.asarray(_places(_Key(tuple(labels)), self.labels)[self.places])
 
     def where(self, keep: Array) -> Chunk:
         """Some of the rows."""
@@ -240,17 +240,26 @@ def codes_in(column: pl.Series, labels: Sequence[str]) -> Array:
     """`places_in`, which for the few values of one request is quicker without Polars."""
     if len(column) > FEW_LABELS or column.dtype not in (pl.String, pl.Int64, pl.Boolean):
         return places_in(column, labels)
-    place = _place_of(tuple(labels))
+    place = _place_of(_Key(tuple(labels)))
     return np.array([-1 if v is None else place.get(str(v), -1) for v in column.to_list()], np.intp)
 
 
-@lru_cache(maxsize=64)
-def _place_of(labels: tuple[str, ...]) -> dict[str, int]:
-    return {text: place for place, text in enumerate(labels)}
+class _Key(NamedTuple):
+    """Labels as a cache's key. A catalogue counts by identity: hashing it outlasts a request."""
+
+    labels: tuple[str, ...]
+
+    def __hash__(self) -> int:
+        return id(self.labels) if len(self.labels) > 1000 else hash(self.labels)
 
 
 @lru_cache(maxsize=64)
-def _places(given: tuple[str, ...], wanted: tuple[str, ...]) -> Array:
+def _place_of(key: _Key) -> dict[str, int]:
+    return {text: place for place, text in enumerate(key.labels)}
+
+
+@lru_cache(maxsize=64)
+def _places(given: _Key, wanted: tuple[str, ...]) -> Array:
     """Each wanted label's place among those given, or -1. One more -1 lets -1 be looked up."""
     place = _place_of(given)
     return np.array([*(place.get(text, -1) for text in wanted), -1])

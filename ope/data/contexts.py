@@ -40,7 +40,7 @@ class Contexts:
             )
         self.table, self.keys = table, {str(name): name for name in names}
         self.roles, self.labels = {POSITION: "position", **roles}, labels
-        self.cells: dict[str, pl.Series] = {}
+        self.cells: dict[str, Any] = {}  # each column that has been read, as a Series or a list
         if AVAILABLE in roles:
             self.cells[AVAILABLE] = self._offers(roles[AVAILABLE])
 
@@ -55,7 +55,9 @@ class Contexts:
             given = self.roles.get(name, name)
             found = given if given in self.keys else need(given, [*self.keys], "the contexts")
             cells = self._read(found)
-            self.cells[name] = times(cells, None, set()) if name == TIME else cells
+            if name == TIME:
+                cells = times(pl.Series(found, cells, strict=False), None, set())
+            self.cells[name] = cells
         return name
 
     def read_all(self) -> None:
@@ -65,27 +67,30 @@ class Contexts:
 
     def chunks(self, labels: Sequence[str]) -> list[Chunk]:
         """What has been read, with room for these actions and any others on offer."""
-        labels, offered = tuple(labels), self.cells.get(AVAILABLE)
-        if offered is not None:
-            items = {item for row in offered.to_list() for item in row}
-            labels += tuple(sorted(items.difference(labels)))
-        frame = pl.DataFrame({ROW: np.arange(self.height), **self.cells})
+        labels, offered = tuple(labels), self.cells.get(AVAILABLE, ())
+        labels += tuple(sorted({item for row in offered for item in row}.difference(labels)))
+        table: Any = {ROW: range(self.height), **self.cells}
+        if self.height == 1:  # Polars takes a row at once, but columns one by one
+            table = [{name: cells[0] for name, cells in table.items()}]
+        frame = pl.DataFrame(table, strict=False)
         return list(chunks(frame, labels, len(labels), CELLS))
 
     def row_name(self, row: int) -> str:
         """A row as a message names it."""
         return f"row {row if self.index is None else self.index[row]}"
 
-    def _read(self, name: str) -> pl.Series:
+    def _read(self, name: str) -> pl.Series | list[Any]:
         column = self.table[self.keys[name]]
         dtype = getattr(column, "dtype", None)
         if isinstance(dtype, np.dtype) and dtype.kind in "biufM":
             return pl.Series(name, column.to_numpy())
-        if isinstance(dtype, pl.DataType) and (dtype.is_numeric() or dtype.is_temporal()):
+        if isinstance(column, pl.Series) and (
+            column.dtype.is_numeric() or column.dtype.is_temporal()
+        ):
             return column
-        return pl.Series(name, [_plain(cell) for cell in column], strict=False)
+        return [_plain(cell) for cell in column]
 
-    def _offers(self, name: str) -> pl.Series:
+    def _offers(self, name: str) -> list[list[str]]:
         found = name if name in self.keys else find(name, self.keys)
         rows = [] if found is None else [_plain(cell) for cell in self.table[self.keys[found]]]
         listed = any(isinstance(row, list) for row in rows)
@@ -101,19 +106,19 @@ class Contexts:
         for place, row in enumerate(rows):
             if not (isinstance(row, list) and row) or None in row:
                 raise InputError(f"Column {name!r} lacks an item in {self.row_name(place)}.")
-        return pl.Series([[label(item) for item in row] for row in rows], dtype=pl.List(pl.String))
+        return [[label(item) for item in row] for row in rows]
 
 
 def _plain(cell: Any) -> Any:
     """A cell in Python's own types, with text in one spelling and None for a gap."""
     if isinstance(cell, str):
         return label(cell) or None
-    if isinstance(cell, list | tuple | np.ndarray | pl.Series):
-        return [_plain(item) for item in cell]
     if isinstance(cell, np.number | np.bool):
         cell = cell.item()
     if isinstance(cell, int | float):
         return None if math.isnan(cell) else cell
+    if isinstance(cell, list | tuple | np.ndarray | pl.Series):
+        return [_plain(item) for item in cell]
     import pandas as pd
 
     return None if pd.isna(cell) else cell

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -21,7 +21,6 @@ from ope.models.encoding import (
     dense,
     exploded,
     is_number,
-    numbers_in,
     row_dots,
     row_products,
 )
@@ -32,13 +31,24 @@ MOST_PAIRED = 256  # of a catalogue on offer, only the commonest items get terms
 FEWEST_ROWS = 30  # and a tree, which would learn a rare item's luck, knows only those this common
 
 
+class Affinity(NamedTuple):
+    """A context column for each action, such as `affinity_7` for action 7."""
+
+    places: Array  # among the context's features
+    labels: tuple[str, ...]
+
+    @classmethod
+    def of(cls, context: Encoder, prefix: str) -> Affinity:
+        places = np.flatnonzero([name.startswith(prefix) for name in context.numeric])
+        return cls(places, tuple(context.numeric[j].removeprefix(prefix) for j in places))
+
+
 @dataclass(frozen=True, eq=False)
 class Design:
     """Features of the context, the action and the offer, then affinities, then products.
 
-    An offer's features come from the context's list columns. An affinity is a context column for
-    each action, such as `affinity_7` for action 7. The products are those of the context's
-    features with the action's and the offer's.
+    An offer's features come from the context's list columns. The products are those of the
+    context's features with the action's and the offer's.
     """
 
     context: Encoder
@@ -46,7 +56,7 @@ class Design:
     offer: Encoder
     labels: tuple[str, ...]
     actions: Any  # each label's features, and last those of an action that isn't known
-    affinities: list[str]  # the columns' common prefixes
+    affinities: list[Affinity]
     paired: Array  # which features of the action and the offer enter the products
     sparse: bool
 
@@ -88,7 +98,8 @@ class Design:
 
         first = log.labels[0]
         prefixes = [c.removesuffix(first) for c in plain if rich and c.endswith(first)]
-        affinities = [p for p in prefixes if all(p + text in numeric for text in log.labels)]
+        prefixes = [p for p in prefixes if all(p + text in numeric for text in log.labels)]
+        affinities = [Affinity.of(context, prefix) for prefix in prefixes]
         unpaired = {f"action={text}" for text in rare[ACTION]}
         paired = np.flatnonzero(
             [products and n not in unpaired for n in action.names + offer.names]
@@ -146,7 +157,7 @@ class Design:
     def features(self, chunk: Chunk, rows: Array, columns: Array) -> Any:
         """The features of some cells of a chunk's matrix, given in the order of their rows."""
         form = sparse.csr_array if self.sparse else dense
-        context = chunk.once(self.context, lambda _: self.context.transform(chunk.frame))
+        context = self._context(chunk)
         item = [form(block) for block in self._item(chunk, rows, columns)]
         rest = [*item, *(form(table[rows, columns, None]) for table in self._affinities(chunk))]
         if len(self.paired):
@@ -164,7 +175,7 @@ class Design:
 
     def linear_scores(self, chunk: Chunk, weights: Array) -> list[Array]:
         """Every cell's features times `weights`, as terms that add up to a chunk's matrix."""
-        context, split = self.context.transform(chunk.frame), self.action.width
+        context, split = self._context(chunk), self.action.width
         cuts = np.cumsum([self.context.width, split + self.offer.width, len(self.affinities)])
         by_context, by_item, by_own, by_product = np.split(weights, cuts)
         places = chunk.places_among(self.labels)
@@ -185,6 +196,9 @@ class Design:
             slopes = np.broadcast_to(slopes, (len(chunk), self.offer.width))
             terms.append(row_dots(self._offers(chunk), slopes, chunk.offer_rows)[chunk.offers])
         return terms
+
+    def _context(self, chunk: Chunk) -> Any:
+        return chunk.once(self.context, lambda _: self.context.transform(chunk.frame))
 
     def _item(self, chunk: Chunk, rows: Array, columns: Array) -> list[Any]:
         places = np.broadcast_to(chunk.places_among(self.labels), (len(chunk), chunk.width))
@@ -209,17 +223,12 @@ class Design:
     def _affinities(self, chunk: Chunk) -> list[Array]:
         """For each kind of affinity, its matrix, on one common scale."""
 
-        def tables(chunk: Chunk) -> list[Array]:
-            frame, found = self.context.named(chunk.frame), []
-            for prefix in self.affinities:
-                scales = dict(zip(self.context.numeric, self.context.scale, strict=True))
-                names = [name for name in scales if name.startswith(prefix)]
-                table = np.nan_to_num(np.column_stack([numbers_in(frame[n]) for n in names]))
-                labels = [name.removeprefix(prefix) for name in names]
-                found.append(chunk.align(table / max(scales[n] for n in names), labels))
-            return found
+        def table(places: Array, labels: tuple[str, ...]) -> Array:
+            scale, shift = self.context.scale[places], self.context.shift[places]
+            values = dense(self._context(chunk)[:, places]) * scale + shift
+            return chunk.align(values / scale.max(), labels)
 
-        return chunk.once((self, "affinities"), tables) if self.affinities else []
+        return chunk.once((self, "affinities"), lambda _: [table(*a) for a in self.affinities])
 
 
 def _offers_taken(log: Log, columns: list[str]) -> pl.DataFrame:

@@ -32,7 +32,7 @@ class Encoder:
     numeric: list[str]
     shift: Array
     scale: Array
-    levels: dict[str, list[str]]
+    levels: dict[str, tuple[str, ...]]
     one_hot: bool = True
 
     @classmethod
@@ -51,7 +51,7 @@ class Encoder:
         numbers = frame if numbers is None else numbers
         numeric = [c for c in columns if is_number(numbers[c])]
         levels = {
-            c: as_labels(frame[c].drop_nulls().unique()).sort().to_list()
+            c: tuple(as_labels(frame[c].drop_nulls().unique()).sort())
             for c in columns
             if c not in numeric
         }
@@ -81,13 +81,13 @@ class Encoder:
             means = frame.drop_nulls(column).group_by(column).agg(pl.col(by).mean().round(12))
             means = means.with_columns(as_labels(means[column])).sort(by, column)
             known = set(self.levels[column])
-            levels[column] = [level for level in means[column] if level in known]
+            levels[column] = tuple(level for level in means[column] if level in known)
         return replace(self, levels=levels, one_hot=False)
 
     def without(self, column: str, levels: Iterable[str]) -> Encoder:
         """The same, as if it had never seen these categories."""
         gone = set(levels)
-        kept = [level for level in self.levels[column] if level not in gone]
+        kept = tuple(level for level in self.levels[column] if level not in gone)
         return replace(self, levels=self.levels | {column: kept})
 
     @property
@@ -109,31 +109,25 @@ class Encoder:
 
     def transform(self, frame: pl.DataFrame) -> Any:
         """The matrix: a SciPy sparse array when it is mostly zeros, else a NumPy array."""
-        from scipy import sparse
-
         frame = self.named(frame)
-        rows, numbers = frame.height, [numbers_in(frame.get_column(name)) for name in self.numeric]
-        filled = rows * len(self.levels) + sum(
-            rows if shift else np.count_nonzero(v)
-            for v, shift in zip(numbers, self.shift.tolist(), strict=True)
-        )
-        if not self.one_hot or rows * self.width <= max(4 * int(filled), FEW_CELLS):
-            matrix = np.zeros((rows, self.width), order="F")
-            for j, raw in enumerate(numbers):
-                matrix[:, j] = raw
-            scaled = matrix[:, : len(numbers)]
-            scaled -= self.shift
-            scaled /= self.scale
-            scaled[~np.isfinite(scaled)] = 0
-            for at, place, value in self._categories(frame):
-                matrix[at, place] = value
-            return matrix
-        row, column, data = np.empty(filled, np.int32), np.empty(filled, np.int32), np.empty(filled)
-        end = 0
-        for at, place, value in chain(self._nonzero(numbers), self._categories(frame)):
-            span = slice(end, end := end + len(at))
-            row[span], column[span], data[span] = at, place, value
-        return sparse.csr_array((data[:end], (row[:end], column[:end])), shape=(rows, self.width))
+        rows, numbers = frame.height, _numbers(frame, self.numeric)
+        if self.one_hot and rows * self.width > FEW_CELLS:
+            filled = rows * len(self.levels) + sum(
+                rows if shift else int(np.count_nonzero(raw))
+                for raw, shift in zip(numbers, self.shift.tolist(), strict=True)
+            )
+            if rows * self.width > 4 * filled:
+                return self._sparse(frame, numbers, filled)
+        matrix = np.zeros((rows, self.width), order="F")
+        for j, raw in enumerate(numbers):
+            matrix[:, j] = raw
+        scaled = matrix[:, : len(numbers)]
+        scaled -= self.shift
+        scaled /= self.scale
+        scaled[~np.isfinite(scaled)] = 0
+        for at, place, value in self._categories(frame):
+            matrix[at, place] = value
+        return matrix
 
     def named(self, frame: pl.DataFrame) -> pl.DataFrame:
         """The frame with the columns that were fitted on, however another log spells them."""
@@ -149,6 +143,16 @@ class Encoder:
             else frame
         )
 
+    def _sparse(self, frame: pl.DataFrame, numbers: list[Array], filled: int) -> Any:
+        from scipy import sparse
+
+        row, column, data = np.empty(filled, np.int32), np.empty(filled, np.int32), np.empty(filled)
+        end = 0
+        for at, place, value in chain(self._nonzero(numbers), self._categories(frame)):
+            span = slice(end, end := end + len(at))
+            row[span], column[span], data[span] = at, place, value
+        return sparse.csr_array((data[:end], (row[:end], column[:end])), (len(frame), self.width))
+
     def _nonzero(self, numbers: list[Array]) -> Iterator[Any]:
         """Rows, matrix columns and values, for one column of numbers after another."""
         for j, raw in enumerate(numbers):
@@ -161,7 +165,7 @@ class Encoder:
         """The same, for the columns of categories."""
         start = len(self.numeric)
         for column, levels in self.levels.items():
-            codes = _codes(frame[column], levels)
+            codes = _codes(frame.get_column(column), levels)
             if self.one_hot:
                 at = np.flatnonzero(codes >= 0)
                 yield at, start + codes[at], 1.0
@@ -175,7 +179,14 @@ def is_number(column: pl.Series) -> bool:
     return column.dtype.is_numeric() and column.name != POSITION
 
 
-def numbers_in(column: pl.Series) -> Array:
+def _numbers(frame: pl.DataFrame, columns: list[str]) -> list[Array]:
+    """`_numbers_in` for each column. One request's cells are much quicker to fetch as a row."""
+    row = frame.row(0, named=True) if frame.height == 1 else {}
+    plain = {name: cell for name, cell in row.items() if type(cell) in (int, float)}
+    return [np.array([plain[c]], float) if c in plain else _numbers_in(frame[c]) for c in columns]
+
+
+def _numbers_in(column: pl.Series) -> Array:
     """A column that was numbers in training, with NaN for a gap."""
     if column.dtype.is_numeric():
         return column.to_numpy()
@@ -190,12 +201,12 @@ def numbers_in(column: pl.Series) -> Array:
     return found.to_numpy()
 
 
-def _codes(column: pl.Series, levels: list[str]) -> Array:
+def _codes(column: pl.Series, levels: tuple[str, ...]) -> Array:
     """Each value's place among the levels, or -1. True is also a text file's TRUE or true."""
     if column.dtype.is_nested():
         raise InputError(f"The model was fitted on one {column.name!r} in each row, not on lists.")
     if column.dtype == pl.Boolean:
-        levels = list(dict.fromkeys(level.capitalize() for level in levels))
+        levels = tuple(dict.fromkeys(level.capitalize() for level in levels))
     return codes_in(column, levels)
 
 

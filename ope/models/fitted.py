@@ -89,10 +89,10 @@ class Fitted(RewardModel):
 
     def _by_pair(self, chunk: Chunk) -> Array:
         """Any other estimator is asked about each offer, or each distinct context and action."""
+        if chunk.slots or self.knows_new_items:
+            return self._ask(chunk, chunk.available)
         names = {plain_name(column) for column in self.context}
         columns = [column for column in chunk.frame.columns if plain_name(column) in names]
-        if chunk.slots or any(chunk.frame[column].dtype.is_nested() for column in columns):
-            return self._ask(chunk, chunk.available)
         distinct, places = chunk.distinct(columns)
         return np.asarray(self._ask(distinct, np.ones((len(distinct), chunk.width), bool))[places])
 

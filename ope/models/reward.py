@@ -169,7 +169,8 @@ def as_model(log: Log, model: Any) -> RewardModel:
             )
         log.schema.check_known_beforehand([c for c in columns if c != ACTION], "The reward model")
         context = tuple(column for column in columns if column != ACTION)
-        return Fitted(model, Frames.of(log, columns), context)
+        listed = listed_context(log.with_schema(context=context))
+        return Fitted(model, Frames.of(log, columns), context, knows_new_items=bool(listed))
     matrix = Matrix.check(log, model, "The reward model's predictions")
     if missing := sorted(set(log.labels) - set(matrix.labels)):
         raise InputError(f"The reward model has no predictions for actions {listing(missing)}.")
