@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import inf
-from threading import Lock
 from typing import Any
 
 import polars as pl
 
 from ope.data.log import Log
 from ope.data.parallel import each_part, on_dask
-from ope.data.parts import Parts
+from ope.data.parts import Parts, load
 from ope.read.store import Shelf
 
 PART_ROWS = 250_000
@@ -34,10 +33,10 @@ def mapped(log: Log, work: Work) -> Parts:
     if on_dask(parts[0]):
         import dask
 
-        task = dask.delayed(log.on_part(lambda rows: work(rows.collect())), pure=False)
+        task = dask.delayed(log.on_part(lambda rows: work(load(rows))), pure=False)
         return _on_cluster(log, list(map(task, parts)))
     keep = _keeper(spill=len(parts) > 1)
-    return Parts(list(each_part(log.on_part(lambda rows: keep(work(rows.collect()))), parts)))
+    return Parts(list(each_part(log.on_part(lambda rows: keep(work(load(rows)))), parts)))
 
 
 def regrouped(log: Log, place: pl.Expr, work: Work) -> Parts:
@@ -49,7 +48,7 @@ def regrouped(log: Log, place: pl.Expr, work: Work) -> Parts:
     count = len(parts) if on_dask(parts[0]) else -(-len(log) // PART_ROWS)
 
     def deal(rows: pl.LazyFrame) -> list[pl.DataFrame]:
-        frame = rows.with_columns((place * count).cast(pl.Int64).alias(PART)).collect()
+        frame = load(rows.with_columns((place * count).cast(pl.Int64).alias(PART)))
         hands = frame.partition_by(PART, as_dict=True, include_key=False)
         empty = frame.drop(PART).clear()
         return [hands.get((part,), empty) for part in range(count)]
@@ -72,13 +71,8 @@ def regrouped(log: Log, place: pl.Expr, work: Work) -> Parts:
 
 def _keeper(*, spill: bool) -> Callable[[pl.DataFrame], Any]:
     """A way to keep frames as parts, from any thread."""
-    shelf, lock = Shelf(0 if spill else inf), Lock()  # the allowance of memory is the log's own
-
-    def keep(frame: pl.DataFrame) -> Any:
-        with lock:
-            return shelf.keep(frame) if frame.height else frame
-
-    return keep
+    shelf = Shelf(0 if spill else inf)  # the allowance of memory is the log's own
+    return lambda frame: shelf.keep(frame) if frame.height else frame
 
 
 def _on_cluster(log: Log, tasks: list[Any]) -> Parts:

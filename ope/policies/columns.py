@@ -148,13 +148,15 @@ def _is_even(log: Log, chances: Array) -> bool:
 
 def _kind(log: Log, values: pl.Expr, given: pl.Series, numbers: pl.Series, what: str) -> type:
     """Whether a column holds probabilities or actions."""
-    sample = as_labels(given.gather_every(1 + len(given) // 1000))
+    stride = 1 + len(given) // 1000
+    sample = as_labels(given.gather_every(stride))
     like_actions = sample.is_in(log.labels).sum() > len(sample) / 2
-    like_probabilities = numbers.is_between(0, 1).sum() > len(given) / 2
+    like_probabilities = numbers.gather_every(stride).is_between(0, 1).sum() > len(sample) / 2
     if not (like_actions and like_probabilities and log.labels):
         return Probability if like_probabilities or not log.labels else Chooses
-    if numbers.is_between(0, 1).all() != as_labels(given.unique()).is_in(log.labels).all():
-        return Probability if numbers.is_between(0, 1).all() else Chooses
+    in_range = numbers.is_between(0, 1).all()
+    if in_range != as_labels(given.unique()).is_in(log.labels).all():
+        return Probability if in_range else Chooses
     # Either reading is possible, as with 0s and 1s. The right one has weights that average 1.
     value, action = (
         e.cast(pl.Float64, strict=False) for e in (values, pl.col(ACTION).cast(pl.String))
