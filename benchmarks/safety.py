@@ -24,7 +24,7 @@ from _traps import AT_THE_MARGIN, BETTER, NEW, NO_BETTER, ONCE, Make, Trap, obd,
 import ope
 from ope.data.roles import PROPENSITY, REWARD, ROW
 from ope.policies.candidates import as_policies, named
-from ope.safety.question import Question
+from ope.safety.certify import question_of
 
 Records = Iterator[dict[str, Any]]
 only = ""
@@ -32,7 +32,7 @@ only = ""
 
 def decide(log: ope.Log, candidate: Any, **options: Any) -> ope.Certificate:
     """`ope.certify`, less the time that its advice takes."""
-    question = Question.ask(log, candidate, **options)
+    question = question_of(log, candidate, **options)
     return question.answer(question.tally(), advise=False)
 
 

@@ -51,7 +51,27 @@ timed("certify, a policy from scores", ope.certify, log, ope.Softmax("p_*", temp
 timed("certify, weighted rows", ope.certify, read(weight="sampled"), "new_p")
 timed("certify, whole episodes", ope.certify, read(episode="page", position="slot"), "new_p")
 timed("certify, by user", ope.certify, read(user="visitor"), "new_p")
-requests = pl.read_csv(sys.argv[1], columns=list(log.context))
+frame = pl.read_csv(sys.argv[1]).with_row_index("id")
+lists = frame.select(
+    "id",
+    "action",
+    "reward",
+    items=pl.lit(list(range(10))),
+    propensity=pl.lit([0.1] * 10),
+    new_p=pl.concat_list("^p_.*$"),
+)
+offers = lists.head(len(log) // 10).explode("items", "propensity", "new_p")
+offers = offers.with_columns(shown=pl.col("action") == pl.col("items")).drop("action")
+orders = frame.filter(reward=1).select("id", timestamp=pl.col("id") + 5)
+decisions = frame.select("id", "action", "propensity", "new_p", timestamp="id")
+for form, source, options in [
+    ("lists of offers", lists, {"available": "items"}),
+    ("a row for each offer", offers, {"action": "items", "request": "id", "chosen": "shown"}),
+    ("events", decisions, {"events": orders, "on": "id", "window": 10}),
+]:
+    formed = timed(f"read_log, a frame with {form}", ope.read_log, source, **options)
+    timed(f"certify, {form}", ope.certify, formed, "new_p")
+requests = frame.select(log.context)
 timed("Policy.draw", ope.Greedy(model, epsilon=0.1).draw, requests, rng=0)
 timed("Shop.rows", ope.Shop().rows, len(log))
 world, seeds = ope.Simulator(), iter(range(4))

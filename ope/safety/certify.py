@@ -58,3 +58,8 @@ def certify(
     """
     question = Question.ask(**locals())
     return question.answer(question.tally())
+
+
+def question_of(log: Log, candidate: Any, **options: Any) -> Question:
+    """What `certify` would ask, with its defaults, for a caller that wants several answers."""
+    return Question.ask(log, candidate, **(certify.__kwdefaults__ or {}) | options)

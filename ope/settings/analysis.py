@@ -14,6 +14,7 @@ from ope.data.roles import EPISODE
 from ope.errors import InputError, Option
 from ope.evaluation import checks
 from ope.policies.loggers import known_logger
+from ope.safety.certify import question_of
 from ope.safety.question import Question
 from ope.settings.study import Study
 
@@ -69,7 +70,7 @@ class Analysis(Study):
                 del policies["uniform"]  # it is today's policy, and can't beat itself
             if known_logger(self.log) is None:
                 del options["reward_model"]  # the bound can't use it, and nobody asked for that
-        return Question.ask(self.log, policies, **options)
+        return question_of(self.log, policies, **options)
 
     @cached_property
     def certificate(self) -> ope.Certificate:

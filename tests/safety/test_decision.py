@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import ope
-from ope.safety.question import Question
+from ope.safety.certify import question_of
 
 RETURNS = ope.Guardrail("returned", rise=0.2)
 
@@ -141,7 +141,7 @@ def test_the_cause_of_a_wide_bound_is_named():
 
 
 def test_the_sums_of_periods_add_up_to_the_whole():
-    question = Question.ask(log_of(5000), "new_p", guardrails=[RETURNS])
+    question = question_of(log_of(5000), "new_p", guardrails=[RETURNS])
     early, late = map(question.tally, question.log.split(0.4))
     added, whole = question.answer(early + late), question.answer(question.tally())
     for first, second in zip(added.outcomes, whole.outcomes, strict=True):
