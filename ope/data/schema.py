@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
@@ -76,7 +77,7 @@ class Schema:
 
     def column(self, name: str) -> str:
         """The stored column that the user names. `Log.column` also has it read."""
-        if name in self.columns:
+        if name in self._stored:
             return name
         stored = {self.name(column): column for column in (*self.shown, *self.outcomes)}
         return stored[need(name, list(stored), self.source)]
@@ -97,6 +98,10 @@ class Schema:
         hidden = {CODE, ROW, *self.columns} - set(self.shown)
         frame = frame.drop([c for c in frame.columns if c in hidden or c.startswith(KEY)])
         return frame.with_columns(wide).rename(self.name).to_pandas()
+
+    @cached_property
+    def _stored(self) -> frozenset[str]:
+        return frozenset(self.columns)  # a log of words may have thousands
 
     def check_known_beforehand(self, columns: Sequence[str], what: str) -> None:
         """Refuse inputs that exist only once the logger has acted."""

@@ -29,9 +29,9 @@ def times(column: pl.Series, pattern: str | None, habits: set[str]) -> pl.Series
     if pattern:
         return _parsed(text, pattern)
     # Failing is as slow as parsing, so the first cell's spelling goes first.
-    first, *others = sorted(ISO, key=lambda spelling: _parsed(text[:1], spelling).has_nulls())
-    found = _parsed(text, first)
-    for read in (*(partial(_parsed, spelling=s) for s in others), partial(_freely, habits=habits)):
+    first = next((s for s in ISO if _parsed(text[:1], s).count()), ISO[0])
+    found, others = _parsed(text, first), [partial(_parsed, spelling=s) for s in ISO if s != first]
+    for read in (*others, partial(_freely, habits=habits)):
         if found.null_count() > text.null_count():
             found = found.fill_null(read(text.set(found.is_not_null(), None)))
     return found
