@@ -43,71 +43,95 @@ class Played:
 # Slates. A visitor is a function from each slot's appeal (log odds) and item to its reward.
 
 
-def by_position(rng: Random, appeal: Array, items: Array) -> Array:
-    return toss(rng, expit(appeal) / np.sqrt(1 + np.arange(items.shape[1])))
+def may_stop_at_a_click(rng: Random, appeal: Array, items: Array) -> Array:
+    clicks = toss(rng, expit(appeal - 1))
+    stops = clicks * toss(rng, np.full(items.shape, 0.6))
+    return clicks * (stops.cumsum(axis=1) == stops)
 
 
-def first_click(rng: Random, appeal: Array, items: Array) -> Array:
-    clicks = toss(rng, expit(appeal))
-    return clicks * (clicks.cumsum(axis=1) == 1)
+def seldom_clicks(rng: Random, appeal: Array, items: Array) -> Array:
+    return toss(rng, expit(appeal - 4) * 0.8 ** np.arange(items.shape[1]))
 
 
-def until_satisfied(rng: Random, appeal: Array, items: Array) -> Array:
-    clicks = toss(rng, expit(appeal))
-    leaves = clicks * toss(rng, 0.2 + 0.2 * (items % 4)) + toss(rng, np.full(items.shape, 0.1))
-    return clicks * (leaves.cumsum(axis=1) == leaves)
+def rates_each_alone(rng: Random, appeal: Array, items: Array) -> Array:
+    return np.round(3 + appeal + rng.normal(size=items.shape)).clip(1, 5)
 
 
-def buys_one(rng: Random, appeal: Array, items: Array) -> Array:
-    bought = choose(rng, softmax(np.c_[appeal, np.zeros(len(items))], axis=1))
-    return (bought[:, None] == np.arange(items.shape[1])) * (10.0 + 5 * (items % 5))
+def anchors_on_the_first_price(rng: Random, appeal: Array, items: Array) -> Array:
+    price = 10 * 1.5 ** (items % 5)
+    return toss(rng, expit(appeal - 2.5 - 0.7 * np.log(price / price[:, :1]))) * price
 
 
-def tires_of_a_genre(rng: Random, appeal: Array, items: Array) -> Array:
-    same = items[:, :, None] % 3 == items[:, None, :] % 3
-    return toss(rng, expit(appeal) * 0.5 ** np.tril(same, -1).sum(axis=2))
+def leaves_after_two_skips(rng: Random, appeal: Array, items: Array) -> Array:
+    skips = toss(rng, expit(-appeal - 0.5))
+    return (1 - skips) * (skips.cumsum(axis=1) < 2) * rng.gamma(4, 0.8, items.shape)
 
 
-def compares_neighbours(rng: Random, appeal: Array, items: Array) -> Array:
-    beside = (np.roll(appeal, 1, axis=1) + np.roll(appeal, -1, axis=1)) / 2
-    return toss(rng, expit(1.5 * appeal - 0.5 * beside)) * rng.lognormal(3, 0.8, items.shape)
+def reads_from_the_bottom(rng: Random, appeal: Array, items: Array) -> Array:
+    taps = toss(rng, expit(appeal - 1))
+    return taps * (taps[:, ::-1].cumsum(axis=1)[:, ::-1] == 1)
 
 
-def adds_up_the_page(rng: Random, appeal: Array, items: Array) -> Array:
-    return toss(rng, expit(appeal).mean(axis=1))[:, None] * np.eye(items.shape[1])[0]
+def warms_up(rng: Random, appeal: Array, items: Array) -> Array:
+    return toss(rng, expit(appeal - 2 + 0.2 * (appeal.cumsum(axis=1) - appeal)))
 
 
-def likes_a_matching_page(rng: Random, appeal: Array, items: Array) -> Array:
-    matches = (items[:, 1:] == items[:, :-1]).sum(axis=1)
-    chance = expit(appeal.mean(axis=1) + 0.6 * matches)
-    return toss(rng, chance)[:, None] * np.eye(items.shape[1])[-1]
+def buys_pairs(rng: Random, appeal: Array, items: Array) -> Array:
+    partnered = (items[:, :, None] == items[:, None, :] ^ 1).any(axis=2)
+    return toss(rng, expit(appeal - 2.5 + 1.5 * partnered)) * rng.lognormal(2, 1, items.shape)
+
+
+def judges_by_the_worst(rng: Random, appeal: Array, items: Array) -> Array:
+    return toss(rng, expit(2 * appeal.min(axis=1)))[:, None] * np.eye(items.shape[1])[-1]
+
+
+def sums_the_parts(rng: Random, appeal: Array, items: Array) -> Array:
+    total = 30 + 2 * appeal.sum(axis=1) + rng.normal(0, 10, len(items))
+    return total[:, None] * np.eye(items.shape[1])[-1]
+
+
+@dataclass(frozen=True)
+class Ranker:
+    """It fills the slots from the top, by a noisy view of the appeal."""
+
+    sharpness: float
+    noise: float = 1
+    epsilon: float = 0
+    variety: float = 0  # how much it avoids the genre of the item above
+
+    def chances(self, appeal: Array, noise: Array, left: Array, same_genre: Array) -> Array:
+        scores = self.sharpness * (appeal + self.noise * noise) - self.variety * same_genre
+        even = left / left.sum(axis=1, keepdims=True)
+        best = softmax(np.where(left, scores, -np.inf), axis=1)
+        return (1 - self.epsilon) * best + self.epsilon * even
 
 
 @dataclass(frozen=True)
 class Slates:
-    """Both policies fill the slots from the top, each by its own noisy view of the appeal."""
+    """Each segment of visitors has its own tastes, of which both rankers have the same view."""
 
     visitor: Callable[[Random, Array, Array], Array]
     items: int
     slots: int
     episodes: int
-    sharpness: float = 1.5  # the candidate's; the logger's is 0.5
+    logger: Ranker
+    candidate: Ranker
     repeats: bool = False  # slots are filled independently
 
     def play(self, seed: int, rng: Random, count: int, *, by_candidate: bool = False) -> Played:
-        appeal, *noise = np.random.default_rng(seed).normal(0, 0.7, (3, SEGMENTS, self.items))
+        appeal, noise = np.random.default_rng(seed).normal(0, 0.8, (2, SEGMENTS, self.items))
         segment, each = rng.integers(SEGMENTS, size=count), np.arange(count)
-        logger = np.exp(0.5 * (appeal + noise[0]))[segment]
-        candidate = np.exp(self.sharpness * (appeal + noise[1] / 2))[segment]
+        left, same_genre = np.ones((count, self.items), bool), np.zeros((count, self.items))
         steps = []
         for _ in range(self.slots):
-            old, new = (score / score.sum(axis=1, keepdims=True) for score in (logger, candidate))
+            view = appeal[segment], noise[segment], left, same_genre
+            old, new = self.logger.chances(*view), self.candidate.chances(*view)
             item = choose(rng, new if by_candidate else old)
             steps.append((segment, item, old[each, item], new))
-            if not self.repeats:
-                logger[each, item] = candidate[each, item] = 0
+            left[each, item] = self.repeats
+            same_genre = np.arange(self.items) % 3 == item[:, None] % 3
         state, items, propensity, table = (np.stack(x, axis=1) for x in zip(*steps, strict=True))
-        reward = self.visitor(rng, appeal[state, items] - 1.5, items)
+        reward = self.visitor(rng, appeal[state, items], items)
         return Played(state, items, reward, propensity, table, np.ones(items.shape, bool))
 
 
@@ -115,77 +139,88 @@ class Slates:
 # the episode) and a reward.
 
 
-def budget(rng: Random, left: Array, bid: Array, last: bool) -> tuple[Array, Array]:
-    price = 0.2 + 0.15 * bid
-    won = toss(rng, 0.25 + 0.25 * bid)
-    left = left - won * price
-    return np.where(left > 0, left, np.nan), won * (0.7 - price)
+def staffing(rng: Random, queue: Array, staff: Array, last: bool) -> tuple[Array, Array]:
+    queue = (queue + (rng.poisson(2, len(queue)) - rng.poisson(1 + staff)) / 3).clip(0)
+    return queue, -queue - 0.4 * staff
 
 
-def notifications(rng: Random, mood: Array, sent: Array, last: bool) -> tuple[Array, Array]:
-    mood = 0.8 * mood + 0.3 - 0.3 * sent
-    leaves = toss(rng, expit(-2.5 - mood))
-    return np.where(leaves, np.nan, mood), toss(rng, expit(mood + 0.6 * sent - 2))
+def restocking(rng: Random, shelf: Array, order: Array, last: bool) -> tuple[Array, Array]:
+    shelf = shelf + order
+    sold = np.minimum(shelf, rng.exponential(1, len(shelf)))
+    return 0.8 * (shelf - sold), 3 * sold - order
 
 
-def markdowns(rng: Random, stock: Array, cut: Array, last: bool) -> tuple[Array, Array]:
-    sold = np.minimum(rng.poisson(0.6 + 0.5 * cut), np.round(8 * stock))
-    stock = stock - sold / 8
-    return np.where(stock > 0, stock, np.nan), sold * (10.0 - 2 * cut)
+def sign_up(rng: Random, stage: Array, prompt: Array, last: bool) -> tuple[Array, Array]:
+    goes_on = toss(rng, np.where(prompt == (stage > 2), 0.9, 0.45))
+    return np.where(goes_on, stage + 1, np.nan), goes_on * last
 
 
-def tutoring(rng: Random, skill: Array, level: Array, last: bool) -> tuple[Array, Array]:
-    skill = skill + 0.3 * toss(rng, np.exp(-((level - skill + 0.5) ** 2)))
-    return skill, toss(rng, expit(2 * skill - 4)) * last
+def renewals(rng: Random, habit: Array, discount: Array, last: bool) -> tuple[Array, Array]:
+    stays = toss(rng, expit(0.5 + habit + 0.5 * discount))
+    return np.where(stays, habit + 0.15 - 0.1 * discount, np.nan), 12.0 - 2 * discount
 
 
-def dosing(rng: Random, level: Array, dose: Array, last: bool) -> tuple[Array, Array]:
-    level = 0.7 * level + 0.4 * (dose - 1) + rng.normal(0, 0.3, len(level))
-    return level, -(level**2)
+def investing(rng: Random, wealth: Array, risk: Array, last: bool) -> tuple[Array, Array]:
+    wealth = wealth * rng.lognormal(0.04 * risk, 0.03 + 0.12 * risk)
+    return wealth, wealth * last
 
 
-def maintenance(rng: Random, health: Array, care: Array, last: bool) -> tuple[Array, Array]:
-    health = np.where(care == 2, 1, health * rng.uniform(0.6 + 0.2 * (care == 1), 1))
-    return health, toss(rng, health) - 0.15 * care
+def fishing(rng: Random, stock: Array, effort: Array, last: bool) -> tuple[Array, Array]:
+    catch = stock * 0.15 * effort * rng.uniform(0.5, 1.5, len(stock))
+    return stock - catch + 0.25 * stock * (1 - stock), catch
+
+
+@dataclass(frozen=True)
+class Rule:
+    """It aims at the action level + slope * state, and takes a farther one less often."""
+
+    level: float
+    slope: float
+    sharpness: float
+
+    def chances(self, state: Array) -> Array:
+        aim = (self.level + self.slope * state).clip(0, 2)
+        return softmax(-self.sharpness * abs(aim[:, None] - np.arange(3)), axis=1)
 
 
 @dataclass(frozen=True)
 class Episodes:
-    """The logger leans a little towards one action. The candidate's lean follows the state."""
+    """Every episode starts from the state 1."""
 
     process: Callable[[Random, Array, Array, bool], tuple[Array, Array]]
     steps: int
     episodes: int
-    lean: float  # towards the highest action
-    follows: float  # how that grows with the state
+    logger: Rule
+    candidate: Rule
 
     def play(self, seed: int, rng: Random, count: int, *, by_candidate: bool = False) -> Played:
-        old = np.tile(softmax(np.random.default_rng(seed).normal(0, 0.3, 3)), (count, 1))
         state, running, steps = np.ones(count), np.ones(count, bool), []
         for step in range(self.steps):
-            new = softmax(np.outer(self.lean + self.follows * state, np.arange(3)), axis=1)
+            old, new = self.logger.chances(state), self.candidate.chances(state)
             action = choose(rng, new if by_candidate else old)
             following, reward = self.process(rng, state, action, step == self.steps - 1)
-            steps.append((state, action, reward * running, old[0, action], new, running))
+            chance = old[np.arange(count), action]
+            steps.append((state, action, reward * running, chance, new, running))
             running, state = running & ~np.isnan(following), np.nan_to_num(following)
         return Played(*(np.stack(x, axis=1) for x in zip(*steps, strict=True)))
 
 
+UNIFORM, MILD = Ranker(0), Ranker(0.5)
 KINDS: dict[str, Slates | Episodes] = {
-    "clicks by position": Slates(by_position, 15, 4, 3000),
-    "stops at the first click": Slates(first_click, 10, 5, 1000),
-    "reads until satisfied": Slates(until_satisfied, 12, 5, 1000),
-    "buys one of the page": Slates(buys_one, 8, 4, 5000),
-    "tires of a genre": Slates(tires_of_a_genre, 9, 5, 1000),
-    "compares neighbours": Slates(compares_neighbours, 10, 4, 2000),
-    "nearly greedy ranker": Slates(tires_of_a_genre, 8, 3, 2000, sharpness=8),
-    "long feed": Slates(until_satisfied, 25, 10, 1000, sharpness=0.8),
-    "page that adds up": Slates(adds_up_the_page, 5, 4, 4000, repeats=True),
-    "page that must match": Slates(likes_a_matching_page, 4, 3, 4000, repeats=True),
-    "budget": Episodes(budget, 10, 2000, lean=-1, follows=0.5),
-    "notifications": Episodes(notifications, 20, 1000, lean=-0.3, follows=0.6),
-    "markdowns": Episodes(markdowns, 8, 500, lean=-1, follows=1),
-    "tutoring": Episodes(tutoring, 6, 3000, lean=-2, follows=1.2),
-    "dosing": Episodes(dosing, 12, 1000, lean=0, follows=-1),
-    "maintenance": Episodes(maintenance, 40, 300, lean=0.8, follows=-1.2),
+    "may stop at a click": Slates(may_stop_at_a_click, 10, 5, 1000, UNIFORM, Ranker(1.2, 0.3)),
+    "seldom clicks": Slates(seldom_clicks, 20, 3, 8000, MILD, Ranker(2, 0.3)),
+    "rates each alone": Slates(rates_each_alone, 7, 3, 1500, Ranker(4, 1, 0.5), Ranker(30, 0.3)),
+    "anchors on a price": Slates(anchors_on_the_first_price, 10, 4, 4000, MILD, Ranker(1, -1)),
+    "leaves after two skips": Slates(leaves_after_two_skips, 16, 7, 600, MILD, Ranker(1, 0, 0, 1)),
+    "reads from the bottom": Slates(reads_from_the_bottom, 6, 3, 2500, Ranker(-0.3), Ranker(1, 0)),
+    "warms up": Slates(warms_up, 24, 12, 800, Ranker(1, 0.6), Ranker(1.2, 0.4)),
+    "buys pairs": Slates(buys_pairs, 8, 4, 3000, UNIFORM, Ranker(0.8, 0.5, 0, 2)),
+    "judges by the worst": Slates(judges_by_the_worst, 5, 3, 2000, UNIFORM, Ranker(2, 0.5), True),
+    "sums the parts": Slates(sums_the_parts, 4, 6, 1500, MILD, Ranker(5, 0, 0.4), True),
+    "staffing": Episodes(staffing, 15, 800, Rule(1, 0, 0.5), Rule(0.5, 1, 1)),
+    "restocking": Episodes(restocking, 7, 400, Rule(1.5, -0.5, 0.7), Rule(1.2, -1, 2)),
+    "sign-up": Episodes(sign_up, 4, 5000, Rule(1, 0, 0), Rule(-0.8, 0.5, 3)),
+    "renewals": Episodes(renewals, 24, 1200, Rule(0, 0, 0.6), Rule(3, -1.5, 0.8)),
+    "investing": Episodes(investing, 9, 2000, Rule(1, 0, 0.3), Rule(2, 0, 0.7)),
+    "fishing": Episodes(fishing, 50, 250, Rule(1.5, 0, 0.5), Rule(0, 1.6, 0.7)),
 }

@@ -4,13 +4,15 @@
     python benchmarks/auto.py --steps     slates and episodes, with truths from 400,000 of them
 
 PYTHON is an interpreter that has Open Bandit Pipeline, whose SLOPE-tuned shrinkage DR is then given
-the same weights and predictions. `auto` was designed on simulated problems 0 to 59, and on no
-labelled data. The seeds below played no part in that.
+the same weights and predictions. `auto` was designed on simulated problems 0 to 59, on other kinds
+of slate and episode, and on no labelled data. The problems below played no part in that.
 """
 
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +28,7 @@ import ope
 from ope.core import Array
 
 SIMULATED, LABELLED, LOGS = range(1000, 1040), range(2000, 2012), 60
+SEQUENCE_LOGS = 80
 MODELS = ["constant", "action means", "one feature", "all features", "stale"]
 DATASETS = ["digits", "wine", "breast_cancer", "iris"]
 CAPS = [3, 10, 30, 100]
@@ -141,47 +144,56 @@ def slot_chances(played: Played) -> Array:
 
 
 def sequence_errors(kind: str, seed: int) -> list[dict[str, Any]]:
-    """One kind's errors, with the candidate as a column (so with no model) and as a table."""
+    """One kind's errors, for each thing that a user may give.
+
+    The candidate is a column, which allows no model, or a table. Slates may have marginals too.
+    Each row holds every estimator that can do with what is given, and auto's two intervals.
+    """
     world, rng = KINDS[kind], np.random.default_rng([seed, 1])
     played = (world.play(seed, rng, 50_000, by_candidate=True) for _ in range(8))
     value = np.mean([some.reward.sum(axis=1).mean() for some in played])
-    names, options, chances = ["auto", "sips", "snsips", "rips"], {}, {}
-    if isinstance(world, Slates):
-        names += ["iips", "pseudo_inverse"] if world.repeats else ["iips"]
-        for column, by_candidate in {"new_slot": True, "old_slot": False}.items():
-            chances[column] = slot_chances(
-                world.play(seed, rng, 200_000, by_candidate=by_candidate)
-            )
+    ways: dict[bool, tuple[list[str], dict[str, str]]] = {False: ([], {})}
+    chances = {}
+    if isinstance(world, Slates) and world.repeats:
         exact = {"marginals": "new", "logger_marginals": "propensity"}
-        options = exact if world.repeats else dict(zip(exact, chances, strict=True))
-    found: dict[str, list[pd.Series]] = {"column": [], "table": []}
-    for _ in range(LOGS):
+        ways[True] = ["iips", "pseudo_inverse"], exact
+    elif isinstance(world, Slates):
+        ways[True] = ["iips"], {"marginals": "new_slot", "logger_marginals": "old_slot"}
+        for column, new in {"new_slot": True, "old_slot": False}.items():
+            chances[column] = slot_chances(world.play(seed, rng, 200_000, by_candidate=new))
+    found = defaultdict(list)
+    for _ in range(SEQUENCE_LOGS):
         frame, table = world.play(seed, rng, world.episodes).rows()
         frame["new"] = table[frame.index, frame.action]
         for column, chance in chances.items():
             frame[column] = chance[frame.state, frame.position, frame.action]
         roles = {"episode": "episode", "position": "position", "context": ["state"]}
         log = ope.read_log(frame, actions=range(table.shape[1]), **roles)
-        forms = {
-            "column": (ope.Probability("new"), names),
-            "table": (table, ["auto", "cascade_dr"]),
-        }
-        for form, (candidate, asked) in forms.items():
-            result = ope.evaluate(log, candidate, estimators=asked, interval=None, **options)
-            found[form].append(result.set_index("estimator").value)
-    column, whole = (((pd.DataFrame(found[form]) - value) ** 2).mean().to_dict() for form in found)
+        safe = ope.evaluate(log, ope.Probability("new"), estimators="auto").iloc[0]
+        for model, marginals in product([False, True], ways):
+            by_slot, options = ways[marginals]
+            names = ["auto", "sips", "snsips", "rips", *["cascade_dr"] * model, *by_slot]
+            candidate = table if model else ope.Probability("new")
+            result = ope.evaluate(log, candidate, estimators=names, interval="normal", **options)
+            row = dict(zip(names, (result.value - value) ** 2, strict=True))
+            for name, shown in {"safe": safe, "normal": result.iloc[0]}.items():
+                row[f"{name}_covers"] = shown.ci_low <= value <= shown.ci_high
+                row[f"{name}_width"] = shown.ci_high - shown.ci_low
+            found[model, marginals].append(row | {"auto_bias": result.value[0] - value})
     facts = {"kind": kind, "slates": isinstance(world, Slates), "episodes": world.episodes}
-    facts |= {"value": value, "logs": LOGS}
-    return [facts | {"model": False} | column, facts | {"model": True} | column | whole]
+    facts |= {"value": value, "logs": SEQUENCE_LOGS}
+    return [
+        facts | {"model": model, "marginals": marginals} | pd.DataFrame(rows).mean().to_dict()
+        for (model, marginals), rows in found.items()
+    ]
 
 
 def sequences() -> None:
-    results = []
-    for seed, kind in enumerate(KINDS, 3000):
+    results, path = [], Path(__file__).parent / "results" / "auto_steps.csv"
+    for seed, kind in enumerate(KINDS, 5000):
         results += sequence_errors(kind, seed)
+        pd.DataFrame(results).to_csv(path, index=False, float_format="%.5g")
         print(f"{kind.capitalize()} is done.", file=sys.stderr)
-    path = Path(__file__).parent / "results" / "auto_steps.csv"
-    pd.DataFrame(results).to_csv(path, index=False, float_format="%.5g")
 
 
 def decisions() -> None:
