@@ -102,8 +102,9 @@ def auto(sums: Regression, *, modelled: bool) -> Estimator:
     variance = noise * max(coefficients @ under_logger @ coefficients, 0) / (worth * rows)
     note = (
         f"Auto picked {'DM' if modelled else 'the mean reward'} ({start:.3g}) plus a smoothed "
-        f"correction ({smoothed - start:+.2g}). The raw correction ({raw - start:+.2g}) has a "
-        f"standard error of about {raw_variance**0.5:.2g}; smoothing leaves {variance**0.5:.2g}."
+        f"correction ({smoothed - start:+.2g}). {'SNDR' if modelled else 'SNIPS'}'s raw "
+        f"correction ({raw - start:+.2g}) has a standard error of about {raw_variance**0.5:.2g}; "
+        f"smoothing leaves {variance**0.5:.2g}."
     )
     return Estimator(
         lambda t: DR.scores(replace(t, weight=coefficients @ features(t))),

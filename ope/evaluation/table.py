@@ -48,9 +48,9 @@ def evaluate(
             "auto" gains from it.
         logger_marginals: The same column for the logger.
         bandwidth: For kernel estimators, how far a bid is blurred to each side. Tuned if not given.
-        interval: "safe" holds in small samples, and covers the policy's value even beside a biased
-            estimator. "bootstrap" and "normal" are approximate. The `covers` column says what each
-            interval aims at, and on what assumption.
+        interval: "safe" allows for heavy rows that didn't turn up, and is for the policy's value
+            even beside a biased estimator. "bootstrap" and "normal" do neither. The `covers` column
+            says what each interval aims at, and on what assumption.
         confidence: The interval's level.
         resamples: How many the bootstrap draws.
         seed: The bootstrap's seed.
