@@ -63,7 +63,8 @@ class Encoder:
                 )
         shift, scale = np.zeros(len(numeric)), np.ones(len(numeric))
         for j, column in enumerate(numeric if rescale else []):
-            values = numbers[column].cast(pl.Float64).drop_nulls().drop_nans().to_numpy()
+            values = numbers[column].to_numpy().astype(float)
+            values = values[~np.isnan(values)]
             if np.count_nonzero(values) > len(values) / 2:
                 shift[j] = values.mean()
             scale[j] = values.std() if len(values) and np.ptp(values) else 1.0

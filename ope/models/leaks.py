@@ -65,7 +65,8 @@ class Fingerprint:
 def _keys(rows: pl.DataFrame) -> list[str]:
     """A few of the columns that tell these rows apart."""
     plain = (c for c in rows if not c.dtype.is_nested())
-    unique = (c for c in plain if c.head(50).is_unique().all() and c.n_unique() > 0.99 * len(c))
+    likely = (c for c in plain if c.head(50).n_unique() == min(50, len(c)))
+    unique = (c for c in likely if c.n_unique() > 0.99 * len(c))
     return [c.name for c in unique if c.name not in (ROW, ACTION, REWARD, PROPENSITY)][:3]
 
 
