@@ -35,6 +35,7 @@ from ope import show
 from ope.core import scores
 from ope.obd import thompson_priors
 
+show.check_parameters()
 rng = np.random.default_rng(seed)
 campaigns = ["all", "men", "women"]
 random = {c: ope.load_obd(c, logger="random", data_dir=data_dir) for c in campaigns}
@@ -66,7 +67,7 @@ show.say(f"""
 
 # %% [markdown]
 # We try [IPS, SNIPS and DR](estimators.ipynb), and `auto`, which is explained below. The reward
-# model is a constant, which is [hard to beat](policies.ipynb) on so few clicks.
+# model is a constant, which is [hard to beat](policies.ipynb#the-reward-model) on so few clicks.
 
 # %%
 names = ["ips", "snips", "dr", "auto"]
@@ -113,17 +114,14 @@ show.figure(
     alt="Nine pairs of intervals: a real click rate, and under it the estimate.",
 )
 estimates = checks.set_index("estimator", append=True).value.unstack(sort=False)
-summary = ips[["real", "real_low", "real_high"]].join(estimates)
-summary.columns = ["real", "from", "to", *names]
 show.table(
-    summary,
-    "Real click rates with their 95% intervals, and the estimates.",
-    formats=".2%",
+    ips[["real"]].join(estimates), "Real click rates, and the estimates.", formats=".2%"
 )
+ends = ["real_low", "real_high", "ci_low", "ci_high"]
 show.table(
-    ips[["ci_low", "ci_high", "ess"]],
-    "The IPS intervals, and their effective sample sizes.",
-    formats={"ci_low": ".2%", "ci_high": ".2%", "ess": ",.0f"},
+    ips[[*ends, "ess"]],
+    "The figure's intervals, and the effective sample sizes.",
+    formats=dict.fromkeys(ends, ".2%") | {"ess": ",.0f"},
     folded=True,
 )
 
@@ -135,12 +133,12 @@ noise = np.mean((1 - fair.real) / (fair.real * len(random["all"]))) ** 0.5
 
 # %% tags=["remove-input"]
 too_few = f"""
-    Six such tests can show that nothing is grossly wrong, but they can't rank estimators.
+    Such tests can show that nothing is grossly wrong, but they can't rank estimators.
     `auto` leans towards the log's own click rate, which pays here only because the two loggers
     earn much the same. The wildest estimates come from
-    [one row](dataset.ipynb) with a weight of {fair.max_weight.max():,.0f}."""
+    [one row](dataset.ipynb#where-it-breaks) with a weight of {fair.max_weight.max():,.0f}."""
 show.say(f"""
-    In the six fair tests, the IPS interval holds the real rate {inside.sum()} times. The
+    The IPS interval holds the real rate in {inside.sum()} of the {len(inside)} fair tests. The
     typical miss (root mean square) is {miss["ips"]:.0%} of the real rate for IPS,
     {miss["snips"]:.0%} for SNIPS, {miss["dr"]:.0%} for DR and {miss["auto"]:.0%} for `auto`.
     But each real rate is itself uncertain by about {noise:.0%}.
@@ -222,7 +220,9 @@ assert np.isclose(table.value["dros:5000"], by_hand)
 
 # %%
 show.table(
-    table[["truth", "value", "ci_low", "ci_high"]],
+    table[["truth", "value", "ci_low", "ci_high"]].rename(
+        {"dros:5000": "DRos at 5,000", "dros": "DRos, tuned"}
+    ),
     "The candidate's accuracy, from one log.",
     formats=".3f",
 )
@@ -370,7 +370,7 @@ show.table(
 # %% [markdown]
 # ## Where it breaks
 #
-# Read the *worst* column. On some problems a fixed setting is many times better than `auto`, though
+# On some of the benchmark's problems a fixed setting is many times better than `auto`, though
 # nothing in the log says which setting that is. On a few, plain DR is better too. `auto` leans on
 # the model where the log is thin, so a model that is wrong just there misleads it. And its gain
 # over DR is largest where the effective sample is tiny, which is where no estimate deserves much
@@ -449,7 +449,7 @@ show.table(
 #
 # Given no reward model, `auto` fits a linear one if the log has context, the candidate is a whole
 # policy, and rows times actions is at most 20 million. Otherwise it starts from the mean reward.
-# It uses `loggers=` if you give them.
+# It uses `loggers=` and a slate's marginals if you give them.
 #
 # A candidate comes in one of two forms:
 #
@@ -459,13 +459,14 @@ show.table(
 #
 # | The exception | Use | It needs |
 # |---|---|---|
-# | Anyone must be able to check the sum | `snips` | Either form |
+# | Simple enough to check by hand | `snips` | Either form |
 # | No bias at all, with no model | `ips` | Either form |
 # | No bias at all, with a good model | `dr` | A whole policy |
 # | Ranking by a score that errs low | `log_smoothing` | Either form; no negative reward |
 # | No bias, with several known loggers | `balanced_ips` | Either form; `loggers=` |
 # | Many actions, alike within a category | `mips` | A whole policy and logger; `embedding=` |
 # | No bias, on episodes or slates read from the top | `rips` | Either form |
+# | A reward that needs every slot or step to be right | `snsips` | Either form |
 # | Slots known not to interact | `iips` | Columns of marginals |
 # | A page whose parts are known to add up | `pseudo_inverse` | Columns of marginals |
 # | Actions never logged here | [COPE](cope_estimator.ipynb) | A whole policy; other domains' logs |

@@ -30,6 +30,7 @@ import ope
 from ope import show
 from ope.core.scores import pseudo_inverse
 
+show.check_parameters()
 items = np.array(["boots", "loafers", "sandals", "bag", "hat", "scarf"])
 appeal = np.array([0.5, 0.48, 0.46, 0.25, 0.22, 0.1])
 every_slate = np.array(list(permutations(range(6), 3)))
@@ -251,10 +252,10 @@ show.table(
 # $$
 #
 # This splits SIPS into the logger's own reward, the effect of each slot alone, that of each pair,
-# and so on. Later terms tend to be smaller, and are far noisier. `auto` estimates them in groups
-# (a slot's own item, the slots above it, those below), and shrinks each group towards 0 by how
-# noisy it is. A small log keeps only the large effects, and an endless one keeps them all. Its
-# interval is that of the whole slate's weight, which assumes nothing.
+# and so on. Terms with more slots tend to be smaller, and are far noisier. `auto` estimates them in
+# groups (a slot's own item, the slots above it, those below), and shrinks the groups towards 0 by
+# how noisy they are. A small log keeps only the large effects, and an endless one keeps them all.
+# Given marginals, it also leans on IIPS, as far as the slots seem not to interact.
 
 # %% tags=["hide-input"]
 kinds = pd.read_csv("../benchmarks/results/auto_steps.csv")
@@ -262,24 +263,34 @@ fixed = kinds[["sips", "snsips", "rips", "cascade_dr", "iips", "pseudo_inverse"]
 kinds["best"], kinds["ratio"] = fixed.idxmin(axis=1), kinds.auto / fixed.min(axis=1)
 typical = np.exp(np.log(kinds.ratio).groupby(kinds.slates).mean())
 worst = kinds.loc[kinds.ratio.idxmax()]
+assert (worst.kind, worst.best) == ("judges by the worst", "snsips")
 show.say(f"""
     `benchmarks/auto.py --steps` draws {kinds.logs.min()} logs from each of
     {kinds.kind.nunique()} kinds of slate and episode, written after `auto`'s priors were fixed.
-    Against the best of the other estimators for each kind, picked in hindsight, its mean squared
-    error is typically **{typical[True]:.2f}** times as large on slates and
-    **{typical[False]:.2f}** times on episodes. Its worst is {worst.ratio:.1f} times, against
-    `{worst.best}` on "{worst.kind}". If you know that an assumption holds, the estimator that
-    makes it can do better.
+    Its rival in each is the best other estimator that has the same inputs, picked in hindsight.
+    `auto`'s mean squared error is typically **{typical[True]:.2f}** times the rival's on slates,
+    and **{typical[False]:.2f}** times on episodes (geometric means). It is over 1.5 times in
+    {kinds.kind[kinds.ratio > 1.5].nunique()} of the kinds, and at worst **{worst.ratio:.0f}**
+    times. There the visitor judges a page by its worst item, and `auto` is off by
+    {abs(worst.auto_bias / worst.value):.0%}: it takes the slots' large joint effect for noise.
+    If a reward needs every slot or step to be right, use `snsips`, the self-normalised SIPS.
 """)
-by_model = kinds.set_index(["kind", "model"])[["ratio", "best"]].unstack(sort=False)
-by_model = by_model.iloc[:, [0, 2, 1, 3]]
-by_model.columns = ["no model", "against", "with a model", "against "]
+given = np.array(["column", "column, marginals", "table", "table, marginals"])
+kinds["given"] = given[2 * kinds.model + kinds.marginals]
 show.table(
-    by_model,
-    "Auto's mean squared error, as a multiple of the best other estimator's.",
+    kinds.pivot_table("ratio", "kind", "given", sort=False),
+    "Auto's mean squared error as a multiple of its rival's, by how the candidate is given.",
     formats=".2f",
     folded=True,
 )
+safe, normal = (kinds[f"{name}_width"] for name in ("safe", "normal"))
+show.say(f"""
+    `auto`'s interval is that of the whole slate's weight, which assumes nothing. Its lowest
+    coverage in any kind was {kinds.safe_covers.min():.0%}, but it is wide: typically
+    {(safe / normal).median():.0f} times the width of `interval="normal"`. That one leaves out the
+    bias, and covered {kinds.normal_covers.mean():.0%} on average and only
+    {kinds.normal_covers.min():.0%} at worst.
+""")
 
 # %% [markdown]
 # ## Where it breaks
@@ -316,8 +327,8 @@ show.table(
 # **One reward for the whole page.** A purchase belongs to no slot, so IIPS has nothing to weigh.
 # Suppose that the logger fills each slot independently (a headline, a picture, a button), and that
 # the slots' effects add up. Then the *pseudo-inverse* estimator gives the page's reward the weight
-# $w_1 + \dots + w_L - L + 1$, a sum in place of a product. Put the reward in any one row of the
-# page.
+# $w_1 + \dots + w_L - L + 1$, a sum in place of a product. Here each $w_l$ is a ratio of marginals.
+# Put the reward in any one row of the page.
 
 # %% tags=["remove-input"]
 show.source(pseudo_inverse)
@@ -359,7 +370,8 @@ show.table(
 # - A slate's slots affect each other, and a slot-level estimate is blind to that. More data makes
 #   it more confident, not more right.
 # - SIPS assumes nothing, RIPS and cascade DR that visitors read from the top, IIPS that slots don't
-#   interact. Each assumption buys a larger effective sample. `auto` lets the log decide.
+#   interact. Each assumption buys a larger effective sample. `auto` lets the log decide,
+#   but underrates what the slots do only together.
 # - Log a slate id, the position, and each item's probability given those above. Given `episode=`,
 #   `ope` reports totals for a slate and refuses the estimators that would treat its rows as
 #   separate.
