@@ -15,7 +15,7 @@ import polars as pl
 import ope
 from ope import show
 from ope.cope import evaluation
-from ope.cope.estimate import estimate
+from ope.cope.estimate import estimate, weighted
 from ope.cope.study import Study
 from ope.core import Array
 from ope.core.policies import softmax
@@ -213,7 +213,11 @@ def estimates(
         if name in VARIANTS:
             rule, form = VARIANTS[name]
             members = study.choose(rule or cluster, None, form)
-            found[name] = estimate(members, policy, None, form).value
+            if form == "printed":  # without the work that only its interval needs
+                model = members.model(None, own_domain=False)
+                found[name] = weighted(members, policy, model)[0]
+            else:
+                found[name] = estimate(members, policy, None, form).value
         elif name not in found:
             rows = name[name.index("(") + 1 : -1]
             for row in evaluation.usual(study, policy, groups[rows], None):

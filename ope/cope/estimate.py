@@ -1,4 +1,10 @@
-"""COPE's estimate: as printed, or adapted to how much each source and the target can say."""
+"""COPE's estimate: as printed, or on a model that borrows and with corrections that must earn it.
+
+    adaptive = direct term + g (COPE's correction) + g' (the target's own correction)
+
+A weighted correction is unbiased but noisy, and a good model leaves it little to find. So each
+counts by the share `trust`, which is 0 for one that looks like noise and near 1 for a clear one.
+"""
 
 from __future__ import annotations
 
@@ -6,18 +12,22 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
-from ope.cope.blend import Blend
-from ope.cope.clusters import SURVIVING
-from ope.cope.domains import places
+from ope.cope.posterior import Posterior
+from ope.cope.regression import Regression
 from ope.cope.study import Cluster
-from ope.cope.weights import Coverage
+from ope.cope.weights import Coverage, variance
 from ope.core import Array, cope
 from ope.data.chunk import Chunk
 from ope.data.roles import REWARD
-from ope.data.tally import Scores, Sums, tally
+from ope.data.tally import Scores, tally
 from ope.models.base import RewardModel
 from ope.policies.base import Policy
+
+# The variances that the target's own correction must outweigh: where its rows speak for all of
+# the candidate, and for none. The first keeps the estimate within 0.7 standard errors of theirs.
+HURDLES = 0.5, 5.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,12 +35,11 @@ class Estimate:
     """A value, and what lies behind it."""
 
     value: float
-    blend: Blend
-    shares: Array  # each member's share of the correction to the model
+    standard_error: float
+    reach: float  # half the interval's width
+    shares: Array  # each member's say in the value
     coverage: Coverage
-    ess: float
-    rewarded: int  # rows with both a weight and a reward
-    surprise: float = 0.0  # the target's own rows against the borrowed estimate, in standard errors
+    surprise: float = 0.0  # the evidence that no mix of sources matches the target, like a z score
 
 
 def estimate(
@@ -38,109 +47,64 @@ def estimate(
 ) -> Estimate:
     """Any form of COPE. With no source that can speak for the candidate, the default is DR."""
     coverage = cluster.pool.coverage(cluster.log.widen(policy.labels), policy)
-    if form == "adaptive" and coverage.lent.any():
-        return _adaptive(cluster, policy, given, coverage, confidence)
-    model = cluster.model(given, own_domain=form != "printed")
+    if form == "adaptive" and coverage.shares[1:].any():
+        models = [] if given is None else [cluster.model(given, own_domain=False)]
+        return _adaptive(cluster, policy, models, coverage, confidence)
+    value, error = weighted(cluster, policy, cluster.model(given, own_domain=form != "printed"))
+    reach = ndtri((1 + confidence) / 2) * error
+    if coverage.shares[1:].any():  # borrowing has a bias, which the default can judge
+        default = _adaptive(cluster, policy, [], coverage, confidence)
+        reach = max(reach, np.hypot(default.reach, 2 * (value - default.value)))
+    return Estimate(value, error, reach, coverage.shares, coverage)
 
-    def score(chunk: Chunk) -> Scores:
+
+def weighted(cluster: Cluster, policy: Policy, model: RewardModel) -> tuple[float, float]:
+    """COPE with its correction in full, and the standard error."""
+
+    def score(chunk: Chunk) -> Scores[dict[str, Any]]:
         weight = policy.logged(chunk) / cluster.pool.propensity(chunk)
-        return _scores(cluster, chunk, policy, model, weight, {})
+        residual = chunk[REWARD] - chunk.logged(model.rewards(chunk))
+        stand_in = cluster.pool.stand_in(chunk)
+        scores = cope.score(weight, residual, policy.expect(chunk, model), stand_in)
+        return Scores({}, {"cope": scores, "stand in": stand_in})
 
     sums = tally(cluster.log.widen([*policy.labels, *model.labels]), score, products=True)
-    value, shares = sums.mean("cope"), coverage.weights / (coverage.weights.sum() or 1)
-    squared_bias = 0.0
-    if borrowed := shares[1:].sum():  # the estimate is for a mix of the members
-        tastes, mix = cluster.tastes, shares[1:] / borrowed
-        levels = tastes.levels * (form == "printed")
-        squared_bias = SURVIVING * cluster.differences.plausible_distance(mix)
-        squared_bias += (mix @ levels[1:] - levels[0]) ** 2
-        squared_bias *= (borrowed * _slope(cluster, value)) ** 2
-    noise = np.diag([_covariance(sums, ["cope"])[0, 0] + squared_bias, 0])
-    reach = Blend.of(0, noise, (0, 0), confidence).reach
-    blend = Blend(0, max(noise[0, 0] - squared_bias, 0) ** 0.5, reach)
-    return Estimate(value, blend, shares, coverage, coverage.ess, sums.facts["rewarded"])
+    return sums.mean("cope"), variance(sums, "cope") ** 0.5
+
+
+def trust(correction: float, noise: float) -> float:
+    """The share of a correction's square that noise of this variance doesn't explain."""
+    return 1 - noise / correction**2 if correction**2 > noise else 0.0
 
 
 def _adaptive(
-    cluster: Cluster, policy: Policy, given: Any, coverage: Coverage, confidence: float
-) -> Estimate:
-    """Own-domain COPE in which each source has its share of the mix, then the target's own say."""
-    pool, tastes = cluster.pool, cluster.tastes
-    rows, lent = pool.rows, coverage.lent.clip(1e-100)
-    # A source's estimate has the variance of one row, over its effective rows.
-    variances = tastes.noise[1:] * np.where(coverage.lent, coverage.lent_squares / lent**2, 1e6)
-    mix, unsure = cluster.differences.mix(variances)
-    model = cluster.model(given, own_domain=True, mix=mix)
-    # A source's residual is worth what the same change of the link would be in the target.
-    worth = mix * tastes.slopes[0] / tastes.slopes[1:]
-    scales = np.r_[0, worth * min(lent.sum(), rows.sum()) / lent * (coverage.lent > 0)]
-    levelling = np.r_[1, -worth] * rows.sum() / rows
-
-    def score(chunk: Chunk) -> Scores:
-        domain, chance = places(chunk.frame, pool.sizes), policy.logged(chunk)
-        own, heard = pool.own_weight(chunk, chance)
-        weight = scales[domain] * pool.source_weight(chunk, chance)
-        others = {"own": own * pool.stand_in(chunk), "heard": weight * heard}
-        return _scores(cluster, chunk, policy, model, weight, others | {"level": levelling[domain]})
-
-    sums = tally(cluster.log.widen([*policy.labels, *model.labels]), score, products=True)
-    keys, slope = ["cope", "own", "heard", "level"], _slope(cluster, sums.mean("cope"))
-    means, covariance = np.array([sums.mean(key) for key in keys]), _covariance(sums, keys)
-    # The target's level was fitted, so the noise of its mean residual is in the estimate. The
-    # default model may have seen only a sample, and that mean then completes it.
-    lift = slope / tastes.slopes[0]
-    means[-1] *= given is None
-    parts = np.array([[1, 0, 0, lift], [0, 1, -1, -lift * coverage.own_mean]])
-    (borrowed, gap), noise = parts @ means, parts @ covariance @ parts.T
-    # A short log may hold none of its large weights, and so look steadier than it is.
-    variance = lift * sums.facts["squared residuals"] / rows[0]
-    expected = variance * (coverage.own_square - coverage.heard**2) / rows[0] + covariance[2, 2]
-    noise[1, 1] = max(noise[1, 1], expected)
-
-    squared_bias = SURVIVING * (cluster.differences.plausible_distance(mix) + unsure) * slope**2
-    unheard = max(1 - coverage.unsupported - coverage.heard, 0)
-    biases = squared_bias * coverage.heard**2, squared_bias * unheard**2
-    blend = Blend.of(gap, noise, biases, confidence)
-    own = float(np.clip(blend.share * coverage.heard, 0, 1))
-    squares = (1 - own) ** 2 * mix**2 @ (variances / tastes.noise[1:])
-    ess = 1 / (squares + blend.share**2 * coverage.own_square / rows[0])
-    surprise = gap / (np.sqrt(noise[1, 1]) or np.inf)
-    value = np.clip(borrowed + blend.share * gap, *cluster.log.reward_range or (-np.inf, np.inf))
-    shares = np.r_[own, (1 - own) * mix]
-    return Estimate(float(value), blend, shares, coverage, ess, sums.facts["rewarded"], surprise)
-
-
-def _scores(
     cluster: Cluster,
-    chunk: Chunk,
     policy: Policy,
-    model: RewardModel,
-    weight: Array,
-    others: dict[str, Array],
-) -> Scores:
-    """COPE's score with this weight, and the residual under each of some other weights."""
-    residual = chunk[REWARD] - chunk.logged(model.rewards(chunk))
-    stand_in = cluster.pool.stand_in(chunk)
-    means: dict[Any, Array] = {key: other * residual for key, other in others.items()}
-    means["cope"] = cope.score(weight, residual, policy.expect(chunk, model), stand_in)
-    facts = {
-        "rewarded": np.count_nonzero(policy.logged(chunk) * chunk[REWARD]),
-        "squared residuals": (residual[stand_in > 0] ** 2).sum(),
-    }
-    return Scores(facts, means | {"stand in": stand_in})
+    models: list[RewardModel],
+    coverage: Coverage,
+    confidence: float,
+) -> Estimate:
+    tastes, heard = cluster.tastes, coverage.heard
+    sums = Regression.of(cluster, policy, models)
+    posterior = Posterior.fit(tastes, cluster.factors, sums.sums, sums.question)
+    pooled, own = sums.corrections(np.concatenate([[posterior.weights], posterior.sources]))
+    # A short log may hold none of its large weights, and so look steadier than it is.
+    expected = coverage.own_square * tastes.noise[0] * tastes.slopes[0] ** 2 / cluster.pool.rows[0]
+    noise = np.maximum(sums.variances, [0, expected])
+    first = trust(pooled, noise[0])
+    own -= heard * first * pooled
+    second = trust(own, np.interp(1 - heard, (0, 1), HURDLES) * noise[1])
+    direct = sums.intercept + np.vdot(sums.question, posterior.weights)
+    limits = cluster.log.reward_range or (-np.inf, np.inf)
+    value = float(np.clip(direct + first * pooled + second * own, *limits))
 
-
-def _covariance(sums: Sums, keys: list[str]) -> Array:
-    """Of these means. Each domain's size is fixed, so the target's share of rows adds nothing."""
-    keys = [*keys, "stand in"]
-    whole = np.array([[sums.covariance(first, second) for second in keys] for first in keys])
-    ties, shares = whole[-1, :-1], whole[-1, -1]
-    return whole[:-1, :-1] - (np.outer(ties, ties) / shares if shares > 1e-14 else 0)
-
-
-def _slope(cluster: Cluster, value: float) -> float:
-    """The reward that a unit of the link is worth, at this value."""
-    log, link = cluster.study.domains.log, cluster.study.link
-    low, high = log.reward_range or log.observed_range
-    margin = (high - low) / len(cluster.log)
-    return float(link.slope(np.clip(value, low + margin, high - margin)))
+    # Where the target's rows can speak, what they asked for and didn't get may be a bias.
+    extra = (heard**2 * (1 - second) * own) ** 2
+    extra += sums.context_variance + sums.inflation * noise @ [first, second]
+    reach = posterior.reach(sums.inflation, extra, confidence)
+    error = posterior.reach(sums.inflation, extra, 0.6827)  # one standard deviation's worth
+    borrowed = 1 - coverage.shares[0] if posterior.borrowed is None else posterior.borrowed
+    borrowed = max(borrowed * (1 - heard * second), coverage.source_only)
+    shares = np.r_[1 - borrowed, borrowed * cluster.factors.mix(posterior.place)]
+    surprise = max(posterior.surprise, abs(own) / (np.sqrt(noise[1]) or np.inf))
+    return Estimate(value, error, reach, shares, coverage, surprise)

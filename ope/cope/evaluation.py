@@ -53,13 +53,14 @@ def evaluate_across(
             "mean_reward" is the paper's rule.
         size: How many domains "auto" or "mean_reward" takes, the target included. By default the
             first chooses, and the second takes a third of them.
-        form: "adaptive" borrows from the mix of sources that is most like the target, leaves their
+        form: "adaptive" borrows tastes from the sources that are most like the target, leaves their
             base rates behind, and gives way to the target's own rows where they can speak.
             "printed" is the paper's estimator, with the target's model on every row.
             "own_domain" is that with each row's own domain's model.
-        reward_model: As in `evaluate`, or a dict by domain. The default is a cross-fitted ridge
-            model with curves and with a level and tastes for each domain. It is logistic for 0/1
-            rewards, and multiplies effects for other rewards that are never negative.
+        reward_model: As in `evaluate`, or a dict by domain. The default is a ridge model with
+            curves and with a level and tastes for each domain. It is logistic for 0/1 rewards, and
+            multiplies effects for other rewards that are never negative. The adaptive form always
+            fits that one, and takes your model's predictions for the target as one more feature.
         ratios: p^k(x) / p^T(x): "estimate", "same", or a column or function for each source.
         ratio_cap: The most that these may multiply a source row's weight by; None for no limit.
         baselines: Add DM, IPS and DR on the target, the cluster and all domains to the table.
@@ -80,7 +81,7 @@ def evaluate_across(
     members = study.choose(cluster, size, form)
     found = estimate(members, policy, reward_model, form, confidence)
     first = {"estimator": "cope", "rows": "cluster", "value": found.value}
-    records = [first | {"standard_error": found.blend.standard_error}]
+    records = [first | {"standard_error": found.standard_error}]
     if baselines:
         groups = {"target": members.names[:1], "cluster": members.names}
         groups["all"] = study.everyone.names

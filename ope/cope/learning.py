@@ -10,7 +10,7 @@ import numpy as np
 from scipy import optimize
 
 from ope.cope.basis import Linear
-from ope.cope.clusters import Differences
+from ope.cope.differences import Differences
 from ope.cope.domains import moved, places
 from ope.cope.study import Cluster, Study
 from ope.core import Array
@@ -67,9 +67,12 @@ def learn_across(
     check_between("penalty", penalty, 0, np.inf, ends=False)
     study = Study(logs, target, loggers, ratios, ratio_cap)
     members, log = study.choose(cluster, size, form), study.domains.log
-    mix = members.general_mix if form == "adaptive" and len(members.names) > 1 else None
-    model = members.model(reward_model, own_domain=form != "printed", mix=mix)
-    start = _blend(members, model, mix) if reward_model is None else _imitation(members, model)
+    borrow = form == "adaptive"
+    model = members.model(reward_model, own_domain=form != "printed", borrow=borrow)
+    if reward_model is None:
+        start = _blend(members, model, members.linear(None, borrow=borrow))
+    else:
+        start = _imitation(members, model)
     unit = (study.rows.reward.std() or 1.0) * (-1 if log.schema.lower_is_better else 1)
     start = tuple((share / (TEMPERATURE * unit), each) for share, each in start)
     objective = Objective.of(members, model, start)
@@ -142,12 +145,11 @@ def _logits(scorers: Scorers, chunk: Chunk) -> Array:
     return sum((share * model.rewards(chunk) for share, model in scorers), nothing)
 
 
-def _blend(members: Cluster, model: RewardModel, mix: Array | None) -> Scorers:
+def _blend(members: Cluster, model: RewardModel, linear: Linear) -> Scorers:
     """The default model and boosted trees, in the shares that predict one fold's rows best."""
-    study, linear = members.study, members.linear(None, mix)
-    kept = members.nearest()
+    study, kept = members.study, members.nearest()
     for k, name in enumerate(members.names[1:], 1):  # trees need rows: keep any that may be alike
-        distance, error = Differences.of(members.tastes.pair(k)).distance(np.ones(1))
+        distance, error = Differences.of(members.tastes.pair(k)).distance()
         kept = kept if name in kept or distance > 2 * error else [*kept, name]
     near = sample(study.domains.rows(kept), MOST_TREE_ROWS)
     held_out = near.where(study.fold == 0)

@@ -15,6 +15,7 @@ class Link:
     """The reward's own scale, for rewards of either sign."""
 
     unitless = False
+    stride = np.inf  # the longest step of a fit: on a rare reward, Newton's overshoot wildly
     known_noise = False  # a reward's variance is the slope times a number: whether that is 1
 
     def start(self, totals: Array, counts: Array) -> Array:
@@ -34,6 +35,7 @@ class LogOdds(Link):
     """For 0/1 rewards."""
 
     unitless = known_noise = True
+    stride = 1.5
 
     def start(self, totals: Array, counts: Array) -> Array:
         return np.asarray(logit((totals + 0.5) / (counts + 1)))
@@ -51,6 +53,7 @@ class Logarithm(Link):
 
     largest: float
     unitless = True
+    stride = 1.5
 
     def start(self, totals: Array, counts: Array) -> Array:
         return np.asarray(np.log((totals + self.largest / counts.sum()) / counts))

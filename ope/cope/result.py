@@ -20,7 +20,7 @@ class CopeResult:
         unsupported: Its mass on those that nobody in the cluster takes.
         notes: What to know before trusting the result.
         table: COPE, then the baselines, with intervals for noise where their rows suffice.
-        domains: Each one's `weight_share` of the correction to the model; how far its tastes
+        domains: Each one's `weight_share` in the estimate; how far its tastes
             (`distance`, a root mean square) and its level (`gap`) are from the target's, in log
             odds for 0/1 rewards and logarithms for others that are never negative; and
             `z`, the stronger of those two in standard errors.

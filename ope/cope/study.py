@@ -11,14 +11,14 @@ import numpy as np
 import polars as pl
 
 from ope.cope.basis import Basis, Linear
-from ope.cope.clusters import Differences
+from ope.cope.differences import Differences, Factors
 from ope.cope.domains import Domains, MovedModel, places
 from ope.cope.links import link_of
 from ope.cope.loggers import Loggers
+from ope.cope.posterior import Posterior
 from ope.cope.ratios import Ratios, estimate_ratios, given_ratios, same_contexts
 from ope.cope.tastes import Rows, Tastes
 from ope.cope.weights import Pool
-from ope.core import Array
 from ope.data.labels import places_in
 from ope.data.log import Log
 from ope.data.roles import ACTION, DOMAIN, REWARD
@@ -114,9 +114,9 @@ class Cluster:
         return Tastes.fit(rows, len(log.labels), study.basis.blocks, study.link)
 
     @cached_property
-    def differences(self) -> Differences:
-        """How their tastes differ."""
-        return Differences.of(self.tastes)
+    def factors(self) -> Factors:
+        """How the sources' tastes differ."""
+        return Differences.of(self.tastes).factors()
 
     @cached_property
     def pool(self) -> Pool:
@@ -133,39 +133,38 @@ class Cluster:
             study.cap,
         )
 
-    @cached_property
-    def general_mix(self) -> Array:
-        """The sources' shares with no candidate in view: as if for one action out of them all."""
-        rows = np.array([self.study.domains.sizes[name] for name in self.names])
-        return self.differences.mix((self.tastes.noise * len(self.log.labels) / rows)[1:])[0]
+    def posterior(self, fold: int | None = None) -> Posterior:
+        """The target's tastes with no candidate in view, and without one fold's rows."""
+        return Posterior.fit(self.tastes, self.factors, self.tastes.without(fold))
 
     def nearest(self, size: int | None = None) -> list[str]:
         """The target, then sources by their share: by default, those with half an even one."""
         if len(self.names) == 1:
             return self.names
-        shares = self.general_mix
+        shares = self.factors.mix(self.posterior().place)
         size = size or 1 + int((shares * len(shares) >= 0.5).sum())
         order = np.r_[0, 1 + np.argsort(-shares, kind="stable")]
         return [self.names[k] for k in order[: int(size)]]
 
-    def linear(self, fold: int | None, mix: Array | None = None) -> Linear:
-        """The default model without one fold's rows, or else the target's model from all rows."""
-        own = 0.0
-        if mix is not None:  # the target departs from the mix only as far as its rows make clear
-            distance, error = self.differences.distance(mix)
-            own = distance - error
-        log, by_row = self.study.domains.log, fold is not None and not self.pooled
-        weights = self.tastes.weights(fold, mix, own)
-        return Linear(
-            self.study.basis, weights, log.labels, self.study.link, (*self.names,) * by_row
-        )
+    def linear(self, fold: int | None, *, borrow: bool = False) -> Linear:
+        """The default model without one fold's rows, or else the target's model from all rows.
 
-    def model(self, given: Any, *, own_domain: bool, mix: Array | None = None) -> RewardModel:
+        With `borrow`, the target also takes on the departures of the sources that it resembles.
+        """
+        study, weights = self.study, self.tastes.weights(fold)
+        if borrow and len(self.names) > 1:
+            weights[0] = self.posterior(fold).weights
+        weights[..., 0] += self.tastes.start[:, None]
+        names = self.names if fold is not None and not self.pooled else []
+        return Linear(study.basis, weights, study.domains.log.labels, study.link, (*names,))
+
+    def model(self, given: Any, *, own_domain: bool, borrow: bool = False) -> RewardModel:
         """A cross-fitted model of each row's own domain, or else of the target in every row."""
         domains, names = self.study.domains, self.names
         model: RewardModel
         if given is None:
-            model = CrossFitted(Folds([self.linear(k, mix) for k in range(FOLDS)], self.study.fold))
+            folds: list[RewardModel] = [self.linear(k, borrow=borrow) for k in range(FOLDS)]
+            model = CrossFitted(Folds(folds, self.study.fold))
         elif isinstance(given, Mapping):
             own = names if own_domain else names[:1]
             models = dict(zip(domains.named(given, "domain"), given.values(), strict=True))

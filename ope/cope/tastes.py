@@ -7,7 +7,7 @@ Levels are never shrunk towards each other, so no base rate is borrowed.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -44,7 +44,10 @@ class Tastes:
     sums: Array  # folds x domains x actions, of the features and the link less `start`
     start: Array  # the link of each domain's mean reward
     common: ridge.Common
+    prior: Array  # of `common`
     blocks: Array
+    scale: float  # a generous guess at the link's variance: the reward's own, or 1 for a logarithm
+    dispersions: Array  # a reward's variance over the link's slope, in each domain
     noise: Array  # the variance of one row of each domain, on the link's scale
     slopes: Array  # the reward that a unit of the link is worth, at each domain's level
 
@@ -55,24 +58,25 @@ class Tastes:
         totals, shape = np.bincount(domain, reward), (FOLDS, len(counts), actions)
         start = link.start(totals, counts)
         cell = np.ravel_multi_index((rows.fold, domain, rows.action), shape)
-        # A first guess at the link's variance: the reward's own, or 1 for a logarithm.
-        scale = 1.0 if link.unitless else reward.var() or 1.0
-        fitted, prior = np.zeros(len(reward)), np.full((2, len(blocks)), scale / 5)
+        scale, dispersions = 1.0 if link.unitless else reward.var() or 1.0, np.ones(len(counts))
+        fitted, prior = np.zeros(len(reward)), np.full((2, 1, len(blocks)), scale / 5)
         for _ in range(STEPS):
             mean = link.mean(start[domain] + fitted)
             residual, slope = reward - mean, link.slope(mean)
-            precision = slope
             if not link.known_noise:
-                precision = slope / _dispersions(residual**2 / slope, domain, scale * slope.mean())
+                dispersions = _dispersions(residual**2 / slope, domain, scale * slope.mean())
+            precision = slope / dispersions[domain]
             values = np.column_stack([rows.features, fitted + residual / slope])
             sums = ridge.moments(values * np.sqrt(precision)[:, None], cell, shape)
             for _ in range(STEPS):
-                common = ridge.Common.fit(sums.sum(axis=0), prior, blocks)
-                prior = common.prior
-            fitted = np.vecdot(rows.features, common.weights[domain, rows.action])
+                common = ridge.Common.fit(sums.sum(axis=0), prior)
+                prior = common.likelier(prior, blocks)
+            step = np.vecdot(rows.features, common.weights[domain, rows.action]) - fitted
+            fitted = fitted + step.clip(-link.stride, link.stride)
         levels, shared = start + common.levels, (fitted - common.levels[domain])[domain == 0]
         slopes = np.array([link.slope(link.mean(level + shared)).mean() for level in levels])
-        return cls(sums, start, common, blocks, counts / np.bincount(domain, precision), slopes)
+        noise = counts / np.bincount(domain, precision)
+        return cls(sums, start, common, prior, blocks, scale, dispersions, noise, slopes)
 
     @cached_property
     def departure_prior(self) -> Array:
@@ -80,7 +84,7 @@ class Tastes:
 
         A tenth is spread evenly over the blocks, so that no kind of difference is ruled out.
         """
-        sums, prior = self.sums.sum(axis=0), self.common.prior[1] / 2 + self.noise.min() / 1000
+        sums, prior = self.sums.sum(axis=0), self.prior[1, 0] / 2 + self.noise.min() / 1000
         pull = ridge.pull(sums, self.common.weights)
         for _ in range(STEPS):
             inverse = ridge.covariance(sums, prior)
@@ -93,46 +97,38 @@ class Tastes:
         """That prior, scaled to a departure whose mean square is 1."""
         return np.asarray(self.departure_prior / self._by_block(self.departure_prior).sum())
 
-    def weights(self, fold: int | None, mix: Array | None = None, own: float = 0.0) -> Array:
-        """Domains x actions x features, fitted without one fold's rows.
+    @property
+    def spread(self) -> float:
+        """The mean square of the shared tastes, as far as they set actions apart."""
+        return float(self._by_block(self.prior[1, 0]).sum())
 
-        With a `mix` of the sources, the target starts from that mix of their departures. Its rows
-        then set its level, and add a departure of their own whose mean square is about `own`.
-        """
-        sums = self.sums.sum(axis=0) - (0 if fold is None else self.sums[fold])
-        weights = ridge.Common.fit(sums, self.common.prior, self.blocks).weights
-        if len(sums) > 1:
-            departures = _departure(sums, weights, self.departure_prior)
-            if mix is not None:
-                borrowed = np.tensordot(mix, departures[1:], axes=1)
-                left = ridge.pull(sums[0], weights[0] + borrowed)[:, 0].sum()
-                borrowed[:, 0] += left / (sums[0, :, 0, 0].sum() or 1)
-                prior = self.departure_shape * max(own, 1e-9 * self.noise[0])
-                departures[0] = borrowed + _departure(sums[0], weights[0] + borrowed, prior)
-            weights = weights + departures
-        return np.asarray(weights + self.start[:, None, None] * (self.blocks == 0))
+    def without(self, fold: int | None) -> Array:
+        """The sums of each domain and action, less one fold's."""
+        return np.asarray(self.sums.sum(axis=0) - (0 if fold is None else self.sums[fold]))
+
+    def weights(self, fold: int | None) -> Array:
+        """Domains x actions x features, less `start`: each departs as far as its own rows show."""
+        sums = self.without(fold)
+        weights = ridge.Common.fit(sums, self.prior).weights
+        if len(sums) == 1:
+            return weights
+        inverse = ridge.covariance(sums, self.departure_prior)
+        return np.asarray(weights + ridge.solve(inverse, ridge.pull(sums, weights)))
 
     def pair(self, source: int) -> Tastes:
         """The target and one source alone, so that only actions that both took can differ."""
         both = [0, source]
-        sums, others = self.sums[:, both], (self.noise[both], self.slopes[both])
-        common = ridge.Common.fit(sums.sum(axis=0), self.common.prior, self.blocks)
-        return Tastes(sums, self.start[both], common, self.blocks, *others)
-
-    @property
-    def levels(self) -> Array:
-        """Each domain's level."""
-        return np.asarray(self.start + self.common.levels)
+        sums = self.sums[:, both]
+        common = ridge.Common.fit(sums.sum(axis=0), self.prior)
+        return replace(
+            self, sums=sums, common=common, start=self.start[both], noise=self.noise[both]
+        )
 
     def _by_block(self, prior: Array) -> Array:
         return np.asarray(prior[np.unique(self.blocks, return_index=True)[1]])
 
 
-def _departure(sums: Array, weights: Array, prior: Array) -> Array:
-    return ridge.solve(ridge.covariance(sums, prior), ridge.pull(sums, weights))
-
-
 def _dispersions(squares: Array, domain: Array, scale: float) -> Array:
-    """The mean square in each row's domain, steadied by ten rows of the average one."""
+    """The mean square in each domain, steadied by ten rows of the average one."""
     average = max(squares.mean(), 1e-6 * scale)
-    return ((np.bincount(domain, squares) + 10 * average) / (np.bincount(domain) + 10))[domain]
+    return np.asarray((np.bincount(domain, squares) + 10 * average) / (np.bincount(domain) + 10))

@@ -14,9 +14,9 @@ from ope.core.cope import cluster_propensity
 from ope.core.sums import Extent
 from ope.data.chunk import Chunk
 from ope.data.log import Log
-from ope.data.roles import PROPENSITY, ROW
+from ope.data.roles import PROPENSITY, REWARD, ROW
 from ope.data.schema import Schema
-from ope.data.tally import Scores, tally
+from ope.data.tally import Scores, Sums, tally
 from ope.errors import InputError
 from ope.evaluation.evidence import lower
 from ope.policies.base import Policy
@@ -27,18 +27,16 @@ RAREST = 0.02  # a source that sees a context less often than this, relatively, 
 
 @dataclass(frozen=True, eq=False)
 class Coverage:
-    """What the loggers alone say of a candidate."""
+    """What the log says of a candidate before any reward model is fitted."""
 
     source_only: float  # its mass on actions that only sources take
     unsupported: float  # on those that nobody takes
     heard: float  # and on those that the target's own rows can speak for
     mean_weight: float
     ess: float
-    weights: Array  # each member's total of COPE's weight
-    lent: Array  # each source's total of the weight over the sources alone
-    lent_squares: Array
-    own_mean: float  # the target's mean weight under its own logger, as it came out
-    own_square: float  # and its mean square, as expected
+    rewarded: int  # rows with both a weight and a reward
+    shares: Array  # each member's share of COPE's weight
+    own_square: float  # the expected mean square of the weight under the target's own logger
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,12 +60,6 @@ class Pool:
         """The cluster's probability of each row's action."""
         return cluster_propensity(self.rows, *chunk.once(self, self._ratios_and_chances))
 
-    def source_weight(self, chunk: Chunk, chance: Array) -> Array:
-        """COPE's weight with the target's rows and logger left out."""
-        ratios, chances = chunk.once(self, self._ratios_and_chances)
-        sources = cluster_propensity(self.rows, ratios, chances * (np.arange(len(self.rows)) > 0))
-        return np.asarray(chance * (self.stand_in(chunk) == 0) / sources.clip(1e-100))
-
     def own_weight(self, chunk: Chunk, chance: Array) -> tuple[Array, Array]:
         """The weight under the target's logger, and where one row wouldn't outweigh its log."""
         logged = chunk.once(self, self._ratios_and_chances)[1][:, 0]
@@ -83,12 +75,17 @@ class Pool:
 
         def score(chunk: Chunk) -> Scores:
             chance, domain = policy.logged(chunk), places(chunk.frame, self.sizes)
-            propensity, lent = self.propensity(chunk), self.source_weight(chunk, chance)
-            weight, (own, heard) = chance / propensity, self.own_weight(chunk, chance)
-            never = chunk.once(self, self._ratios_and_chances)[1][:, 0] == 0
-            totals = [weight, weight**2, lent, lent**2, own, *(weight * [never, heard, own])]
-            facts: dict[str, Any] = {"possible": Extent.of(1 / propensity)}
-            facts["totals"] = np.array([np.bincount(domain, t, len(self.sizes)) for t in totals])
+            propensity, (own, heard) = self.propensity(chunk), self.own_weight(chunk, chance)
+            weight, never = (
+                chance / propensity,
+                chunk.once(self, self._ratios_and_chances)[1][:, 0] == 0,
+            )
+            facts: dict[str, Any] = {
+                "possible": Extent.of(1 / propensity),
+                "rewarded": np.count_nonzero(chance * chunk[REWARD]),
+                "members": np.bincount(domain, weight, len(self.sizes)),
+                "weighted": np.array([weight, never, heard, own]) @ weight,
+            }
             if (domain == 0).any():
                 target = chunk.where(domain == 0)
                 beyond = [target.expect(policy.on(target), ~t).sum() for t in self._support(target)]
@@ -96,25 +93,22 @@ class Pool:
             return Scores(facts, bounded={"weight": weight})
 
         sums = tally(log, score)
-        weights, squares, lent, lent_squares, own, *weighted = sums.facts["totals"]
+        weights, (squares, *weighted) = sums.facts["members"], sums.facts["weighted"]
         (new, unsupported), mean_weight = sums.facts["beyond"], sums.mean("weight")
         # A logger that is known only by a column shows its gaps as weights that average too little.
         expected, heaviest = 0.9 - unsupported, max(sums.facts["possible"].high, 1)
         if mean_weight < expected and -lower(sums, "weight", -heaviest, 0.001, sign=-1) < expected:
             unsupported = 1 - mean_weight
-        masses = np.sum(weighted, axis=1) / (weights.sum() or 1)
-        never, heard, own_square = masses * (1 - unsupported)
+        never, heard, own_square = np.array(weighted) / (weights.sum() or 1) * (1 - unsupported)
         whole = next(iter(self.loggers.values())).whole
         return Coverage(
             float(max(new - unsupported, 0 if whole else never, 0)),
             float(unsupported),
             heard,
             mean_weight,
-            weights.sum() ** 2 / (squares.sum() or 1),
-            weights,
-            lent[1:],
-            lent_squares[1:],
-            own[0] / self.rows[0],
+            weights.sum() ** 2 / (squares or 1),
+            sums.facts["rewarded"],
+            weights / (weights.sum() or 1),
             own_square,
         )
 
@@ -144,3 +138,9 @@ class Pool:
             takes = logger.on(chunk) > 0 if logger.whole else chunk.places_among(logger.labels) >= 0
             found.append(takes & near[:, [place]])
         return found[0], np.logical_or.reduce(found)
+
+
+def variance(sums: Sums[Any], key: str) -> float:
+    """Of a mean. Each domain's size is fixed, so the target's share of the rows adds nothing."""
+    tie, shares = sums.covariance(key, "stand in"), sums.covariance("stand in", "stand in")
+    return max(sums.covariance(key, key) - (tie**2 / shares if shares > 1e-14 else 0), 0)

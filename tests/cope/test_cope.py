@@ -14,9 +14,11 @@ from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import Ridge
 
 import ope
+from ope.cope import ridge
 from ope.cope.basis import Linear
 from ope.cope.estimate import estimate
 from ope.cope.learning import LearnedPolicy, Objective
+from ope.cope.posterior import Posterior
 from ope.cope.study import Study
 
 # Tables are indexed [context][action].
@@ -161,13 +163,46 @@ def test_no_row_is_predicted_by_a_model_that_saw_it(model):
 
 
 def test_the_default_model_keeps_a_rows_reward_out_of_its_own_prediction():
-    tastes = Study(LOGS, "old", None, "same", None).everyone.tastes
+    members = Study(LOGS, "old", None, "same", None).everyone
+    tastes = members.tastes
     changed = tastes.sums.copy()
     changed[0, ..., :-1, -1] += 5
-    other, mix = replace(tastes, sums=changed), np.ones(1)
+    other = replace(tastes, sums=changed)
     vars(other)["departure_prior"] = tastes.departure_prior  # all folds share the penalties
-    assert other.weights(0, mix, 0.1) == pytest.approx(tastes.weights(0, mix, 0.1))
-    assert abs(other.weights(1, mix, 0.1) - tastes.weights(1, mix, 0.1)).max() > 0.01
+
+    def fits(each, fold):
+        borrowed = Posterior.fit(each, members.factors, each.without(fold)).weights
+        return np.r_[each.weights(fold), [borrowed]]
+
+    assert fits(other, 0) == pytest.approx(fits(tastes, 0))
+    assert abs(fits(other, 1) - fits(tastes, 1)).max(axis=(1, 2)).min() > 0.01
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_joint_fit_is_plain_bayesian_regression(seed):
+    rng, (domains, actions, features, rows) = np.random.default_rng(seed), (4, 3, 3, 80)
+    k, a = rng.integers(domains, size=rows), rng.integers(actions, size=rows)
+    z, y = np.c_[np.ones(rows), rng.normal(size=(rows, features - 1))], rng.normal(size=rows)
+    loadings, prior = rng.normal(size=(domains, 2)), rng.uniform(0.2, 1, size=(2, 2, features))
+    prior[0, 1, :2] = 0
+    fit = ridge.Common.fit(
+        ridge.moments(np.c_[z, y], k * actions + a, (domains, actions)), prior, loadings
+    )
+
+    def kernel(first, second):  # each holds loadings, actions and features
+        shared, own = (
+            np.einsum("ir,if,rf,jr,jf->ij", *first[::2], part, *second[::2]) for part in prior
+        )
+        return shared + own * (first[1][:, None] == second[1])
+
+    seen, asked = (loadings[k], a, z), (np.array([[0.3, -1]]), np.array([1]), z[:1])
+    levels = (k[:, None] == k) / (ridge.FLAT * np.bincount(k).max())
+    gram, ties = kernel(seen, seen) + levels, kernel(seen, asked)[:, 0]
+    inverse = np.linalg.inv(gram + np.eye(rows))
+    assert np.vecdot(fit.weights[k, a], z) == pytest.approx(gram @ inverse @ y, abs=1e-5)
+    own, root = fit.doubts(asked[0][0])
+    variance = z[0] @ (own[1] + root[1] @ root[1].T) @ z[0]
+    assert variance == pytest.approx(kernel(asked, asked).item() - ties @ inverse @ ties, rel=1e-5)
 
 
 def test_the_gradient_matches_finite_differences_of_the_estimate():

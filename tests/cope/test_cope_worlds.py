@@ -57,13 +57,14 @@ def test_mean_reward_picks_the_nearest_means(sim):
     assert run(world, cluster="mean_reward", size=5).cluster == tuple(nearest)
 
 
-@pytest.mark.parametrize("effect", [0, 0.7])
-def test_intervals_cover_and_are_not_too_wide(sim, effect):
+@pytest.mark.parametrize(("effect", "reach"), [(0, 0.65), (0.7, 1.3)])
+def test_intervals_cover_and_are_not_too_wide(sim, effect, reach):
+    """A hundred rows can't show that the target has no tastes of its own, so allow for some."""
     worlds = [sim.World(seed, domain_effect=effect) for seed in range(20)]
     found = pd.DataFrame([run(world).table.iloc[0] for world in worlds])
-    truth = np.array([world.value() for world in worlds])
-    assert ((found.ci_low < truth) & (truth < found.ci_high)).mean() >= 0.85
-    assert (found.ci_high - found.value).mean() < 4 * np.sqrt(((found.value - truth) ** 2).mean())
+    truth = np.array([world.value(points=2**12) for world in worlds])
+    assert ((found.ci_low < truth) & (truth < found.ci_high)).mean() >= 0.9
+    assert (found.ci_high - found.value).mean() < reach  # the values are near 2
 
 
 def uniform_logs(rng, mean, rows, *, binary=False, first_takes=2):
@@ -98,6 +99,65 @@ def test_it_gives_way_to_a_target_that_differs_with_no_linear_trend(shape, truth
         errors.append(result.table.value[[0, 3]] - truth)
     cope, own = np.mean(np.square(errors), axis=0)
     assert cope < 2 * own
+
+
+def test_the_interval_covers_a_difference_that_the_target_can_only_just_see():
+    def shape(x):
+        return 0.09 * np.sign(np.sin(40 * x[:, 0]))  # about 2.5 standard errors of its own DR
+
+    def candidate(rows):
+        return np.eye(2)[1 * (shape(rows[["x0"]].to_numpy()) > 0)]
+
+    rng, rows = np.random.default_rng(0), []
+    for _ in range(30):
+        log = uniform_logs(rng, lambda k, x, a: (k == 0) * (2 * a - 1) * shape(x), [1500] * 3)
+        rows.append(ope.evaluate_across(log, candidate, target=0, baselines=False).table.iloc[0])
+    found, own = pd.DataFrame(rows), 2 / 1500  # the variance of DR on the target
+    assert ((found.ci_low < 0.09) & (found.ci_high > 0.09)).mean() >= 0.9
+    assert ((found.value - 0.09) ** 2).mean() < 2 * own
+    assert (found.ci_high - found.value).mean() < 3 * own**0.5
+
+
+def test_loggers_that_know_more_than_the_model_dont_flatter_the_candidate():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=12_000)
+    good, here = np.sin(40 * x) > 0, np.arange(len(x)) < 2000
+    chance = np.where(good, 0.8, 0.2)  # the source's, of action 1, which is worth 0 on average
+    action = 1 * (rng.random(len(x)) < chance * ~here)
+    frame = pd.DataFrame({"x": x, "action": action, "site": np.where(here, "T", "S")})
+    frame = frame.assign(p_T=1.0 - action, p_S=np.where(action, chance, 1 - chance))
+    frame["propensity"] = np.where(here, frame.p_T, frame.p_S)
+    frame["reward"] = action * (2 * good - 1) + rng.normal(size=len(x))
+    log = ope.read_log(frame, domain="site", context="x")
+    result = ope.evaluate_across(log, ope.Fixed({1: 1}), target="T", loggers="p_{domain}")
+    assert frame.reward[action == 1].mean() > 0.5
+    assert abs(result.value) < 0.1 and result.ci_low < 0 < result.ci_high < 0.4
+
+
+def test_repeated_users_widen_the_interval():
+    rng = np.random.default_rng(0)
+    frame = uniform_logs(rng, lambda k, x, a: 1.0 * a, [2000] * 3).to_pandas()
+    frame["visitor"] = frame.index // 40
+    frame["reward"] += rng.normal(size=150)[frame.visitor]
+    log = ope.read_log(frame, domain="site", context="x*", user="visitor")
+    result = ope.evaluate_across(log, ope.Fixed({1: 1}), target=0, baselines=False)
+    assert 0.7 < result.table.standard_error[0] / 50**-0.5 < 2  # the target has 50 users
+
+
+def test_a_reward_model_that_sees_more_lowers_the_error():
+    def mean(k, x, action):
+        return 3 * (2 * action - 1) * np.sign(np.sin(40 * x[:, 0]))
+
+    rng, errors = np.random.default_rng(0), []
+    for _ in range(6):
+        log = uniform_logs(rng, mean, [300, 300], first_takes=1)
+        x = log.to_pandas()[["x0"]].to_numpy()
+        table = np.column_stack([mean(0, x, 0), mean(0, x, 1)])
+        find = partial(ope.evaluate_across, log, ope.Fixed({1: 1}), target=0, baselines=False)
+        truth = table[:300, 1].mean()  # in the target's own contexts
+        errors.append([find(reward_model=model).value - truth for model in (None, table)])
+    plain, helped = np.mean(np.square(errors), axis=0)
+    assert helped < plain / 2
 
 
 def test_odds_are_borrowed_and_base_rates_are_not():
