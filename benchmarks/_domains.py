@@ -1,8 +1,7 @@
-"""Eighteen kinds of world. Their people are finitely many, so every policy's value is exact.
+"""Sixteen kinds of world. Their people are finitely many, so every policy's value is exact.
 
-The first sixteen were written after COPE's defaults were fixed. `revenue` and `counts` then showed
-that rewards which multiply need a link of their own, so those two aren't unseen. The last two were
-written after that change. No kind was altered after its first run.
+All were written after COPE's default was fixed, and neither they nor it changed after their first
+run. To tune the default on them is to need new ones.
 """
 
 from __future__ import annotations
@@ -32,8 +31,12 @@ def click(mean: Array, rng: Rng) -> Array:
 
 
 def spend(mean: Array, rng: Rng) -> Array:
-    """Three visitors in ten buy, and their baskets are log-normal."""
-    return mean * (rng.random(len(mean)) < 0.3) / 0.3 * rng.lognormal(-0.125, 0.5, len(mean))
+    """One visitor in five buys, and baskets are exponential."""
+    return (rng.random(len(mean)) < 0.2) * rng.exponential(5 * mean)
+
+
+def outliers(mean: Array, rng: Rng) -> Array:
+    return mean + 0.7 * rng.standard_t(3, len(mean))
 
 
 @dataclass(frozen=True)
@@ -71,24 +74,22 @@ def lines(x: Array, rng: Rng, count: int, actions: int) -> Array:
     return _unit(np.c_[np.ones(len(x)), x] @ rng.normal(size=(count, x.shape[1] + 1, actions)))
 
 
-def networks(x: Array, rng: Rng, count: int, actions: int) -> Array:
-    hidden = x @ rng.normal(size=(count, x.shape[1], 12)) * 2 / np.sqrt(x.shape[1])
-    hidden = np.maximum(hidden + rng.normal(size=(count, 1, 12)), 0)
-    hidden -= 0.7 * hidden.mean(axis=1, keepdims=True)
-    return _unit(hidden @ rng.normal(size=(count, 12, actions)))
+def waves(x: Array, rng: Rng, count: int, actions: int) -> Array:
+    angles = x @ rng.normal(size=(count, x.shape[1], 8)) * 1.3 / np.sqrt(x.shape[1])
+    heights = np.cos(angles + rng.uniform(0, 2 * np.pi, size=(count, 1, 8)))
+    return _unit(heights @ rng.normal(size=(count, 8, actions)))
 
 
-def boxes(x: Array, rng: Rng, count: int, actions: int) -> Array:
-    """Three cuts make eight boxes, each with rewards of its own."""
-    cuts = x[:, rng.integers(x.shape[1], size=(count, 3))] > rng.normal(0, 0.5, size=(count, 3))
-    return rng.normal(size=(count, 8, actions))[np.arange(count)[:, None], (cuts @ [1, 2, 4]).T]
+def products(x: Array, rng: Rng, count: int, actions: int) -> Array:
+    """The features, and the products of every two."""
+    first, second = np.triu_indices(x.shape[1], 1)
+    return lines(np.c_[x, 0.7 * x[:, first] * x[:, second]], rng, count, actions)
 
 
-def bumps(x: Array, rng: Rng, count: int, actions: int) -> Array:
-    """Each action suits the people near one point."""
-    centres = rng.normal(size=(count, 1, actions, 2))
-    heights = np.exp(-((x[:, None, :2] - centres) ** 2).sum(axis=-1) / 1.5)
-    return _unit(heights - heights.mean())
+def stairs(x: Array, rng: Rng, count: int, actions: int) -> Array:
+    """Each feature has two thresholds, at which every reward jumps."""
+    steps = np.tile(x, 2) > rng.normal(0, 0.8, size=(count, 1, 2 * x.shape[1]))
+    return _unit((steps - 0.4) @ rng.normal(size=(count, 2 * x.shape[1], actions)))
 
 
 def _unit(values: Array) -> Array:
@@ -106,14 +107,20 @@ def build(
     skill: float = 0.0,
     shift: float = 0.3,
     blur: float = 0.5,
+    knows: slice = slice(1),
+    visits: Array | None = None,
 ) -> World:
-    """Add visitors, loggers with some `skill`, and a candidate with a blurred view of the truth."""
+    """Add visitors, loggers with some `skill`, and a candidate.
+
+    The candidate has a blurred view of the truth in the domains that it `knows`.
+    """
     domains, _, actions = rewards.shape
-    visits = softmax(shift * rng.normal(size=(domains, x.shape[1])) @ x.T, axis=1)
+    if visits is None:
+        visits = softmax(shift * rng.normal(size=(domains, x.shape[1])) @ x.T, axis=1)
     advantage = _unit(rewards - rewards.mean(axis=2, keepdims=True))
     scores = 0.6 * lines(x, rng, domains, actions) + skill * advantage
-    scores[0, :, round(actions * (1 - new)) :] = -np.inf
-    view = advantage[0] + blur * lines(x, rng, 1, actions)[0]
+    scores[0][:, rng.permutation(actions)[: round(actions * new)]] = -np.inf
+    view = advantage[knows].mean(axis=0) + blur * lines(x, rng, 1, actions)[0]
     candidate = 0.9 * np.eye(actions)[view.argmax(axis=1)] + 0.1 / actions
     sizes = [rows[0], *(rows[1] * rng.uniform(0.5, 1.5, domains - 1)).astype(int)]
     return World(x, visits, rewards, softmax(scores, axis=2), candidate, sizes, noise)
@@ -135,138 +142,123 @@ def people(rng: Rng, features: int) -> Array:
     return rng.normal(size=(PEOPLE, features))
 
 
-def neural(rng: Rng) -> World:
-    """Neural rewards"""
+def wavy(rng: Rng) -> World:
+    """Waves, in three groups"""
+    x = people(rng, 3)
+    return build(rng, x, grouped(waves, x, rng, 9, 3, 10) + levels(rng, 9, 0.3), (150, 400))
+
+
+def crossed(rng: Rng) -> World:
+    """Products of features"""
     x = people(rng, 4)
-    return build(rng, x, grouped(networks, x, rng, 8, 2, 12) + levels(rng, 8, 0.2), (150, 500))
+    rewards = grouped(products, x, rng, 6, 2, 15) + levels(rng, 6, 0.2)
+    return build(rng, x, rewards, (200, 600), skill=0.4)
 
 
-def boxed(rng: Rng) -> World:
-    """Rewards in boxes"""
+def stepped(rng: Rng) -> World:
+    """Steps, 80% new"""
+    x = people(rng, 3)
+    return build(rng, x, grouped(stairs, x, rng, 12, 3, 10), (150, 300), new=0.8)
+
+
+def continuum(rng: Rng) -> World:
+    """Five domains on a line"""
     x = people(rng, 4)
-    return build(rng, x, grouped(boxes, x, rng, 12, 4, 8), (200, 400), skill=0.5)
+    common, trend = waves(x, rng, 2, 10)
+    place = rng.permutation(np.linspace(-1, 1, 5))[:, None, None]
+    return build(rng, x, 0.8 * common + place * (0.7 * trend + 0.3), (150, 700))
 
 
-def ring(rng: Rng) -> World:
-    """Domains on a ring"""
-    x, angle = people(rng, 3), rng.uniform(0, 2 * np.pi, size=(10, 1, 1))
-    common, first, second = bumps(x, rng, 3, 10)
-    rewards = 0.7 * (common + np.cos(angle) * first + np.sin(angle) * second)
-    return build(rng, x, rewards + 0.4 * np.cos(angle), (150, 500))
+def scattered(rng: Rng) -> World:
+    """30 towns on a map, with outliers"""
+    x, towns = people(rng, 3), rng.random((30, 1, 2))
+    near = np.exp(-((towns - rng.random((5, 2))) ** 2).sum(axis=-1) / 0.15)
+    common, *regions = stairs(x, rng, 6, 8)
+    rewards = 0.7 * common + 0.7 * np.tensordot(near, regions, axes=1) + levels(rng, 30, 0.2)
+    return build(rng, x, rewards, (120, 120), noise=outliers)
 
 
-def family(rng: Rng) -> World:
-    """A family tree"""
-    x = people(rng, 6)
-    steps = [lines(x, rng, 2**k, 15).repeat(2 ** (4 - k), axis=0) * 0.6**k for k in range(5)]
-    return build(rng, x, np.sum(steps, axis=0), (120, 300))
-
-
-def rare(rng: Rng) -> World:
-    """Rare clicks"""
+def base_rates(rng: Rng) -> World:
+    """Only base rates differ, 0/1"""
     x = people(rng, 3)
-    odds = -3.6 + 0.6 * grouped(lines, x, rng, 6, 2, 6) + levels(rng, 6, 0.5)
-    return build(rng, x, expit(odds), (2000, 4000), noise=click)
+    odds = -2 + 0.8 * products(x, rng, 1, 5) + levels(rng, 3, 0.7)
+    return build(rng, x, expit(odds), (600, 2000), noise=click)
 
 
-def revenue(rng: Rng) -> World:
-    """Revenue at different prices"""
+def catalogue(rng: Rng) -> World:
+    """A catalogue of 25 items, 0/1"""
+    x, items = people(rng, 5), rng.normal(size=(3, 25)) / np.sqrt(3)
+    odds = -1.5 + grouped(lines, x, rng, 8, 2, 3) @ items + levels(rng, 8, 0.3)
+    return build(rng, x, expit(odds), (400, 800), noise=click)
+
+
+def prices(rng: Rng) -> World:
+    """Revenue at five prices"""
+    x, price = people(rng, 3), np.linspace(0.5, 2.5, 5)
+    budget = np.exp(0.5 * grouped(stairs, x, rng, 6, 2, 1))
+    rewards = 30 * price * np.exp(-price / budget + levels(rng, 6, 0.4))
+    return build(rng, x, rewards, (500, 1000), noise=spend)
+
+
+def digits(rng: Rng) -> World:
+    """Real images, 0/1"""
+    images, digit = datasets.load_digits(return_X_y=True)
+    tastes = grouped(lines, np.eye(10)[digit] * 3, rng, 6, 2, 8)
+    odds = -0.5 + 1.5 * tastes + levels(rng, 6, 0.3)
+    return build(rng, scale(images).clip(-3, 3), expit(odds), (200, 600), noise=click, shift=0.03)
+
+
+def clinics(rng: Rng) -> World:
+    """Real patients, clinics by age"""
+    x, age = scale(datasets.load_diabetes().data), rng.uniform(-1, 1, size=(7, 1))
+    rewards = grouped(waves, x, rng, 7, 2, 5) + levels(rng, 7, 0.3)
+    return build(rng, x, rewards, (150, 400), visits=softmax(-((x[:, 0] - age) ** 2), axis=1))
+
+
+def imported(rng: Rng) -> World:
+    """Far visitors, an imported candidate"""
     x = people(rng, 3)
-    rewards = 20 * np.exp(0.5 * grouped(bumps, x, rng, 7, 2, 8) + levels(rng, 7, 0.4))
-    return build(rng, x, rewards, (400, 1200), noise=spend)
+    rewards = grouped(stairs, x, rng, 10, 2, 10) + levels(rng, 10, 0.3)
+    return build(rng, x, rewards, (200, 400), shift=0.7, knows=slice(1, None))
 
 
-def counts(rng: Rng) -> World:
-    """Counts in 30 small domains"""
+def strangers(rng: Rng) -> World:
+    """No two domains alike"""
     x = people(rng, 3)
-    rewards = np.exp(0.5 + 0.4 * grouped(networks, x, rng, 30, 3, 8) + levels(rng, 30, 0.25))
-    return build(rng, x, rewards, (100, 130), noise=lambda mean, rng: 1.0 * rng.poisson(mean))
+    rewards = 0.8 * products(x, rng, 1, 10) + 0.4 * waves(x, rng, 6, 10) + levels(rng, 6, 0.3)
+    return build(rng, x, rewards, (250, 600))
 
 
-def segments(rng: Rng) -> World:
-    """Customer segments, 0/1"""
-    x = np.hstack([np.eye(n)[rng.integers(n, size=PEOPLE)] for n in (3, 4, 5)])
-    odds = -1 + grouped(networks, x, rng, 9, 3, 10) + levels(rng, 9, 0.4)
-    return build(rng, x, expit(odds), (300, 900), noise=click, shift=0.6)
+def chequered(rng: Rng) -> World:
+    """Covered: a chequered target"""
+    x = people(rng, 3)
+    rewards = 0.4 * stairs(x, rng, 1, 4).repeat(4, axis=0)
+    squares = (-1) ** np.floor(1.5 * x[:, :2]).sum(axis=1, keepdims=True)  # no linear trend
+    rewards[0] += 0.25 * squares * rng.permutation([-1, -1, 1, 1])
+    return build(rng, x, rewards, (1200, 1200), new=0, blur=0.2)
 
 
-def tumours(rng: Rng) -> World:
-    """30 real features, 0/1"""
-    x = scale(datasets.load_breast_cancer().data).clip(-3, 3)
-    odds = 1.2 * grouped(networks, x, rng, 6, 2, 5) + levels(rng, 6, 0.3)
-    return build(rng, x, expit(odds), (200, 700), noise=click, shift=0.05)
-
-
-def fixed(rng: Rng) -> World:
-    """The target takes one action"""
+def shrewd(rng: Rng) -> World:
+    """Covered: shrewd loggers, 0/1"""
     x = people(rng, 4)
-    rewards = grouped(lines, x, rng, 9, 3, 10) + levels(rng, 9, 0.3)
-    return build(rng, x, rewards, (200, 500), new=0.9, skill=1.0)
+    odds = -1 + grouped(waves, x, rng, 6, 2, 6) + levels(rng, 6, 0.3)
+    return build(rng, x, expit(odds), (500, 800), noise=click, new=0, skill=1.2, blur=1.5)
 
 
-def sparse(rng: Rng) -> World:
-    """20 features, 3 of use"""
-    x = people(rng, 20)
-    rewards = grouped(networks, x[:, :3], rng, 6, 2, 6) + levels(rng, 6, 0.3)
-    return build(rng, x, rewards, (200, 800), shift=0.1)
-
-
-def pair(rng: Rng) -> World:
-    """A single source"""
+def foreign(rng: Rng) -> World:
+    """Covered: unrelated sources, counts"""
     x = people(rng, 3)
-    common, own = bumps(x, rng, 2, 10)
-    rewards = np.array([common + 0.3 * own, common]) + levels(rng, 2, 0.3)
-    return build(rng, x, rewards, (150, 3000))
+    shapes = stairs(x, rng, 2, 6)[[0, 1, 1, 1, 1]]
+    rewards = np.exp(0.5 + 0.4 * shapes + levels(rng, 5, 0.3))
+    return build(rng, x, rewards, (500, 700), noise=lambda m, rng: 1.0 * rng.poisson(m), new=0)
 
 
-def ripple(rng: Rng) -> World:
-    """Covered: a ripple in the target"""
-    x = people(rng, 3)
-    rewards = 0.5 * lines(x, rng, 1, 5).repeat(5, axis=0)
-    rewards[0] += 0.4 * np.sin(5 * x[:, :1] + rng.uniform(0, 2 * np.pi, 5))
-    return build(rng, x, rewards, (1500, 1500), new=0, blur=0.2)
-
-
-def contrary(rng: Rng) -> World:
-    """Covered: opposite tastes"""
+def launch(rng: Rng) -> World:
+    """Covered: 80 target rows"""
     x = people(rng, 4)
-    rewards = 0.6 * grouped(boxes, x, rng, 5, 1, 6)
-    rewards[0] *= -1
-    return build(rng, x, rewards, (600, 1000), new=0)
+    rewards = grouped(products, x, rng, 10, 3, 6) + levels(rng, 10, 0.3)
+    return build(rng, x, rewards, (80, 350), new=0, knows=slice(None))
 
 
-def slight(rng: Rng) -> World:
-    """Covered: slight differences, 0/1"""
-    x = people(rng, 3)
-    odds = -1.5 + 0.7 * networks(x, rng, 1, 6) + 0.2 * networks(x, rng, 4, 6)
-    return build(rng, x, expit(odds), (1500, 2000), noise=click, new=0, skill=0.5)
-
-
-def tiny(rng: Rng) -> World:
-    """Covered: 40 target rows"""
-    x = people(rng, 3)
-    return build(rng, x, grouped(bumps, x, rng, 8, 2, 8) + levels(rng, 8, 0.3), (40, 500), new=0)
-
-
-def minutes(rng: Rng) -> World:
-    """Minutes watched"""
-    x = people(rng, 4)
-    rewards = np.logaddexp(0, 3 + 1.5 * grouped(boxes, x, rng, 8, 2, 10) + levels(rng, 8, 1))
-    return build(rng, x, rewards, (250, 700), noise=lambda mean, rng: rng.gamma(2, mean / 2))
-
-
-def stars(rng: Rng) -> World:
-    """One to five stars"""
-    x = people(rng, 5)
-    liking = expit(0.5 + 0.8 * grouped(networks, x, rng, 10, 3, 12) + levels(rng, 10, 0.4))
-    return build(
-        rng,
-        x,
-        1 + 4 * liking,
-        (150, 450),
-        noise=lambda mean, rng: 1.0 + rng.binomial(4, (mean - 1) / 4),
-    )
-
-
-KINDS = [neural, boxed, ring, family, rare, revenue, counts, segments, tumours, fixed, sparse, pair]
-KINDS += [ripple, contrary, slight, tiny, minutes, stars]
+KINDS = [wavy, crossed, stepped, continuum, scattered, base_rates, catalogue, prices, digits]
+KINDS += [clinics, imported, strangers, chequered, shrewd, foreign, launch]

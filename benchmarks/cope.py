@@ -21,7 +21,7 @@ sys.path.insert(0, str(HERE.parent / "notebooks"))
 import _cope  # noqa: E402
 
 GIVEN: dict[str, Any] = {"target": 0, "loggers": "p_{domain}"}
-ESTIMATES, POLICIES = 20, 2  # worlds of each kind, with one log each
+ESTIMATES, POLICIES = 40, 2  # worlds of each kind, with one log each
 
 
 def read(world: World, frame: pd.DataFrame) -> ope.Log:
@@ -81,7 +81,7 @@ def summary(found: pd.DataFrame) -> pd.Series:
 
 def draws(kind: int, count: int) -> Any:
     for seed in range(count):
-        rng = np.random.default_rng([2027, kind, seed])
+        rng = np.random.default_rng([2028, kind, seed])
         world = KINDS[kind](rng)
         yield world, world.frame(rng)
 
