@@ -4,7 +4,7 @@
 # The [last chapter](cope_problem.ipynb) ended on a hunch: use the logs of domains that are like
 # the target. How exactly? This chapter builds COPE, the cross-domain estimator of
 # {cite:authors}`natsubori_cope`, on five rows that you can check by hand, finds out when it is
-# right, and then turns it into a default that is safe when nobody tells us who is like whom.
+# right, and then turns it into a default that needs nobody to say who is like whom.
 #
 # We follow the authors' slides, and have not seen their paper or code. Their estimator is
 # `form="printed"`. The own-domain form, the cap on density ratios and the default are this book's.
@@ -60,9 +60,10 @@ import pandas as pd
 import _cope
 import ope
 from ope import show
-from ope.cope.blend import Blend
+from ope.cope.estimate import trust
 from ope.core import cope
 
+show.check_parameters()
 show.source(cope.cluster_propensity, cope.score)
 
 # %% [markdown]
@@ -149,9 +150,13 @@ def expected(model_S):
     return visitors_T @ (pi * q_hat).sum(axis=1) + (pi / p_C * residuals).sum()
 
 
-print(f"truth       {visitors_T @ (pi * q_T).sum(axis=1):.4f}")
-print(f"as printed  {expected(q_hat):.4f}")
-print(f"own-domain  {expected(q_hat + 1):.4f}")
+values = {"The truth": visitors_T @ (pi * q_T).sum(axis=1)}
+values |= {"As printed": expected(q_hat), "Own-domain": expected(q_hat + 1)}
+show.table(
+    pd.DataFrame({"Value": values}),
+    "Each form's mean over all logs, when the source pays 1 more.",
+    formats=".2f",
+)
 
 # %% [markdown]
 # A real model must learn the differences, and for an action that the target has never taken it
@@ -159,11 +164,11 @@ print(f"own-domain  {expected(q_hat + 1):.4f}")
 #
 # ## The default
 #
-# The printed form needs to be told a cluster, and then trusts it however wrong it is. Public
-# reviews of the paper say that it groups domains by mean reward (`cluster="mean_reward"`). But two
-# countries can spend the same on average and like opposite things. The default,
-# `form="adaptive"`, starts from the own-domain form and makes three changes. Here it is on the
-# twelve domains of the last chapter, given only the log and the loggers.
+# The printed form needs to be told a cluster, and then trusts it however wrong it is. One could
+# take the domains whose mean rewards are nearest (`cluster="mean_reward"`), but two countries can
+# spend the same on average and like opposite things. What matters is their *tastes*: which actions
+# do better than others, and for whom. The default, `form="adaptive"`, finds those in the logs. Here
+# it is on the twelve domains of the last chapter, given only the log and the loggers.
 
 # %%
 sizes = {"new": new, "target_rows": target_rows, "source_rows": source_rows}
@@ -180,33 +185,27 @@ show.say(f"""
 """)
 
 # %% [markdown]
-# ### Tastes, not base rates
+# It is the own-domain form with a reward model that does most of the borrowing, and it takes
+# three steps.
 #
-# The reward model gives each domain a level of its own, tastes $f$ that all share, and a departure
-# $d_k$ from them:
+# ### 1. Place the target among its sources
+#
+# Each domain gets a level $\ell_k$ of its own. All share the tastes $f$, and each holds a few
+# further patterns $g_r$ in its own amounts $u_{kr}$:
 #
 # $$
-# \text{link}\; q^k = \ell_k + f(x, a) + d_k(x, a).
+# \text{link}\; q^k = \ell_k + f + \sum_r u_{kr}\, g_r.
 # $$
 #
 # For 0/1 rewards the link is the log odds, so a country that converts at half the odds borrows
 # "this item doubles the odds", and never the other countries' rates. For revenue and other rewards
-# that are never negative it is the logarithm. Both $f$ and $d_k$ are ridge
-# regressions on the context and on curves of it, so a difference needn't be linear to be seen. They
-# are [cross-fitted](../book/glossary.md#cross-fitting). `reward_model=` takes any other model.
+# that are never negative it is the logarithm. Both $f$ and $g_r$ are ridge regressions, for each
+# action, on the context and on curves of it.
 #
-# ### A share for each source
-#
-# Instead of being in or out, source $k$ gets a share $b_k$ of the correction. If it alone would
-# give an estimate of variance $v_k$, the shares minimise squared bias plus variance:
-#
-# $$
-# \kappa\; \mathbb E \Bigl(d_T - \sum_k b_k d_k\Bigr)^2 + \sum_k b_k^2 v_k.
-# $$
-#
-# The first term needs only the mean products of the departures, which the rows estimate.
-# $\kappa = 0.35$ is a judgement of how much of a difference survives the average over the
-# candidate's choices. A negative share leans away from a source.
+# The sources' rows give $f$ and the patterns, for new actions too. That leaves the target only a
+# handful of numbers to learn, its level and its $u_{Tr}$, and a short log of old actions can do
+# that. It may also depart from every source, as far as its rows show. Its place amounts to a mix of
+# the sources, in which a negative share leans away from one.
 
 # %% tags=["hide-input"]
 sources = result.domains.set_index("domain").drop("T")
@@ -222,10 +221,10 @@ ax.axhline(0, color=show.BLACK, linewidth=1)
 ax.set(xlabel="Distance from the target's tastes", ylabel="Share of the weight")
 ax.yaxis.set_major_formatter("{x:.0%}")
 fig.legend(loc="outside lower center", ncols=2)
-top = sources.weight_share.nlargest(3).index.isin(world.cluster).sum()
+peers = sources.weight_share[near].sum() / sources.weight_share.sum()
 show.figure(
     fig,
-    f"{top} of the 3 largest shares go to the target's true peers",
+    f"The target's three true peers supply {peers:.0%} of what it borrows",
     caption="Each source's share against its estimated distance, from one log.",
     alt="Eleven points. Shares fall as the distance grows.",
 )
@@ -236,39 +235,38 @@ show.table(sources[columns], "result.domains", formats=".2f", folded=True)
 # In `result.domains`, `gap` is the difference in level, and `differs` marks a distance or gap of
 # more than three standard errors (`z`). A "no" is not proof of likeness: a short log shows little.
 #
-# The density ratios are the odds of a logistic regression that guesses a row's domain. They have
-# heavy tails, so a ratio may multiply a source row's weight by at most `ratio_cap`.
+# ### 2. Ask what the candidate knows
 #
-# ### The target has the last word
+# A ridge model shrinks every action towards the average, and a good candidate picks the actions
+# that are above it. So the model's errors don't cancel: it sells the candidate short. Importance
+# weights would mend that, at a high price in noise. It is cheaper to give the regression the
+# candidate's probability of the logged action as one more feature. Its weight says how much better,
+# or worse, the candidate's picks do than the model expects, and every row helps to learn it. If you
+# give a `reward_model=`, its predictions join in the same way.
 #
-# Where the target's logger covers the candidate, its own rows give an estimate that is noisy but
-# unbiased. The default moves towards it by the share that minimises the expected error, under a
-# heavy-tailed belief about the bias of borrowing. A small disagreement is put down to noise, and a
-# large one wins outright, even if the model can't see where it comes from.
+# ### 3. Correct only what is clearly wrong
+#
+# The model can still be wrong, so two weighted means of its residuals check it. COPE's own, over
+# all rows, catches loggers that knew more than the model does. The second uses the target's rows
+# alone, and catches a target that differs in a way that the model can't draw. Each is added by the
+# share of it that noise doesn't explain:
 
-# %% tags=["hide-input"]
-gaps = np.linspace(0.01, 6, 40)
-fig, ax = show.subplots(height=3)
-for bias, color, style in [(0.2, show.GREEN, "-"), (1.5, show.BLUE, "--")]:
-    moved = [Blend.of(g, np.diag([0, 1]), (bias**2, 0), 0.95).share for g in gaps]
-    ax.plot(gaps, moved, style, color=color, label=f"Likely bias: {bias} errors")
-ax.set(xlabel="Disagreement, in the target's standard errors", ylim=(0, 1))
-ax.set(ylabel="Share given to the target")
-ax.yaxis.set_major_formatter("{x:.0%}")
-ax.legend(loc="lower right")
-show.figure(
-    fig,
-    "The more the target disagrees, the more it is believed",
-    caption="How far the estimate moves from the borrowed one to the target's own.",
-    alt="Two rising curves. The one for a larger likely bias starts higher.",
-)
+# %%
+show.source(trust)
 
 # %% [markdown]
+# So a correction within its noise is dropped, and a clear one counts almost in full. Where the
+# target's logger covers the candidate, the estimate never strays more than about 0.7 standard
+# errors from what the target's own rows say.
+#
+# The weights need density ratios. These are the odds of a logistic regression that guesses a row's
+# domain, and one may multiply a source row's weight by at most `ratio_cap`.
+#
 # ## Not a certificate
 #
-# The interval allows for noise, for actions that nobody covers, and for as large a difference from
-# the sources as the logs can't rule out. It can't see a target that departs from every source only
-# on its new actions. [The next chapter](cope_experiments.ipynb) measures how often it holds.
+# The interval allows for noise, for actions that nobody covers, and for a target that differs from
+# its sources about as much as they do from each other. It can't see one that departs from them all
+# only on its new actions. [The next chapter](cope_experiments.ipynb) measures how often it holds.
 #
 # Use COPE to decide which candidate deserves a trial. Then give it a small share of the target's
 # traffic, and [certify](certify.ipynb) it on that log.

@@ -16,8 +16,7 @@ source_rows = 300
 # %% [markdown]
 # Each world has [twelve domains in three clusters](cope_problem.ipynb), with tastes, visitors and
 # loggers drawn afresh. Unless we vary it, 40% of the actions are new to the target. The
-# estimators all use the same kind of [cross-fitted](../book/glossary.md#cross-fitting) ridge
-# model:
+# estimators' reward models are all ridge regressions on the same features:
 #
 # | Name | Rows | Told the true cluster? |
 # |---|---|---|
@@ -39,6 +38,7 @@ import pandas as pd
 import _cope
 from ope import show
 
+show.check_parameters()
 WANTED = ["DR (T)", "DR (ALL)", "DR (cluster)"]
 WANTED += ["COPE (true cluster)", "COPE (mean reward)", "COPE (default)"]
 
@@ -107,18 +107,18 @@ show.say(f"""
     {apart["COPE (true cluster)"] / apart["DR (T)"]:.1f} times the error of DR (T), and the default
     {apart["COPE (default)"] / apart["DR (T)"]:.1f} times. That safety has a price: when all
     domains are the same, the default has {same["COPE (default)"] / same["DR (ALL)"]:.1f} times the
-    error of pooling, since it learns the target's level from the target alone.
+    error of pooling, since it learns the target's level from the target alone, and heeds that
+    short log when it disagrees by chance.
 """)
 
 # %% [markdown]
 # ## Outside our simulator
 #
-# Those worlds suit the method: their clusters are real and their rewards are linear. The same
-# benchmark holds eighteen other kinds. Their rewards are curved, stepped, 0/1, counts or revenue,
-# and their domains lie in groups, on a ring or on a family tree. In the four "covered" kinds no
-# action is new. Two of them, revenue and counts, led us to add the logarithmic link; the other
-# sixteen shaped no default. A third rival joins: DR on the target's rows, with boosted trees that
-# learn from all rows and have the domain as a feature.
+# Those worlds suit the method: their clusters are real and their rewards are linear. So once the
+# default was fixed we wrote sixteen other kinds, and ran them once. Their rewards are curved,
+# stepped, 0/1, counts or revenue, and their domains lie in groups, on a line, on a map or nowhere
+# near each other. In the four "covered" kinds no action is new. A third rival joins: DR on the
+# target's rows, with boosted trees that learn from all rows and have the domain as a feature.
 
 # %% tags=["hide-input"]
 kinds = pd.read_csv("../benchmarks/results/cope_kinds.csv", index_col="kind")
@@ -138,27 +138,27 @@ show.figure(
     fig,
     f"The best rival typically has {typical[rivals[:3]].min():.1f} times the default's error",
     caption=f"Right of the line, COPE wins. Each kind has {kinds.logs.iloc[0]:.0f} worlds.",
-    alt="Eighteen rows of three marks, most of them right of a line at 1.",
+    alt="Sixteen rows of three marks, most of them right of a line at 1.",
 )
 show.table(
     ratios.join(kinds[["coverage", "width"]]),
-    "The figure's numbers, and the default's intervals.",
+    "The figure's numbers, and the coverage and width of the default's intervals.",
     formats=dict.fromkeys([*rivals, "width"], ".1f") | {"coverage": ".0%"},
     folded=True,
 )
 
 # %% tags=["remove-input"]
-worst = [
-    f"- {name}: **{typical[name]:.1f}** times the default's MSE as a geometric mean, and "
-    f"{column.min():.2f} times where the default does worst ({column.idxmin().lower()})."
-    for name, column in ratios.items()
-]
-show.say("\n".join(worst))
+summary = {"Typical": typical, "Least": ratios.min(), "Least in": ratios.idxmin()}
+show.table(
+    pd.DataFrame(summary).rename_axis("Rival"),
+    "Each rival's MSE over the default's: the geometric mean, and the rival's best kind.",
+    formats=".1f",
+)
 show.say(f"""
-    The 95% intervals hold the truth in {kinds.coverage.mean():.0%} of all logs, and in
-    {kinds.coverage.min():.0%} in the worst kind. They are {kinds.width.min():.1f} to
-    {kinds.width.max():.1f} times as wide as the errors need. With so few worlds, a single kind's
-    figures are rough.
+    The default's 95% intervals hold the truth in **{kinds.coverage.mean():.0%}** of all logs, and
+    in {kinds.coverage.min():.0%} in the worst kind. Their `width` is
+    {kinds.width.min():.1f} to {kinds.width.max():.1f} times that of an interval that knew the
+    size of the errors. A single kind's MSE is known only to about a quarter.
 """)
 
 # %% [markdown]

@@ -52,6 +52,7 @@ import ope
 from ope import show
 from ope.core import cope
 
+show.check_parameters()
 show.source(cope.gradient)
 
 # %% [markdown]
@@ -131,7 +132,7 @@ show.table(path, "The figure's numbers.", formats=".2f", folded=True)
 # %% [markdown]
 # The policy learns to pick the rows that happened to be lucky. So `ope.learn_across` starts from
 # a policy that nearly always takes the reward model's favourite, and pays a `penalty` for moving
-# away from it. That model is the one from [the default](cope_estimator.ipynb#the-default), blended
+# away from it. That model is [the default's](cope_estimator.ipynb#the-default), blended
 # with boosted trees as far as they predict held-out rows better. To judge the result, use fresh
 # rows: `ope` refuses the ones that it was learned from.
 
@@ -149,20 +150,20 @@ print(f"on fresh rows {fresh.value:.1f}, truth {truth:.1f}")
 #
 # The obvious rival fits scikit-learn's boosted trees to all rows, and takes their favourite action.
 # `benchmarks/cope.py` tries it with and without the domain as a feature, in the
-# [eighteen kinds of world](cope_experiments.ipynb#outside-our-simulator).
+# [sixteen kinds of world](cope_experiments.ipynb#outside-our-simulator).
 
 # %% tags=["hide-input"]
 study = pd.read_csv("../benchmarks/results/cope_learning.csv", index_col="kind")
 logs = study.pop("logs").iloc[0]
-lead = study["COPE-PG"] - study["Pooled"]
+study.columns = ["COPE-PG", "Boosting", "Boosting with the domain"]
 caption = "The share of the way from a uniform policy to the best one"
 show.table(study, f"{caption}, over {logs} worlds of each kind.", formats=".0%")
-means = study.mean()
+ours, pooled, aware = study.mean()
+behind = study.iloc[:, 1:].max(axis=1) - study["COPE-PG"]
 show.say(f"""
-    On average COPE-PG gets **{means["COPE-PG"]:.0%}** of the way, pooled boosting
-    {means["Pooled"]:.0%}, and boosting with the domain {means["With the domain"]:.0%}. It is ahead
-    of pooled boosting in {(lead > 0).sum()} of the {len(lead)} kinds. Its worst margin is
-    {100 * lead.min():+.0f} points ({lead.idxmin().lower()}).
+    On average COPE-PG gets **{ours:.0%}** of the way, pooled boosting {pooled:.0%}, and boosting
+    with the domain {aware:.0%}. The better of those two beats it by more than a point in
+    {(behind > 0.01).sum()} of the {len(study)} kinds.
 """)
 
 # %% [markdown]

@@ -29,9 +29,10 @@ seeds = 25  # logs drawn, to see how the estimates scatter
 # $$
 #
 # We simulate the domains, so that the truth is known. The simulator and the experiments of this
-# part are in `notebooks/_cope.py`. There are 20 actions and five context features, and the reward
-# is a number such as revenue. The domains fall into three clusters of similar taste. The
-# candidate is a good one: it mostly takes the target's best action.
+# part are in `_cope.py`. There are 20 actions and five context features, and the reward
+# is a number such as revenue. The domains fall into three clusters with similar **tastes**: they
+# agree on which actions do better than others, and for whom. The candidate is a good one: it
+# mostly takes the target's best action.
 
 # %%
 import numpy as np
@@ -41,6 +42,7 @@ import _cope
 import ope
 from ope import show
 
+show.check_parameters()
 sizes = {"target_rows": target_rows, "source_rows": source_rows}
 world = _cope.World(world_seed, new=new, **sizes)
 truth = world.value()
@@ -75,7 +77,8 @@ show.figure(
     alt="Paired bars for 20 actions. New actions have a bar for the candidate alone.",
 )
 kind = np.where(pi_0.any(axis=0), "Tried", "New")
-show.table(shares.groupby(kind).sum().rename_axis("Actions"), formats=".0%")
+summary = shares.groupby(kind).sum().rename_axis("Actions")
+show.table(summary, "Each policy's share of decisions.", formats=".0%")
 
 # %% [markdown]
 # ## The target alone is blind
@@ -143,7 +146,8 @@ show.figure(
 groups = by_domain.groupby(
     np.where(near, "Target's cluster", "Other clusters"), sort=False
 )
-show.table(groups.agg(["min", "mean", "max"]).rename_axis("Domains"), formats=".2f")
+summary = groups.agg(["min", "mean", "max"]).rename_axis("Domains")
+show.table(summary, "The candidate's value in each group of domains.", formats=".2f")
 
 # %% [markdown]
 # ## Somewhere in between
@@ -163,7 +167,7 @@ jitter = np.linspace(-0.2, 0.2, seeds)
 for row, name in enumerate(wanted):
     ax.plot(truth + errors[name], row + jitter, ".", color=_cope.color(name))
 ax.axvline(truth, color=show.BLACK, linewidth=1, label="Truth")
-ax.legend(loc="lower right")
+fig.legend(loc="outside lower center")
 ax.set_yticks(range(len(wanted)), wanted)
 ax.set(xlabel="Estimated value", ylim=(len(wanted) - 0.5, -0.5))
 show.figure(

@@ -7,6 +7,7 @@
 
 # %% tags=["parameters"]
 campaign = "all"  # "all", "men" or "women"
+logger = "random"  # "random" or "bts"
 position = 3  # the target: 1, 2 or 3
 data_dir = None  # the full release: its folder or zip
 
@@ -30,6 +31,7 @@ import _cope
 import ope
 from ope import show
 
+show.check_parameters()
 rng, size = np.random.default_rng(0), 9000
 device = rng.choice(["phone", "desktop", "tablet"], size, p=[0.5, 0.3, 0.2])
 tablet = device == "tablet"
@@ -84,10 +86,11 @@ ratios = jester[names].div(jester["COPE (default)"], axis=0)
 typical = np.exp(np.log(ratios).mean())
 show.say(f"""
     Over the three settings, DR (T) has **{typical["DR (T)"]:.1f}** times the default's MSE, and
-    DR (ALL) **{typical["DR (ALL)"]:.1f}** times. DR with levels, which corrects a ridge model of
-    all rows that has a level for each group, has **{typical["DR with levels"]:.1f}** times, and
-    {ratios["DR with levels"].min():.1f} at least. The default's intervals hold the truth in
-    {jester.coverage.min():.0%} to {jester.coverage.max():.0%} of logs.
+    DR (ALL) **{typical["DR (ALL)"]:.1f}** times. The plain rival to beat is DR with levels, whose
+    ridge model learns from all rows and has a level for each group. It has
+    **{typical["DR with levels"]:.1f}** times the default's MSE, and
+    {ratios["DR with levels"].min():.1f} times in its best setting. The default's intervals hold the
+    truth in at least {jester.coverage.min():.0%} of each setting's logs.
 """)
 
 # %% [markdown]
@@ -95,25 +98,29 @@ show.say(f"""
 #
 # The [dataset](dataset.ipynb) {cite:p}`saito2020` has three campaigns, but their items can't be
 # matched, so they can't serve as domains. Its three **positions** on the page can: they show the
-# same items to the same kind of visitor, and in the random log every logger is known to be
-# uniform.
+# same items to the same kind of visitor.
 #
-# No item is new there, so we make some new. Hide the target position's rows for 40% of the items.
-# What is left is exactly the log of a uniform logger over the others. The hidden rows give us
-# something to compare with.
+# No item is new there, so we make some new. Hide the target position's rows for 40% of the items,
+# and keep them to compare with. For the random log, what is left is exactly the log of a uniform
+# logger over the other items. Thompson sampling (`logger = "bts"`) changed as it learned, so there
+# each item's share of a position's rows stands in for its propensity, which is only approximate.
 
 # %%
-full = ope.load_obd(campaign, data_dir=data_dir)
+full = ope.load_obd(campaign, logger=logger, data_dir=data_dir)
 rows, items = full.to_pandas(), full.actions
 old, hidden = items[: round(0.6 * len(items))], items[round(0.6 * len(items)) :]
 
-here = rows.position == position
-rows.loc[here, "propensity_score"] = 1 / len(old)
-rows = rows[~here | rows.item_id.isin(old)]
-logs = ope.read_log(rows).groups("position")
+rows = rows[(rows.position != position) | rows.item_id.isin(old)]
+if logger == "random":
+    share = np.where(rows.position == position, 1 / len(old), 1 / len(items))
+else:
+    counts = rows.groupby(["position", "item_id"]).click.transform("size")
+    share = counts / rows.groupby("position").click.transform("size")
+logs = ope.read_log(rows.assign(propensity_score=share)).groups("position")
+logs = {f"position {k}": log for k, log in logs.items()}
 
 candidate = ope.Fixed(dict.fromkeys(hidden, 1 / len(hidden)))
-result = ope.evaluate_across(logs, candidate, target=position)
+result = ope.evaluate_across(logs, candidate, target=f"position {position}")
 
 # %%
 show.say("> " + " ".join(result.summary + list(result.notes)))
@@ -138,27 +145,25 @@ for row, (name, (value, low, high)) in enumerate(table.iterrows()):
     ax.plot(value, row, "o", color=_cope.color(name))
 ax.set_yticks(range(len(table)), table.index)
 ax.set(xlabel="Click rate, with 95% interval", ylim=(len(table) - 0.5, -0.5))
-ax.xaxis.set_major_formatter("{x:.1%}")
 show.figure(
     fig,
     f"The hidden rows hold {check.rewarded_rows:,} clicks to check against",
     caption="The last estimate has the hidden rows put back.",
-    alt="Five estimates, two with intervals. IPS on the target alone sits at zero.",
+    alt="Five estimates, some with intervals. IPS on the target alone sits at zero.",
 )
-show.table(table, formats=".2%")
+show.table(table, "The figure's numbers.", formats=".4f", folded=True)
 
 # %%
 show.say(f"""
     IPS on the target says zero, because none of its rows count, and DR on the target is a guess
     from other items. Pooled DR counts those rows too, so none of the three gets an interval.
     COPE takes the position's level from its own rows, and the hidden items' appeal from the other
-    positions. The three logs hold {rows.click.sum():,.0f} clicks between them.
+    positions. The three logs hold {rows.click.sum():,.0f} clicks between them, and the top of its
+    interval is {result.ci_high / result.value:.1f} times its estimate. One log can show how the
+    method is used, but can't rank estimators.
 """)
 
 # %% [markdown]
-# A few dozen clicks show how the method is used, and can't rank estimators. Nor can they rule out
-# large differences between the positions, so with so few COPE's interval is very wide.
-#
 # ## Recap
 #
 # - COPE needs the domain, the candidate's choice, and each logger's probability, in every row.

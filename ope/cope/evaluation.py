@@ -50,7 +50,7 @@ def evaluate_across(
             serves for all. A logger that never varies, and took all its actions, can be left out.
         cluster: The sources that may be used: their names, "all" or "target". "auto" lets the
             adaptive form weigh them all, and gives the other forms those with most weight.
-            "mean_reward" is the paper's rule.
+            "mean_reward" takes those nearest in mean reward.
         size: How many domains "auto" or "mean_reward" takes, the target included. By default the
             first chooses, and the second takes a third of them.
         form: "adaptive" borrows tastes from the sources that are most like the target, leaves their

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ope.errors import listing
@@ -100,9 +101,13 @@ class CopeResult:
     @property
     def lines(self) -> list[str]:
         """The summary, the notes and the tables, as they are printed."""
+        table = self.table
+        if self.domains["member"].all():  # the cluster's baselines are then those of all domains
+            table = table[(table["rows"] != "cluster") | (table["estimator"] == "cope")]
+        digits = 2 - int(np.floor(np.log10(self.ci_high - self.ci_low or 1)))
         tables = (
-            t.to_string(index=False, na_rep="-", float_format="{:.4g}".format)
-            for t in (self.table, self.domains)
+            t.to_string(index=False, na_rep="-", float_format=f"{{:.{max(d, 0)}f}}".format)
+            for t, d in ((table, digits), (self.domains, 2))
         )
         warning = ["The other estimators' intervals ignore their bias."] * (len(self.table) > 1)
         return [*self.summary, *self.notes, *warning, *(f"\n{table}" for table in tables)]
