@@ -18,8 +18,12 @@ of later steps, and the pseudo-inverse those of one step at a time.
    s = (A P A' + V)^-1 (A P 1 - c). With more rows V and c fall, and every effect is kept whole.
 4. As for single decisions, several P are tried, and each counts by the likelihood of y under it.
 
-A few huge weights carry most of V, and a log that lacks them looks steadier than it is. So an
-effect's variance is taken to be at least what it would be if the steps were independent.
+The weight's own parts are readings too, of nothing: they are known to average 0. They show whether
+the log drew too many of the candidate's choices or too few, as self-normalising does.
+
+A few huge weights carry most of V, and a log that lacks them looks steadier than it is. So a
+reading's variance is taken to be at least what it would be if the steps were independent, and a
+part of the weight counts for less the fewer episodes its variance comes from.
 """
 
 from __future__ import annotations
@@ -44,6 +48,7 @@ from ope.evaluation.episodes import STEP, Columns, Steps
 START, BY_SLOT = "start", "by slot"
 FORWARD = ("own", "earlier", "earlier pairs", "earlier rest")  # the effects that IIPS can show
 EFFECTS = (*FORWARD, "later", "later rest")
+CONTROLS = ("u", "u pairs", "u rest")
 # Each prior's size for the effects, and last for IIPS's bias, in standard deviations of an
 # episode's reward. An effect that takes one more step is `fade` times as large.
 SIZES = np.array(
@@ -117,7 +122,7 @@ def readings(steps: Steps, profile: Profile) -> Columns:
 def _interactions(
     steps: Steps, u: Array, reward: Array, scores: Sequence[Array], after_end: Sequence[Any]
 ) -> Columns:
-    """Each episode's effects of other steps. `scores` are its steps' `level` and `own`."""
+    """Each episode's controls and effects of other steps. `scores` are `level` and `own`."""
 
     def earlier(alone: Array, pairs: Array, product: Array, level: Array, own: Array) -> Columns:
         return {
@@ -134,6 +139,9 @@ def _interactions(
     after = earlier(total, all_pairs, whole, *after_end)
     later = steps.spread(total) - alone - u
     return {name: steps.total(during[name]) + after[name] for name in during} | {
+        "u": total,
+        "u pairs": all_pairs,
+        "u rest": whole - 1 - total - all_pairs,
         "later": steps.total(later * reward),
         "later rest": steps.total((steps.spread(whole) - prefix - later) * reward),
     }
@@ -154,6 +162,9 @@ def _independent_variances(profile: Profile) -> dict[str, float]:
 def _shares(sums: Sums[None], names: list[str], floors: dict[str, float]) -> dict[str, float]:
     """The s of the module's derivation, averaged over the priors by their evidence."""
     variances = {n: np.maximum(sums.covariance(n, n), floors.get(n, 0) / sums.units) for n in names}
+    for name in CONTROLS:
+        square, fourth = np.array([sums.mean((name, 2)), sums.mean((name, 4))])
+        variances[name] = variances[name] * (1 + 2 * fourth / square**2 / sums.rows) + STILL**2
     names = [name for name in names if np.isfinite(variances[name])]  # weights can overflow
     noise = np.array([[sums.covariance(first, second) for first in names] for second in names])
     np.fill_diagonal(noise, [(1 + STILL) * variances[name] for name in names])
@@ -166,7 +177,8 @@ def _shares(sums: Sums[None], names: list[str], floors: dict[str, float]) -> dic
     wanted = (priors * (parts != BY_SLOT)) @ read.T - [sums.covariance(START, n) for n in names]
     spread = read * priors[:, None] @ read.T + noise
 
-    scale = np.sqrt(np.diag(noise) + unit)  # the variances are too far apart to solve as they are
+    # The variances are too far apart to solve as they are.
+    scale = np.sqrt(np.diag(noise) + unit * read.any(axis=1))
     spread, y = spread / np.outer(scale, scale), np.array([*map(sums.mean, names)]) / scale
     inverse = np.linalg.inv(spread)
     evidence = -(inverse @ y @ y + np.linalg.slogdet(spread).logabsdet) / 2
@@ -177,11 +189,12 @@ def _shares(sums: Sums[None], names: list[str], floors: dict[str, float]) -> dic
 
 def auto(episodes: Log, profile: Profile, *, modelled: bool, by_slot: bool) -> Estimator:
     """The start plus a share of each reading, for a log that has the columns of `readings`."""
-    names = [*EFFECTS, BY_SLOT] if by_slot else [*EFFECTS]
+    names = [*EFFECTS, *CONTROLS] + [BY_SLOT] * by_slot
 
     def score(chunk: Chunk) -> Scores[None]:
         scores = Scores(None, means={name: chunk[name] for name in (START, REWARD, *names)})
         scores.means["squared reward"] = chunk[REWARD] ** 2
+        scores.means.update({(n, power): chunk[n] ** power for n in CONTROLS for power in (2, 4)})
         return scores
 
     with np.errstate(all="ignore"):

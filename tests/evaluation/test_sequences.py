@@ -261,6 +261,20 @@ def test_auto_finds_what_later_slots_do_once_the_log_shows_it(options):
     assert errors["auto"] < 0.15 * errors["rips"]
 
 
+def test_auto_sees_a_reward_that_needs_every_step_to_be_right():
+    rng, errors = np.random.default_rng(0), []
+    frame = pd.DataFrame({"slate": np.arange(4500) // 3, "position": np.arange(4500) % 3})
+    for _ in range(20):
+        action = rng.integers(4, size=(1500, 3))
+        paid = np.outer(rng.random(1500) < 0.9 * (action == 0).all(axis=1), [0, 0, 1])
+        rows = frame.assign(action=action.ravel(), reward=paid.ravel(), propensity=0.25)
+        table = evaluate(rows, ope.Fixed({0: 1}), ["auto", "sips"], interval=None)
+        errors.append(table.value - 0.9)
+    errors = pd.DataFrame(errors)
+    assert abs(errors["auto"].mean()) < 0.1
+    assert (errors["auto"] ** 2).mean() < (errors["sips"] ** 2).mean() / 2
+
+
 def test_a_split_keeps_episodes_whole():
     frame = stopping(PATHS * 5).sort_values("position", kind="stable")
     early, late = (part.to_pandas() for part in ope.read_log(frame, episode="slate").split(0.6))
