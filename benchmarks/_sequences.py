@@ -43,51 +43,56 @@ class Played:
 # Slates. A visitor is a function from each slot's appeal (log odds) and item to its reward.
 
 
-def may_stop_at_a_click(rng: Random, appeal: Array, items: Array) -> Array:
-    clicks = toss(rng, expit(appeal - 1))
-    stops = clicks * toss(rng, np.full(items.shape, 0.6))
-    return clicks * (stops.cumsum(axis=1) == stops)
+def of_the_page(reward: Array, items: Array) -> Array:
+    """One reward for the whole slate, logged with its last slot."""
+    return reward[:, None] * np.eye(items.shape[1])[-1]
 
 
-def seldom_clicks(rng: Random, appeal: Array, items: Array) -> Array:
-    return toss(rng, expit(appeal - 4) * 0.8 ** np.arange(items.shape[1]))
+def takes_the_first_fit(rng: Random, appeal: Array, items: Array) -> Array:
+    fits = toss(rng, expit(appeal - 1.5))
+    return fits * (fits.cumsum(axis=1) == 1)
 
 
-def rates_each_alone(rng: Random, appeal: Array, items: Array) -> Array:
-    return np.round(3 + appeal + rng.normal(size=items.shape)).clip(1, 5)
+def buys_now_and_then(rng: Random, appeal: Array, items: Array) -> Array:
+    looks = 1 / np.log2(2 + np.arange(items.shape[1]))
+    return toss(rng, looks * expit(appeal - 3)) * rng.exponential(20 + 5 * (items % 4))
 
 
-def anchors_on_the_first_price(rng: Random, appeal: Array, items: Array) -> Array:
-    price = 10 * 1.5 ** (items % 5)
-    return toss(rng, expit(appeal - 2.5 - 0.7 * np.log(price / price[:, :1]))) * price
+def watches_each(rng: Random, appeal: Array, items: Array) -> Array:
+    return rng.gamma(2, np.exp(0.5 * appeal))
 
 
-def leaves_after_two_skips(rng: Random, appeal: Array, items: Array) -> Array:
-    skips = toss(rng, expit(-appeal - 0.5))
-    return (1 - skips) * (skips.cumsum(axis=1) < 2) * rng.gamma(4, 0.8, items.shape)
+def tires_of_a_genre(rng: Random, appeal: Array, items: Array) -> Array:
+    same = np.tril(items[:, :, None] % 3 == items[:, None, :] % 3, -1).sum(axis=2)
+    return toss(rng, expit(appeal - 0.5 - 0.8 * same))
 
 
-def reads_from_the_bottom(rng: Random, appeal: Array, items: Array) -> Array:
-    taps = toss(rng, expit(appeal - 1))
-    return taps * (taps[:, ::-1].cumsum(axis=1)[:, ::-1] == 1)
+def scrolls_while_pleased(rng: Random, appeal: Array, items: Array) -> Array:
+    leaves = toss(rng, expit(-appeal - 1.5))
+    return toss(rng, expit(appeal - 1)) * (leaves.cumsum(axis=1) == leaves)
 
 
-def warms_up(rng: Random, appeal: Array, items: Array) -> Array:
-    return toss(rng, expit(appeal - 2 + 0.2 * (appeal.cumsum(axis=1) - appeal)))
+def picks_one_of_a_grid(rng: Random, appeal: Array, items: Array) -> Array:
+    chances = softmax(np.c_[appeal, np.full(len(items), 2)], axis=1)
+    return 1.0 * (choose(rng, chances)[:, None] == np.arange(items.shape[1]))
 
 
-def buys_pairs(rng: Random, appeal: Array, items: Array) -> Array:
-    partnered = (items[:, :, None] == items[:, None, :] ^ 1).any(axis=2)
-    return toss(rng, expit(appeal - 2.5 + 1.5 * partnered)) * rng.lognormal(2, 1, items.shape)
+def compares_neighbours(rng: Random, appeal: Array, items: Array) -> Array:
+    beside = np.roll(appeal, 1, axis=1) + np.roll(appeal, -1, axis=1)
+    return toss(rng, expit(appeal - 1.5 - 0.25 * beside))
 
 
-def judges_by_the_worst(rng: Random, appeal: Array, items: Array) -> Array:
-    return toss(rng, expit(2 * appeal.min(axis=1)))[:, None] * np.eye(items.shape[1])[-1]
+def buys_a_whole_outfit(rng: Random, appeal: Array, items: Array) -> Array:
+    return of_the_page(toss(rng, expit(1.5 * appeal).prod(axis=1)), items)
 
 
-def sums_the_parts(rng: Random, appeal: Array, items: Array) -> Array:
-    total = 30 + 2 * appeal.sum(axis=1) + rng.normal(0, 10, len(items))
-    return total[:, None] * np.eye(items.shape[1])[-1]
+def judges_by_the_best(rng: Random, appeal: Array, items: Array) -> Array:
+    return of_the_page(toss(rng, expit(1.5 * appeal.max(axis=1) - 2.5)), items)
+
+
+def gives_the_page_stars(rng: Random, appeal: Array, items: Array) -> Array:
+    stars = 3 + 1.5 * appeal.mean(axis=1) + rng.normal(size=len(items))
+    return of_the_page(stars.round().clip(1, 5), items)
 
 
 @dataclass(frozen=True)
@@ -139,35 +144,37 @@ class Slates:
 # the episode) and a reward.
 
 
-def staffing(rng: Random, queue: Array, staff: Array, last: bool) -> tuple[Array, Array]:
-    queue = (queue + (rng.poisson(2, len(queue)) - rng.poisson(1 + staff)) / 3).clip(0)
-    return queue, -queue - 0.4 * staff
+def heating(rng: Random, cold: Array, heat: Array, last: bool) -> tuple[Array, Array]:
+    cold = 0.8 * cold + 0.4 - 0.3 * heat + rng.normal(0, 0.2, len(cold))
+    return cold, -(cold**2) - 0.2 * heat
 
 
-def restocking(rng: Random, shelf: Array, order: Array, last: bool) -> tuple[Array, Array]:
-    shelf = shelf + order
-    sold = np.minimum(shelf, rng.exponential(1, len(shelf)))
-    return 0.8 * (shelf - sold), 3 * sold - order
+def reminders(rng: Random, patience: Array, sent: Array, last: bool) -> tuple[Array, Array]:
+    opens = toss(rng, expit(patience - 2.5 + 0.6 * sent))
+    patience = patience + 0.1 - 0.2 * sent
+    return np.where(toss(rng, expit(2 + patience)), patience, np.nan), opens
 
 
-def sign_up(rng: Random, stage: Array, prompt: Array, last: bool) -> tuple[Array, Array]:
-    goes_on = toss(rng, np.where(prompt == (stage > 2), 0.9, 0.45))
-    return np.where(goes_on, stage + 1, np.nan), goes_on * last
+def tutoring(rng: Random, skill: Array, level: Array, last: bool) -> tuple[Array, Array]:
+    skill = skill + 0.3 * toss(rng, expit(1 - 2 * abs(level + 0.5 - skill)))
+    return skill, toss(rng, expit(3 * (skill - 1.8))) * last
 
 
-def renewals(rng: Random, habit: Array, discount: Array, last: bool) -> tuple[Array, Array]:
-    stays = toss(rng, expit(0.5 + habit + 0.5 * discount))
-    return np.where(stays, habit + 0.15 - 0.1 * discount, np.nan), 12.0 - 2 * discount
+def checkout(rng: Random, basket: Array, upsell: Array, last: bool) -> tuple[Array, Array]:
+    basket = basket + 0.4 * upsell * toss(rng, np.full(len(basket), 0.4))
+    stays = toss(rng, 0.9 - 0.12 * upsell)
+    return np.where(stays, basket, np.nan), 30 * stays * basket * last
 
 
-def investing(rng: Random, wealth: Array, risk: Array, last: bool) -> tuple[Array, Array]:
-    wealth = wealth * rng.lognormal(0.04 * risk, 0.03 + 0.12 * risk)
-    return wealth, wealth * last
+def pacing(rng: Random, budget: Array, bid: Array, last: bool) -> tuple[Array, Array]:
+    cost = 0.04 * (1 + bid)
+    wins = toss(rng, 0.25 * (1 + bid) * (budget >= cost))
+    return budget - wins * cost, wins * toss(rng, np.full(len(bid), 0.3))
 
 
-def fishing(rng: Random, stock: Array, effort: Array, last: bool) -> tuple[Array, Array]:
-    catch = stock * 0.15 * effort * rng.uniform(0.5, 1.5, len(stock))
-    return stock - catch + 0.25 * stock * (1 - stock), catch
+def servicing(rng: Random, health: Array, care: Array, last: bool) -> tuple[Array, Array]:
+    health = (health - rng.exponential(0.12, len(care)) + 0.1 * care).clip(0, 1)
+    return health, toss(rng, health) - 0.12 * care
 
 
 @dataclass(frozen=True)
@@ -207,20 +214,20 @@ class Episodes:
 
 UNIFORM, MILD = Ranker(0), Ranker(0.5)
 KINDS: dict[str, Slates | Episodes] = {
-    "may stop at a click": Slates(may_stop_at_a_click, 10, 5, 1000, UNIFORM, Ranker(1.2, 0.3)),
-    "seldom clicks": Slates(seldom_clicks, 20, 3, 8000, MILD, Ranker(2, 0.3)),
-    "rates each alone": Slates(rates_each_alone, 7, 3, 1500, Ranker(4, 1, 0.5), Ranker(30, 0.3)),
-    "anchors on a price": Slates(anchors_on_the_first_price, 10, 4, 4000, MILD, Ranker(1, -1)),
-    "leaves after two skips": Slates(leaves_after_two_skips, 16, 7, 600, MILD, Ranker(1, 0, 0, 1)),
-    "reads from the bottom": Slates(reads_from_the_bottom, 6, 3, 2500, Ranker(-0.3), Ranker(1, 0)),
-    "warms up": Slates(warms_up, 24, 12, 800, Ranker(1, 0.6), Ranker(1.2, 0.4)),
-    "buys pairs": Slates(buys_pairs, 8, 4, 3000, UNIFORM, Ranker(0.8, 0.5, 0, 2)),
-    "judges by the worst": Slates(judges_by_the_worst, 5, 3, 2000, UNIFORM, Ranker(2, 0.5), True),
-    "sums the parts": Slates(sums_the_parts, 4, 6, 1500, MILD, Ranker(5, 0, 0.4), True),
-    "staffing": Episodes(staffing, 15, 800, Rule(1, 0, 0.5), Rule(0.5, 1, 1)),
-    "restocking": Episodes(restocking, 7, 400, Rule(1.5, -0.5, 0.7), Rule(1.2, -1, 2)),
-    "sign-up": Episodes(sign_up, 4, 5000, Rule(1, 0, 0), Rule(-0.8, 0.5, 3)),
-    "renewals": Episodes(renewals, 24, 1200, Rule(0, 0, 0.6), Rule(3, -1.5, 0.8)),
-    "investing": Episodes(investing, 9, 2000, Rule(1, 0, 0.3), Rule(2, 0, 0.7)),
-    "fishing": Episodes(fishing, 50, 250, Rule(1.5, 0, 0.5), Rule(0, 1.6, 0.7)),
+    "takes the first fit": Slates(takes_the_first_fit, 12, 5, 1000, MILD, Ranker(1.5, 0.4)),
+    "buys now and then": Slates(buys_now_and_then, 15, 4, 6000, UNIFORM, Ranker(1, 0.5)),
+    "watches each": Slates(watches_each, 9, 3, 1200, Ranker(2, 1, 0.4), Ranker(5, 0.3, 0.1)),
+    "tires of a genre": Slates(tires_of_a_genre, 12, 6, 2000, MILD, Ranker(0.8, 0.3, 0, 1.5)),
+    "scrolls while pleased": Slates(scrolls_while_pleased, 20, 10, 900, MILD, Ranker(0.9, 0.5)),
+    "picks one of a grid": Slates(picks_one_of_a_grid, 8, 4, 3000, UNIFORM, Ranker(1.5, 0.5)),
+    "compares neighbours": Slates(compares_neighbours, 10, 5, 2500, Ranker(1), Ranker(1, 0)),
+    "buys a whole outfit": Slates(buys_a_whole_outfit, 6, 3, 3000, MILD, Ranker(3, 0.3), True),
+    "judges by the best": Slates(judges_by_the_best, 14, 4, 1500, UNIFORM, Ranker(1.3, 0.2)),
+    "gives the page stars": Slates(gives_the_page_stars, 5, 5, 800, UNIFORM, Ranker(1, 0.5), True),
+    "heating": Episodes(heating, 12, 600, Rule(1, 0, 0.4), Rule(0.7, 1.2, 1)),
+    "reminders": Episodes(reminders, 14, 2000, Rule(1.5, 0, 0.5), Rule(0, 1, 1)),
+    "tutoring": Episodes(tutoring, 6, 1500, Rule(1, 0, 0), Rule(-0.5, 1, 1.5)),
+    "checkout": Episodes(checkout, 3, 4000, Rule(2, 0, 0.7), Rule(1.5, -1, 2.5)),
+    "pacing": Episodes(pacing, 30, 400, Rule(1, 0, 0.5), Rule(0, 2, 0.7)),
+    "servicing": Episodes(servicing, 20, 1000, Rule(0, 0, 0.3), Rule(3, -2, 0.7)),
 }

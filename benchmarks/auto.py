@@ -190,7 +190,7 @@ def sequence_errors(kind: str, seed: int) -> list[dict[str, Any]]:
 
 def sequences() -> None:
     results, path = [], Path(__file__).parent / "results" / "auto_steps.csv"
-    for seed, kind in enumerate(KINDS, 5000):
+    for seed, kind in enumerate(KINDS, 6000):
         results += sequence_errors(kind, seed)
         pd.DataFrame(results).to_csv(path, index=False, float_format="%.5g")
         print(f"{kind.capitalize()} is done.", file=sys.stderr)
