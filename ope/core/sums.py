@@ -134,7 +134,7 @@ class UnitTotals:
         for keys, table in self.pieces:
             places = (keys & (MOST_UNITS - 1)).view(np.intp) if grouped else kept.searchsorted(keys)
             for total, row in zip(totals, table, strict=True):
-                total += np.bincount(places, row, len(total))
+                np.add.at(total, places, row)
         return UnitTotals(((every_group if grouped else kept, totals),), grouped)
 
     @property
