@@ -255,7 +255,9 @@ show.table(
 # and so on. Terms with more slots tend to be smaller, and are far noisier. `auto` estimates them in
 # groups (a slot's own item, the slots above it, those below), and shrinks the groups towards 0 by
 # how noisy they are. A small log keeps only the large effects, and an endless one keeps them all.
-# Given marginals, it also leans on IIPS, as far as the slots seem not to interact.
+# The sums of $u$ should average 0, so it also corrects for a log that drew too many of the
+# candidate's slates, or too few. Given marginals, it leans on IIPS, as far as the slots seem not to
+# interact.
 
 # %% tags=["hide-input"]
 kinds = pd.read_csv("../benchmarks/results/auto_steps.csv")
@@ -263,17 +265,15 @@ fixed = kinds[["sips", "snsips", "rips", "cascade_dr", "iips", "pseudo_inverse"]
 kinds["best"], kinds["ratio"] = fixed.idxmin(axis=1), kinds.auto / fixed.min(axis=1)
 typical = np.exp(np.log(kinds.ratio).groupby(kinds.slates).mean())
 worst = kinds.loc[kinds.ratio.idxmax()]
-assert (worst.kind, worst.best) == ("judges by the worst", "snsips")
+assert (worst.kind, worst.best) == ("buys a whole outfit", "snsips")
 show.say(f"""
     `benchmarks/auto.py --steps` draws {kinds.logs.min()} logs from each of
     {kinds.kind.nunique()} kinds of slate and episode, written after `auto`'s priors were fixed.
     Its rival in each is the best other estimator that has the same inputs, picked in hindsight.
     `auto`'s mean squared error is typically **{typical[True]:.2f}** times the rival's on slates,
-    and **{typical[False]:.2f}** times on episodes (geometric means). It is over 1.5 times in
-    {kinds.kind[kinds.ratio > 1.5].nunique()} of the kinds, and at worst **{worst.ratio:.0f}**
-    times. There the visitor judges a page by its worst item, and `auto` is off by
-    {abs(worst.auto_bias / worst.value):.0%}: it takes the slots' large joint effect for noise.
-    If a reward needs every slot or step to be right, use `snsips`, the self-normalised SIPS.
+    and **{typical[False]:.2f}** times on episodes (geometric means). At worst it is
+    **{worst.ratio:.2f}** times. There a visitor buys only if every item is right, so no term of the
+    weight is small, and `snsips`, the self-normalised SIPS, does better.
 """)
 given = np.array(["column", "column, marginals", "table", "table, marginals"])
 kinds["given"] = given[2 * kinds.model + kinds.marginals]

@@ -52,6 +52,12 @@ def cope():
     )
 
 
+def steps():
+    kinds = results("auto_steps")
+    rivals = kinds[["sips", "snsips", "rips", "cascade_dr", "iips", "pseudo_inverse"]]
+    return f"at worst {(kinds['auto'] / rivals.min(axis=1)).max():.2f} times the squared error"
+
+
 def speed():
     runs = results("speed_warehouse").set_index(["job", "program"])
     ours, theirs = (runs.loc["warehouse", program] for program in ("ope", "pandas"))
@@ -65,7 +71,7 @@ def growth():
     return f"{top.rows / 1e6:g} million rows take {top.seconds:.0f} s and {top.peak_mb:.0f} MB"
 
 
-@pytest.mark.parametrize("figure", [published, safe, power, cope, speed, growth])
+@pytest.mark.parametrize("figure", [published, safe, power, cope, steps, speed, growth])
 def test_readme_quotes_the_measurement(figure):
     assert figure() in " ".join((ROOT / "README.md").read_text("utf-8").split())
 
