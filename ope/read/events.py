@@ -122,7 +122,10 @@ class Events:
         latest = start.max()
         if TIME in events:
             if events[TIME].dtype.is_numeric() != when.dtype.is_numeric():
-                raise InputError(f"The times of the log and of {self.table.name} aren't alike.")
+                raise InputError(
+                    f"The times of the log and of {self.table.name} aren't alike: one has dates "
+                    "and the other numbers. Write them the same way in both."
+                )
             happened = events[TIME].to_physical().to_numpy()
             lag, matched = happened - start[self.owner], self.owner >= 0
             self._refuse_early(matched & (lag < 0), matched.sum(), time)
