@@ -1,8 +1,8 @@
 # %% [markdown]
 # # Auditing the published rule
 #
-# The [paper's rule](cpi.ipynb) says that a rollout is safe at 90% or 95% confidence. Before you
-# put your name to that, you ask what anyone should ask of an alarm: how often does it go off
+# The [paper's rule](cpi.ipynb) says that a rollout is safe, with 90% confidence or more. Before
+# you put your name to that, you ask what anyone should ask of an alarm: how often does it go off
 # when there is nothing there?
 #
 # This chapter runs that test, explains the result, and asks what the real logs do support. The
@@ -66,7 +66,7 @@ show.say(f"""
     With a cap of {cap:g} and $\\delta = {delta:g}$, the published rule accepts a rollout on
     **{accepted} of {shuffles}** logs of pure noise. A sound rule would
     average at most {delta * shuffles:g}. The safe rule, `ope.certify`, which
-    [the next chapter](certify.ipynb) builds, accepts {certified}.
+    [the next chapter](certify.ipynb) builds, accepts {certified or "none"}.
 """)
 
 # %% [markdown]
@@ -267,7 +267,8 @@ summary = {
 }
 show.table(
     pd.DataFrame.from_dict(summary, orient="index").rename_axis("log"),
-    "The ε-greedy candidate against the logger, at δ = 0.10.",
+    "The ε-greedy candidate against the logger, at δ = 0.10. Lifts and bounds are not "
+    "cut off at what is possible, so a loss can exceed the click rate.",
 )
 
 # %% tags=["remove-input"]

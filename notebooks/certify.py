@@ -65,9 +65,9 @@ print(f"mean {s.mean():.4f}, lowest {s.min():.2f}, highest {s.max():.1f}")
 # (The certificate's estimate differs a little from this mean, because it first subtracts the mean
 # reward, which removes some noise.)
 #
-# A weight can be huge, but it can't be negative, so **no score can fall below $-1$**. That is all
-# that a lower bound needs. A rare row that the log hasn't shown might be wonderful, but it can't be
-# worse than the floor.
+# A weight can be huge, but it can't be negative, and a click is at most 1. So **no score can fall
+# below $-1$**. That is all that a lower bound needs. A rare row that the log hasn't shown might be
+# wonderful, but it can't be worse than the floor.
 #
 # ## Bet on it
 #
@@ -168,8 +168,9 @@ revenue = ope.read_log(frame, reward="revenue")
 ope.certify(revenue, "new_p")
 
 # %% [markdown]
-# Give the true limit as `reward_range`, or choose a `cap` above which an order stops counting. The
-# lower it is, the more a bettor can stake, and the tighter the bound.
+# Give the true limit as `reward_range`, or choose a `cap` above which an order stops counting. A
+# low cap leaves out part of the lift. One far above the real orders lets a bettor stake so little
+# that the bound is of no use.
 
 # %% tags=["hide-input"]
 capped = {cap: ope.certify(revenue, "new_p", cap=cap) for cap in (200, 2000, 20_000)}
@@ -183,7 +184,7 @@ show.table(
         }
         for cap, x in capped.items()
     ),
-    f"Revenue per row. The true lift is {shop.lift('revenue'):.2f}.",
+    f"Revenue per row. The true lift, with no cap, is {shop.lift('revenue'):.2f}.",
     formats=".2f",
 )
 
@@ -209,7 +210,8 @@ ope.certify(log, "new_p", guardrails=[ope.Guardrail("returned", rise=0.05)])
 # $$
 #
 # where $V_{\text{low}}$ is a lower bound on today's value. The share is never less than $b$, since
-# a candidate can't lose more than everything. Here is the shop on its first day.
+# a candidate can't lose more than everything, and `certify` stops it at half. Here is the shop on
+# its first day.
 
 # %%
 early = ope.certify(log.head(1500), "new_p", budget=budget, expected_lift=0.008)
@@ -233,7 +235,7 @@ show.say(f"""
 # ## Fewer rows
 #
 # **Decide once.** If you fix the day beforehand and the logger doesn't learn as it runs, say
-# `looks=1, adaptive=False`. The bound is then Gaffke's {cite:p}`gaffke2005`, which mends the
+# `looks=1, adaptive=False`. The bound is then that of {cite:t}`gaffke2005`, which mends the
 # [bootstrap](audit.ipynb#removing-the-cap-is-not-enough) by adding one imaginary row at the floor.
 
 # %%
@@ -257,6 +259,7 @@ show.source(lift.guided_score)
 #
 # | Trap | What the log is like |
 # |---|---|
+# | Shuffled OBD | An Open Bandit log with its clicks shuffled. |
 # | Skewed | A rare, heavy row cancels a steady gain, as in the audit. |
 # | Missing support | The candidate loses on an action that the logger never takes. |
 # | Budget overrun | The candidate is worse. A trial that loses over the budget is an error. |
@@ -399,8 +402,8 @@ except ope.InputError as error:
 # - Score the lift row by row. The score has a floor, so you can bet on it, and that gives a bound
 #   at any sample size and any number of looks.
 # - A second, approximate bound on users' totals carries the result over to other users.
-# - The answer is ship, reject or wait. "Wait" comes with a share of traffic that is safe anyway,
-#   and a count of rows. [The next chapter](iterate.ipynb) turns that into a loop.
+# - A usable log says ship, reject or wait. "Wait" comes with a share of traffic that is safe
+#   anyway, and a count of rows. [The next chapter](iterate.ipynb) turns that into a loop.
 #
 # ## Exercises
 #
@@ -414,7 +417,8 @@ except ope.InputError as error:
 # takes $|m|$ of about $5 / n$.
 # :::
 #
-# **2.** The largest order in the log is €480. Why won't `certify` take 480 as the top of the range?
+# **2.** Say that a log's largest order is €480. Why won't `certify` take 480 as the top of the
+# range?
 #
 # :::{dropdown} Solution
 # If today's offers bring a rare €50,000 order that the candidate would lose, a log without one says

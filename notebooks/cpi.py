@@ -35,8 +35,6 @@ baseline, candidate = made.policies["uniform"], made.policies["epsilon_greedy"]
 # %% [markdown]
 # ## The rule
 #
-# The rule mixes, clips and bounds.
-#
 # **Mix.** Conservative policy improvement (CPI), after {cite:t}`kakade2002`, gives only a share
 # $\alpha$ of the traffic to the candidate $\pi$, here ε-greedy. The baseline $\pi_b$, here the
 # uniform policy, keeps the rest:
@@ -194,7 +192,7 @@ ax.vlines(places, 100 * loosest["ci_low"], 100 * loosest["ci_high"], colors=colo
 ax.scatter(places, 100 * loosest["value"], color=colors, s=60, zorder=3)
 level = [100 * scores(0, m).mean() for m in loosest["cap"]]
 ax.plot(places, level, "--", color=show.BLACK, linewidth=1, label="Uniform")
-ax.set(xlabel="Cap, and the share chosen", ylabel="Click rate (%), 95% interval")
+ax.set(xlabel="Cap, and the share chosen", ylabel="Click rate (%)")
 ax.margins(x=0.15)
 fig.legend(loc="outside lower center")
 passing = loosest.loc[loosest["alpha"] > 0, "cap"]

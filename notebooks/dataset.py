@@ -5,7 +5,7 @@
 # written while the *old* recommender was running. Can they tell you how the new one would do?
 #
 # Sometimes they can, and answering is called **off-policy evaluation** (OPE). This chapter and
-# the next four learn it by rebuilding one study from its raw data: that of
+# the next four teach it by rebuilding one study from its raw data: that of
 # {cite:authors}`ye_ope_cpi`, "the paper" from here on. Its tables and figures keep their numbers,
 # so you can read the two side by side. We start with what a log must hold, and how to tell
 # whether it holds enough.
@@ -13,7 +13,7 @@
 # The data is the small release of the Open Bandit Dataset {cite:p}`saito2020`, which ZOZO, Inc.
 # recorded on its fashion shop ZOZOTOWN. It is downloaded on first use. Every number in the text
 # follows the settings below. In the code, `ope` is this book's package and `ope.show` only
-# presents results. A module whose name starts with `_` comes with the chapter.
+# presents results. A module whose name starts with an underscore comes with the chapter.
 
 # %% tags=["parameters"]
 campaign = "women"  # "all", "men" or "women"
@@ -53,7 +53,7 @@ show.table(
 #
 # | Part | Symbol | Here |
 # |---|---|---|
-# | Context | $x$ | The slot's position, four hashed visitor features, an affinity for each item |
+# | Context | $x$ | The slot, four hashed visitor features, the visitor's affinity for each item |
 # | Action | $a$ | The item shown, one of $K$ |
 # | Reward | $r$ | 1 for a click, otherwise 0 |
 # | Propensity | $p = \pi_0(a \mid x)$ | The chance that this item had of being shown |

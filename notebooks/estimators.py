@@ -29,7 +29,7 @@ from ope.core import scores
 show.check_parameters()
 settings = {"epsilon": epsilon, "temperature": temperature, "seed": seed}
 log = ope.load_obd(campaign, logger=logger, data_dir=data_dir)
-# The last chapter in one call: the split, the model and the five policies.
+# The previous chapter in one call: the split, the model and the five policies.
 made = paper.pipeline(log, ipw_learner=True, **settings)
 
 # %% [markdown]
@@ -107,7 +107,7 @@ dm = np.mean(q_policy)
 dr = np.mean(q_policy + w * (r - q_shown))
 
 # %% [markdown]
-# So an estimator gives each row a *score*, and averages. The package's code is just as short:
+# So an estimator gives each row a *score*, and averages. The package's code is just as short.
 
 # %% tags=["remove-input"]
 show.source(scores.ips, scores.snips, scores.dr)
@@ -117,13 +117,13 @@ show.source(scores.ips, scores.snips, scores.dr)
 # the item shown. Clipped DR, which caps the weights at $M$, is the subject of
 # [the next chapter](cpi.ipynb#the-rule).
 #
-# | Estimator | Formula | Bias | Noise |
-# |---|---|---|---|
-# | IPS | $\overline{w r}$ | None | High |
-# | SNIPS | $\overline{w r} \,/\, \overline{w}$ | Fades with more rows | Often lower |
-# | DM | $\overline{\hat q(x, \pi)}$ | The model's error | Very low |
-# | DR | $\overline{\hat q(x, \pi) + w (r - \hat q)}$ | None | Lower, if the model is good |
-# | Clipped DR | $\overline{\hat q(x, \pi) + \min(w, M) (r - \hat q)}$ | Part of DM's | Low |
+# | Estimator | Formula | Bias and noise |
+# |---|---|---|
+# | IPS | $\overline{w r}$ | No bias, high noise |
+# | SNIPS | $\overline{w r} \,/\, \overline{w}$ | Bias fades with more rows, often less noise |
+# | DM | $\overline{\hat q(x, \pi)}$ | The model's error, very low noise |
+# | DR | $\overline{\hat q(x, \pi) + w (r - \hat q)}$ | No bias, less noise if the model is good |
+# | Clipped DR | $\overline{\hat q(x, \pi) + \min(w, M)(r - \hat q)}$ | Some DM bias, low noise |
 #
 # ## How sure? The bootstrap
 #
@@ -247,6 +247,7 @@ share = (w * r)[heaviest] / np.sum(w * r)
 without = np.delete(w * r, heaviest).mean()
 falls = f"Without that one row, the estimate falls from {ips:.4f} to {without:.4f}."
 thin = [show.name(name) for name in by_dr.index if "too small" in by_dr["note"][name]]
+thin = [name if name.startswith("IPW") else name.lower() for name in thin]
 warning = f"""
     For {", ".join(thin[:-1])}{" and " * (len(thin) > 1)}{"".join(thin[-1:])}, the
     effective sample size is too small to conclude anything, and the result's `note`
@@ -280,7 +281,7 @@ lumps = pd.Series(ips_draws).groupby(copies).agg(["size", "mean"])
 lumps = lumps.rename(index=dict(enumerate(labels))).rename_axis("drawn")
 show.table(
     lumps.set_axis(["resamples", "mean estimate"], axis=1),
-    "The same resamples.",
+    "The figure's numbers.",
     folded=True,
 )
 

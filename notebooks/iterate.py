@@ -22,8 +22,8 @@ seed = 0
 #
 # 1. **Deploy** the baseline, with a share $\alpha$ of the traffic for a candidate on trial.
 # 2. **Judge** that candidate on the new rows, and also one refitted on all *earlier* rows.
-# 3. If either is certified, it becomes the baseline. If not, the more promising one goes on trial,
-#    unless it is rejected. It gets the largest share that the
+# 3. **Decide.** If either is certified, it becomes the baseline. If not, the more promising one
+#    goes on trial, unless it is rejected. It gets the largest share that the
 #    [loss budget](../book/glossary.md#loss_budget) allows, and at most half.
 #
 # No candidate has seen the rows that judge it, and within a round the logger is fixed and known.
@@ -129,8 +129,8 @@ on_trial
 #
 # ## A learner that only does harm
 #
-# The guarantee asks nothing of the learner. Start from the best policy, and let `learn` propose
-# one that is worse.
+# The guarantee asks nothing of the learner. Start from the best policy, and let `learn`, the
+# function that makes each candidate from the log, propose one that is worse.
 
 # %%
 top = ope.Greedy(world.model, epsilon=0.1)
@@ -158,7 +158,8 @@ show.say(f"""
 study = pd.read_csv("../benchmarks/results/safety_iterate.csv")
 study = study.rename(columns={"rows a round": "rows per round"})
 shares = dict.fromkeys(study.columns[3:], ".1%")
-show.table(study, "Whole runs of the loop.", formats=shares)
+caption = "Whole runs of the loop, and the shares of them that go wrong in each way."
+show.table(study, caption, formats=shares)
 
 # %% [markdown]
 # ## Where it breaks

@@ -81,8 +81,11 @@ show.say(f"```sql\n{_warehouse.ORDERS}\n```")
 show.table(orders.head(3), "The top of shop_orders.csv.", formats=".0f")
 
 # %% [markdown]
-# Don't join the two yourself. An inner join loses the requests with no order, and a join on order
-# lines counts a request once for each line. Either can turn no gain into a "ship".
+# Don't join the two yourself: `ope.read_log` takes the orders as *events*. An inner join loses the
+# requests with no order, and a join on order lines counts a request once for each line. Either can
+# turn no gain into a "ship".
+#
+# Whatever your own tables look like, they need these five things.
 #
 # | Write down | Because |
 # |---|---|
@@ -135,6 +138,8 @@ if events_file:
 
 # %% [markdown]
 # ## Ask about the goal
+#
+# The *goal* is the log's reward. In the shop it is the click, and the candidate is `bargains`.
 
 # %%
 result = ope.certify(log, candidate, cap=cap, delta=delta)
@@ -149,7 +154,8 @@ result
 # ## Add a guardrail
 #
 # A *guardrail* is another column, with the fall or rise that you would tolerate as a share of
-# today's value. The candidate ships only if every guardrail is shown to hold too.
+# today's value. The candidate ships only if every guardrail is shown to hold too. In the shop,
+# revenue is the guardrail.
 
 # %%
 guardrails = [ope.Guardrail(guardrail, fall=fall)] if guardrail else []

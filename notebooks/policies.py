@@ -187,7 +187,11 @@ habits = pd.DataFrame(
     for name, chance in list(chances.items())[1:]
 )
 assert habits["different first choices"][0] == 1
-show.table(habits, "The policies' habits.", formats=".1%")
+show.table(
+    habits,
+    "The policies' habits. A first choice is a policy's likeliest item for a row.",
+    formats=".1%",
+)
 
 # %% [markdown]
 # ## Where it breaks

@@ -204,7 +204,7 @@ words = {
 }
 show.table(
     close[["campaign", *words]].rename(columns=words),
-    "The decisions of Table 7 that at least one rerun made differently.",
+    "The decisions of Table 7 on which at least one rerun differs from the paper.",
     formats=".0%",
 )
 
@@ -219,7 +219,8 @@ show.say(f"""
 # %% [markdown]
 # ## Running time
 #
-# Timings belong to a machine, so they get no verdict, and the tests don't compare them.
+# Timings belong to a machine, so they get no verdict. The paper's totals are as printed, and
+# slightly exceed the sum of its steps.
 
 
 # %% tags=["hide-input", "nbval-ignore-output"]
