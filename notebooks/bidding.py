@@ -6,7 +6,7 @@
 # a classic use of off-policy evaluation {cite:p}`bottou2013`.
 #
 # This chapter goes from logged bids to a [certified](certify.ipynb) change. Then it lets the bid
-# be any number. Last, it adds a spending limit, which reverses the answer.
+# be any number. Last, it adds a budget, under which the best bid for one auction is the wrong one.
 
 # %% tags=["parameters"]
 auctions = 40_000
@@ -108,7 +108,7 @@ show.say(f"""
 # 1 / 0.6. The candidate wants 0.65, and no logged multiplier is exactly that, so IPS has no rows.
 #
 # The remedy is to count near misses. With $\pi(x_i)$ for the candidate's bid, a kernel $\kappa$
-# of bandwidth $h$ gives row $i$ the weight
+# of bandwidth $h$ gives row $i$, whose logged density is $p_i$, the weight
 #
 # $$
 # w_i = \frac{\kappa\bigl((a_i - \pi(x_i)) / h\bigr)}{h \, p_i},
@@ -275,9 +275,9 @@ show.say(f"""
 """)
 
 # %% [markdown]
-# The price is noise. Only one campaign in $2^t$ follows a fixed bidder for $t$ steps, so six steps
-# are within reach and six hundred are not. For long campaigns, randomise the multiplier once for
-# each campaign or each day, and log that as a single decision.
+# The remedy's price is noise. Only one campaign in $2^t$ follows a fixed bidder for $t$ steps, so
+# six steps are within reach and six hundred are not. For long campaigns, randomise the multiplier
+# once for each campaign or each day, and log that as a single decision.
 #
 # ## Recap
 #
@@ -298,7 +298,7 @@ show.say(f"""
 # describes bids from 0.4 to 0.45.
 # :::
 #
-# **2.** Would the remaining budget, as context, make the first view right?
+# **2.** Would the remaining budget, as context, make it right to take each auction alone?
 #
 # :::{dropdown} Solution
 # No. A one-step estimate keeps the logger's contexts. It asks how a bidder does with the budgets

@@ -19,16 +19,16 @@ source_rows = 300
 # ## Split the reward in two
 #
 # Let $\phi(k)$ be the cluster of domain $k$. Write each domain's mean reward as a part that its
-# cluster shares, plus a part of its own:
+# cluster shares, plus a **domain effect** of its own:
 #
 # $$
 # q^k(x, a) = \underbrace{g\bigl(x, a, \phi(k)\bigr)}_\text{cluster effect}
 # + \underbrace{h(x, a, k)}_\text{its own}.
 # $$
 #
-# Any row of the target's cluster $C = \phi(T)$ carries news about $g$, so importance weighting
-# can use them all. Only the target knows its own $h$, so that is left to a model $\hat q^T$. With
-# $n^k$ rows in domain $k$ and $n^C$ in the cluster,
+# Call the domains of the target's cluster $C = \phi(T)$ its **members**. Each of their rows carries
+# news about $g$, so importance weighting can use them all. Only the target knows its own $h$, so
+# that is left to a model $\hat q^T$. With $n^k$ rows in domain $k$ and $n^C$ in the cluster,
 #
 # $$
 # \begin{aligned}
@@ -51,7 +51,7 @@ source_rows = 300
 #
 # It is positive as soon as *any* member takes the action. The **density ratio**
 # $p^k(x) / p^T(x)$ turns down the rows of visitors who are common in a source but rare in the
-# target. Those two formulas are all that the package adds to DR:
+# target. Here is the package's code for both formulas.
 
 # %%
 import numpy as np
@@ -185,27 +185,27 @@ show.say(f"""
 """)
 
 # %% [markdown]
-# It is the own-domain form with a reward model that does most of the borrowing, and it takes
+# The default is the own-domain form, with a reward model that does most of the borrowing. It takes
 # three steps.
 #
 # ### 1. Place the target among its sources
 #
 # Each domain gets a level $\ell_k$ of its own. All share the tastes $f$, and each holds a few
-# further patterns $g_r$ in its own amounts $u_{kr}$:
+# further patterns $v_j$ in its own amounts $u_{kj}$:
 #
 # $$
-# \text{link}\; q^k = \ell_k + f + \sum_r u_{kr}\, g_r.
+# \text{link}\; q^k = \ell_k + f + \sum_j u_{kj}\, v_j.
 # $$
 #
 # For 0/1 rewards the link is the log odds, so a country that converts at half the odds borrows
 # "this item doubles the odds", and never the other countries' rates. For revenue and other rewards
-# that are never negative it is the logarithm. Both $f$ and $g_r$ are ridge regressions, for each
-# action, on the context and on curves of it.
+# that are never negative it is the logarithm, and rewards of either sign keep their own scale.
+# Both $f$ and $v_j$ are ridge regressions, for each action, on the context and on curves of it.
 #
 # The sources' rows give $f$ and the patterns, for new actions too. That leaves the target only a
-# handful of numbers to learn, its level and its $u_{Tr}$, and a short log of old actions can do
-# that. It may also depart from every source, as far as its rows show. Its place amounts to a mix of
-# the sources, in which a negative share leans away from one.
+# handful of numbers to learn, its level and its **place** $u_{Tj}$, and a short log of old actions
+# can do that. It may also depart from every source, as far as its rows show. Its place amounts to
+# a mix of the sources, in which a negative share leans away from one.
 
 # %% tags=["hide-input"]
 sources = result.domains.set_index("domain").drop("T")
@@ -226,7 +226,7 @@ show.figure(
     fig,
     f"The target's three true peers supply {peers:.0%} of what it borrows",
     caption="Each source's share against its estimated distance, from one log.",
-    alt="Eleven points. Shares fall as the distance grows.",
+    alt="Eleven points. Shares tend to fall as the distance grows.",
 )
 columns = ["weight_share", "distance", "gap", "z", "differs"]
 show.table(sources[columns], "result.domains", formats=".2f", folded=True)
@@ -255,12 +255,12 @@ show.table(sources[columns], "result.domains", formats=".2f", folded=True)
 show.source(trust)
 
 # %% [markdown]
-# So a correction within its noise is dropped, and a clear one counts almost in full. Where the
-# target's logger covers the candidate, the estimate never strays more than about 0.7 standard
-# errors from what the target's own rows say.
+# So a correction within its noise is dropped, and a clear one counts almost in full. The second
+# needs less evidence the more of the candidate the target's logger covers. If it covers all, the
+# estimate never strays more than about 0.7 standard errors from what the target's own rows say.
 #
-# The weights need density ratios. These are the odds of a logistic regression that guesses a row's
-# domain, and one may multiply a source row's weight by at most `ratio_cap`.
+# The weights' density ratios come from a logistic regression that guesses a row's domain. They can
+# multiply a source row's weight by at most `ratio_cap`.
 #
 # ## Not a certificate
 #

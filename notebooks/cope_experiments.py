@@ -72,8 +72,9 @@ _cope.tabulate(by_new)
 
 # %% [markdown]
 # Read the lower panels for the reasons. The target alone starts with high variance, and trades it
-# for bias as its actions vanish. Pooling is steady and steadily wrong. COPE hardly notices, because
-# most of its rows come from sources, and they have lost nothing.
+# for bias as its actions vanish. Pooling is steady and steadily wrong. COPE hardly notices the new
+# actions, because most of its rows come from sources, and they have lost nothing. But on a cluster
+# picked by mean reward it is about as wrong as pooling.
 #
 # ## The longer run
 #
@@ -100,13 +101,14 @@ usual, same, apart = mse.loc[
 show.say(f"""
     With 40% new actions, simply pooling the right domains has an MSE of
     {usual["DR (cluster)"]:.3f}, against {usual["COPE (true cluster)"]:.3f} for COPE on the same
-    rows and {usual["COPE (mean reward)"]:.3f} on those that mean reward picks. **Which rows you
-    borrow counts for more than how you weight them.**
+    rows and {usual["COPE (mean reward)"]:.3f} on those that mean reward picks. The first two swap
+    places from one set of worlds to another. **Which rows you borrow counts for more than how you
+    weight them.**
 
     A fixed cluster is a bet. With large domain effects even the true one has
-    {apart["COPE (true cluster)"] / apart["DR (T)"]:.1f} times the error of DR (T), and the default
+    {apart["COPE (true cluster)"] / apart["DR (T)"]:.0f} times the error of DR (T), and the default
     {apart["COPE (default)"] / apart["DR (T)"]:.1f} times. That safety has a price: when all
-    domains are the same, the default has {same["COPE (default)"] / same["DR (ALL)"]:.1f} times the
+    domains are the same, the default has {same["COPE (default)"] / same["DR (ALL)"]:.0f} times the
     error of pooling, since it learns the target's level from the target alone, and heeds that
     short log when it disagrees by chance.
 """)
@@ -114,11 +116,14 @@ show.say(f"""
 # %% [markdown]
 # ## Outside our simulator
 #
-# Those worlds suit the method: their clusters are real and their rewards are linear. So once the
-# default was fixed we wrote sixteen other kinds, and ran them once. Their rewards are curved,
-# stepped, 0/1, counts or revenue, and their domains lie in groups, on a line, on a map or nowhere
-# near each other. In the four "covered" kinds no action is new. A third rival joins: DR on the
-# target's rows, with boosted trees that learn from all rows and have the domain as a feature.
+# Those worlds suit the method: their clusters are real and their rewards are linear. Here are
+# sixteen other kinds, none of which was used to design or tune the default. Their rewards are
+# curved, stepped, 0/1, counts or revenue, and their domains lie in groups, on a line, on a map or
+# nowhere near each other. In the four "covered" kinds no action is new.
+#
+# Two rivals join. **Boosted DR** is DR on the target's rows, with boosted trees that learn from all
+# rows and have the domain as a feature. **COPE (printed)**, in the tables, takes the sources most
+# like the target as its cluster.
 
 # %% tags=["hide-input"]
 kinds = pd.read_csv("../benchmarks/results/cope_kinds.csv", index_col="kind")
@@ -158,19 +163,21 @@ show.say(f"""
     The default's 95% intervals hold the truth in **{kinds.coverage.mean():.0%}** of all logs, and
     in {kinds.coverage.min():.0%} in the worst kind. Their `width` is
     {kinds.width.min():.1f} to {kinds.width.max():.1f} times that of an interval that knew the
-    size of the errors. A single kind's MSE is known only to about a quarter.
+    size of the errors. A single kind's MSE is itself uncertain by about
+    {(2 / kinds.logs.iloc[0]) ** 0.5:.0%}.
 """)
 
 # %% [markdown]
-# One case has no escape. If the target differs from every source *and* has new actions, no log
-# holds the answer. [Real ratings](cope_real.ipynb#real-ratings) come after the next chapter.
+# One case has no escape. If the target differs from every source *on its new actions*, no log
+# holds the answer.
 #
 # ## Recap
 #
-# - Given a good cluster, the slides' claim holds here: new actions and deterministic logging barely
-#   move COPE's error.
+# - Given a good cluster, new actions and deterministic logging barely move COPE's error, as the
+#   slides claim.
 # - Most of the gain comes from knowing whom to borrow from.
-# - A fixed cluster loses when all domains are alike or all are different, so let the data choose.
+# - A fixed cluster fails when no source is like the target. The default guards against that, and
+#   pays for it when all domains are alike.
 #
 # ## Exercises
 #
@@ -186,6 +193,6 @@ show.say(f"""
 #
 # :::{dropdown} Solution
 # Nobody does well. The target can't see the new actions, and the sources are wrong about them.
-# `result.notes` says when the target differs from every mix of its sources. The cure is to
-# explore in the target.
+# `ope.evaluate_across` adds a note when it sees that the target differs from every mix of its
+# sources. The cure is to explore in the target.
 # :::

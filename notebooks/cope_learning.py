@@ -17,7 +17,7 @@ source_rows = 300
 # ## The gradient
 #
 # The policy is a softmax of linear scores, $\pi_\theta(a \mid x) \propto \exp(z^\top \theta_a)$,
-# where $z$ holds a constant and the context's features. The [COPE estimate](cope_estimator.ipynb)
+# where $z$ holds a constant and the context's features. [COPE as printed](cope_estimator.ipynb)
 # is linear in the policy's probabilities, so it can be written with a fixed table of payoffs:
 #
 # $$
@@ -143,7 +143,7 @@ truth = world.value(policy, points=2**11)
 print(f"on fresh rows {fresh.value:.1f}, truth {truth:.1f}")
 
 # %% [markdown]
-# It prefers low rewards if the log was read with `lower_is_better=True`, and is saved and
+# The policy prefers low rewards if the log was read with `lower_is_better=True`, and is saved and
 # [served](../book/serving.md) like any other policy.
 #
 # ## Against boosting
@@ -157,28 +157,31 @@ study = pd.read_csv("../benchmarks/results/cope_learning.csv", index_col="kind")
 logs = study.pop("logs").iloc[0]
 study.columns = ["COPE-PG", "Boosting", "Boosting with the domain"]
 caption = "The share of the way from a uniform policy to the best one"
+study.index.name = "Kind"
 show.table(study, f"{caption}, over {logs} worlds of each kind.", formats=".0%")
+medians = ", ".join(f"{share:.0%}" for share in study.median())
 ours, pooled, aware = study.mean()
 behind = study.iloc[:, 1:].max(axis=1) - study["COPE-PG"]
 show.say(f"""
     On average COPE-PG gets **{ours:.0%}** of the way, pooled boosting {pooled:.0%}, and boosting
-    with the domain {aware:.0%}. The better of those two beats it by more than a point in
+    with the domain {aware:.0%}. The medians, which one bad kind can't drag down, are {medians}.
+    The better rival beats COPE-PG by more than a point in
     {(behind > 0.01).sum()} of the {len(study)} kinds.
 """)
 
 # %% [markdown]
 # ## Does the gradient help?
 #
-# With a good model it has little to correct and mostly adds noise, so the default penalty is stiff.
-# It earns its keep when the model is wrong: wherever some member has tried an action, the COPE
-# estimate doesn't rest on the model. Here is a useless one, which predicts the same for every
-# action. A huge penalty keeps the policy where it starts.
+# With a good model it has little to correct and mostly adds noise, so the penalty is stiff unless
+# you name a `reward_model`. The gradient earns its keep when the model is wrong: wherever some
+# member has tried an action, the COPE estimate doesn't rest on the model. Here is a useless one,
+# which predicts the same for every action. A huge penalty keeps the policy where it starts.
 
 # %%
 given = {"target": "T", "loggers": world.loggers, "reward_model": "constant"}
 for stage, penalty in {"at the start": 1e9, "after climbing": 1}.items():
     policy = ope.learn_across(log, cluster=world.cluster, penalty=penalty, **given)
-    print(f"{stage}: {world.value(policy):.2f}")
+    print(f"true value {stage}: {world.value(policy):.2f}")
 
 # %% [markdown]
 # ## Recap

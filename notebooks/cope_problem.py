@@ -30,7 +30,7 @@ seeds = 25  # logs drawn, to see how the estimates scatter
 #
 # We simulate the domains, so that the truth is known. The simulator and the experiments of this
 # part are in `_cope.py`. There are 20 actions and five context features, and the reward
-# is a number such as revenue. The domains fall into three clusters with similar **tastes**: they
+# is a number such as profit. The domains fall into three clusters with similar **tastes**: they
 # agree on which actions do better than others, and for whom. The candidate is a good one: it
 # mostly takes the target's best action.
 
@@ -177,7 +177,10 @@ show.figure(
     alt="Five rows of dots: wide for the target alone, narrow for pooled domains.",
 )
 show.table(
-    parts, "Mean squared error (MSE) is squared bias plus variance.", formats=".3f"
+    parts,
+    "Mean squared error (MSE) is squared bias plus variance. "
+    f"With only {seeds} logs, each is rough.",
+    formats=".3f",
 )
 
 # %% [markdown]
@@ -199,7 +202,7 @@ show.table(
 #
 # :::{dropdown} Solution
 # IPS misses the whole reward of the new actions, so it falls short by a further 10 times the
-# candidate's mass on them. DR's model rises by 10 for every action, so its bias stays as it was.
+# candidate's mass on them. DR's model rises by 10 for every action, so its bias barely moves.
 # :::
 #
 # **2.** Make all tastes the same, with `cluster_effect=0` and `domain_effect=0` in

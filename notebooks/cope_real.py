@@ -14,15 +14,16 @@ data_dir = None  # the full release: its folder or zip
 # %% [markdown]
 # ## Your own file
 #
-# COPE needs one table, with a column that names the domain. Here is a made-up shop that has never
-# shown a coupon on tablets, where everything converts at half the odds. `new_action` is what the
-# candidate would choose, filled in for the other devices' rows too.
+# `ope across` takes one table, with a column that names the domain. Here is a made-up shop that has
+# never shown a coupon on tablets, where everything converts at half the odds. `new_action` is what
+# the candidate would choose, filled in for the other devices' rows too.
 
 # %% tags=["hide-input"]
 import shlex
 import subprocess
 import sys
 import tempfile
+import textwrap
 
 import numpy as np
 import pandas as pd
@@ -56,8 +57,15 @@ with tempfile.TemporaryDirectory() as folder:
     shop.to_csv(f"{folder}/log.csv", index=False)
     command = [sys.executable, "-m", "ope", "across", f"{folder}/log.csv"]
     command += shlex.split(f"--domain device {options}")
-    print(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
-show.say(f"The true value on tablets is {rate(shop.new_action)[tablet].mean():.3f}.")
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+print("\n".join(textwrap.fill(line, 80) for line in done.stdout.splitlines()))
+
+# %%
+show.say(f"""
+    The true value on tablets is {rate(shop.new_action)[tablet].mean():.3f}. Only tastes are
+    borrowed, whatever the `weight_share`: the level comes from the tablets' own rows. The other
+    devices' `gap` is near log 2 = {np.log(2):.2f}, since they convert at twice the odds.
+""")
 
 # %% [markdown]
 # These loggers never vary, so the file shows them in full. Otherwise each row needs every logger's
@@ -89,8 +97,9 @@ show.say(f"""
     DR (ALL) **{typical["DR (ALL)"]:.1f}** times. The plain rival to beat is DR with levels, whose
     ridge model learns from all rows and has a level for each group. It has
     **{typical["DR with levels"]:.1f}** times the default's MSE, and
-    {ratios["DR with levels"].min():.1f} times in its best setting. The default's intervals hold the
-    truth in at least {jester.coverage.min():.0%} of each setting's logs.
+    {ratios["DR with levels"].min():.1f} times in its best setting. The default's 95% intervals hold
+    the truth in {jester.coverage.mean():.0%} of the logs, and are {jester.width.min():.1f} to
+    {jester.width.max():.1f} times as wide as one that knew the size of the errors.
 """)
 
 # %% [markdown]
@@ -127,7 +136,7 @@ show.say("> " + " ".join(result.summary + list(result.notes)))
 
 # %% [markdown]
 # Here we gave one log for each domain, and no loggers, since constant propensities show a logger in
-# full. The candidate shows only the hidden items, so the target's own log is of no use at all.
+# full. The candidate shows only the hidden items, so no row of the target's log matches it.
 
 # %% tags=["hide-input"]
 whole = full.groups("position")[str(position)]
@@ -156,9 +165,11 @@ show.table(table, "The figure's numbers.", formats=".4f", folded=True)
 # %%
 show.say(f"""
     IPS on the target says zero, because none of its rows count, and DR on the target is a guess
-    from other items. Pooled DR counts those rows too, so none of the three gets an interval.
+    from other items. Pooled DR includes the target's rows, and with them that guess. So none of the
+    three gets an interval.
+
     COPE takes the position's level from its own rows, and the hidden items' appeal from the other
-    positions. The three logs hold {rows.click.sum():,.0f} clicks between them, and the top of its
+    positions. The three logs hold {rows.click.sum():,.0f} clicks in all, and the top of COPE's
     interval is {result.ci_high / result.value:.1f} times its estimate. One log can show how the
     method is used, but can't rank estimators.
 """)

@@ -20,9 +20,9 @@ seed = 0
 # {cite:p}`saito2020`. So we can estimate each one's click rate from the *other's* log, and compare
 # with the rate that it really earned.
 #
-# For that we need each policy's probabilities. The uniform policy's are $1 / K$. The sampler
-# draws a click rate for every item from a Beta distribution and shows the top three, and its
-# priors come with the data (`ope.obd.thompson_priors`). That gives one description of it. It
+# For that we need each policy's probabilities. The uniform policy's are all equal. The sampler
+# draws a click rate for every item from a Beta distribution and shows the top three. Its priors
+# come with the data, as `ope.obd.thompson_priors`, and give one description of it. It
 # ignores the visitor, so the shares of the items in its own log give a second.
 
 # %%
@@ -61,8 +61,8 @@ gaps = [abs(np.subtract(*two.values())).sum() / 6 for two in samplers.values()]
 # %%
 show.say(f"""
     The two descriptions differ: they place {min(gaps):.0%} to {max(gaps):.0%} of their
-    impressions on different items, depending on the campaign. The priors alone are not the
-    policy that ran, so we estimate both. Only the second is a fair test of an estimator.
+    impressions on different items, depending on the campaign. We estimate both, but the priors
+    alone are not the policy that ran, so only the second is a fair test of an estimator.
 """)
 
 # %% [markdown]
@@ -346,14 +346,15 @@ summary = {
 show.table(
     pd.DataFrame(summary).rename_axis("rival"),
     f"Auto's MSE as a multiple of each rival's. "
-    f"The best are picked from {fixed.shape[1]}, in hindsight.",
+    f"The best are picked in hindsight from {fixed.shape[1]} untuned estimators.",
     formats={"typical": ".2f", "worst": ".1f", "auto wins": ".0%"},
 )
 
 # %% [markdown]
-# Those rewards are made up. In Jester, collected by {cite:t}`goldberg2001`, 1,473 people rated each
-# of 100 jokes, so real rewards have an exact truth too. `benchmarks/jester.py` logs one of twenty
-# jokes for each visitor, under a mild or a sharply uneven logger, and fits a linear model.
+# None of those rewards is a person's response. In Jester, collected by {cite:t}`goldberg2001`,
+# 1,473 people rated each of 100 jokes, so real rewards have an exact truth too.
+# `benchmarks/jester.py` logs one of twenty jokes for each visitor, under a mild or a sharply uneven
+# logger, and fits a linear model. That model is good enough for DM to tie with the best.
 
 # %% tags=["hide-input"]
 jester = pd.read_csv("../benchmarks/results/jester_estimators.csv")
@@ -370,8 +371,8 @@ show.table(
 # %% [markdown]
 # ## Where it breaks
 #
-# On some of the benchmark's problems a fixed setting is many times better than `auto`, though
-# nothing in the log says which setting that is. On a few, plain DR is better too. `auto` leans on
+# On some problems of `benchmarks/auto.py` a fixed setting is many times better than `auto`, though
+# nothing in the log says which setting that is. On some, plain DR is better too. `auto` leans on
 # the model where the log is thin, so a model that is wrong just there misleads it. And its gain
 # over DR is largest where the effective sample is tiny, which is where no estimate deserves much
 # trust.
@@ -442,14 +443,14 @@ show.table(
 #
 # ## Which to use when
 #
-# **Use `auto`.** It is the first row of `ope.evaluate`'s table when you name no estimator. It takes
+# **Use `auto`.** It is the first row that `ope.evaluate` gives when you name no estimator. It takes
 # a candidate in any form, on single decisions, [slates, episodes](rankings.ipynb#the-default) and
 # [bids](bidding.ipynb). It accepts a little bias for less noise, so quote its interval with it.
 # To decide whether to ship, use [`certify`](certify.ipynb): no estimate is a certificate.
 #
 # Given no reward model, `auto` fits a linear one if the log has context, the candidate is a whole
 # policy, and rows times actions is at most 20 million. Otherwise it starts from the mean reward.
-# It uses `loggers=` and a slate's marginals if you give them.
+# If you give them, it uses `loggers=` and a slate's *marginals*: each item's chance of its slot.
 #
 # A candidate comes in one of two forms:
 #
@@ -457,7 +458,9 @@ show.table(
 # - A **whole policy**, which gives every action's probability, as a reward model needs. That is a
 #   policy object, a classifier, a function, a table, or a column of the actions that it chooses.
 #
-# | The exception | Use | It needs |
+# These are the reasons to name another estimator:
+#
+# | The reason | Use | It needs |
 # |---|---|---|
 # | Simple enough to check by hand | `snips` | Either form |
 # | No bias at all, with no model | `ips` | Either form |
@@ -490,7 +493,7 @@ show.table(
 # IPS has no model, which is to predict a reward of 0, so it loses the whole value of that part.
 # :::
 #
-# **2.** How many rows would the real click rate need, to be known within 2% of itself?
+# **2.** How many rows would the real click rate need, for a standard error of 2% of itself?
 #
 # :::{dropdown} Solution
 # The relative standard error of a rare rate is one over the square root of the number of clicks.
