@@ -192,7 +192,7 @@ show.say(f"""
 # actions. Who wins?
 #
 # :::{dropdown} Solution
-# Nobody does well. The target can't see the new actions, and the sources are wrong about them.
-# `ope.evaluate_across` adds a note when it sees that the target differs from every mix of its
-# sources. The cure is to explore in the target.
+# The default, but with several times its usual error. The target can't see the new actions, and
+# the sources know only the tastes that they share with it. `ope.evaluate_across` adds a note when
+# the target differs from every mix of its sources. The cure is to explore in the target.
 # :::

@@ -55,7 +55,7 @@ def evaluate_across(
             first chooses, and the second takes a third of them.
         form: "adaptive" borrows tastes from the sources that are most like the target, leaves their
             base rates behind, and gives way to the target's own rows where they can speak.
-            "printed" is the paper's estimator, with the target's model on every row.
+            "printed" is the authors' estimator, with the target's model on every row.
             "own_domain" is that with each row's own domain's model.
         reward_model: As in `evaluate`, or a dict by domain. The default is a ridge model with
             curves and with a level and tastes for each domain. It is logistic for 0/1 rewards, and

@@ -109,7 +109,8 @@ class CopeResult:
             t.to_string(index=False, na_rep="-", float_format=f"{{:.{max(d, 0)}f}}".format)
             for t, d in ((table, digits), (self.domains, 2))
         )
-        warning = ["The other estimators' intervals ignore their bias."] * (len(self.table) > 1)
+        others = bool(table["ci_low"][1:].notna().any())
+        warning = ["The other estimators' intervals ignore their bias."] * others
         return [*self.summary, *self.notes, *warning, *(f"\n{table}" for table in tables)]
 
     def __repr__(self) -> str:

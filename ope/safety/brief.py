@@ -62,7 +62,7 @@ class Brief:
 
     def table(self) -> list[str]:
         """The rows as lines of text."""
-        cells = [("", "needs to", "estimate", "at worst", "")]
+        cells = [("", "must", "estimate", "at worst", "")]
         cells += [(r.name, r.needs, r.estimate, r.worst, r.reading.lower()) for r in self.rows]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         return [("  " + "  ".join(map(str.ljust, row, widths))).rstrip() for row in cells]
@@ -89,7 +89,7 @@ def _reason(result: Finding) -> str:
 
 def _row(result: Finding, outcome: Outcome) -> Row:
     better, worse = ("fall", "rise") if outcome.lower_is_better else ("rise", "fall")
-    needs = f"{worse} at most {amounts.stated(outcome.margin)}" if outcome.margin else better
+    needs = f"not {worse} by over {amounts.stated(outcome.margin)}" if outcome.margin else better
     return Row(
         name=outcome.name,
         role="goal" if outcome is result.goal else "guardrail",

@@ -23,7 +23,7 @@ class Certificate(Finding):
         notes: Those, and all else to know before trusting the result.
         diagnostics: The effective sample size and the rest, as in `evaluate`'s table.
         rows_needed: The size of log in which the candidate would ship four times in five.
-        rows_needed_in_trial: The same, with the candidate on `trial_share` of the traffic.
+        rows_needed_in_trial: The same, in a trial that gives it the share `trial_share`.
         candidates: Each one's own certificate, if several were given.
 
     >>> import ope
@@ -77,7 +77,7 @@ class Certificate(Finding):
         style = f"border-left:4px solid {COLORS[self.decision]};"
         style += "padding:.4em .9em;margin:.4em 0;background:#8881;overflow-wrap:anywhere"
         rows = [
-            f"{row.name} needs to {row.needs}: estimate {row.estimate}, at worst {row.worst}."
+            f"{row.name} must {row.needs}: estimate {row.estimate}, at worst {row.worst}."
             for row in brief.rows
             if self.guardrails
         ]

@@ -85,7 +85,7 @@ READING = group(
     option("--actions", "An action that exists, logged or not. Repeatable.", "A", multiple=True),
     option("--items", "A table of the actions' features.", "FILE"),
     flag("--continuous", "The actions are numbers, such as bids."),
-    option("--format", "csv, parquet, json, excel, vw, cb_adf or dsjson. [by name]", "NAME"),
+    option("--format", "csv, parquet, arrow, json, excel, vw, cb_adf or dsjson. [detected]", "NAME"),
     option("--categories", "A column of codes that only look like numbers.", multiple=True),
     option("--separator", "Between fields, such as ';' or tab.", "MARK"),
     option("--decimal", "The decimal mark: . or ,", "MARK"),
@@ -109,7 +109,8 @@ LEARNING = group(
 CONFIDENCE = number("--confidence", "The intervals' level. [0.95]")
 LOGGERS = option(
     "--loggers",
-    "A domain's logger: the column of its probability of each logged action. Repeatable.",
+    "A domain's logger: the column of its probability of each logged action. Repeatable. "
+    "A pattern such as 'p_{domain}', or estimate, serves for all domains.",
     "DOMAIN=COLUMN",
     multiple=True,
 )
@@ -118,7 +119,7 @@ ESTIMATING = group(
     option(
         "--estimator",
         "ips, snips, dm, dr, auto, clipped_dr:5, ...; a wrong name lists them all. Repeatable. "
-        "[ips and snips; with a model also dm and dr]",
+        "[auto, ips and snips; with a model also dm and dr]",
         "NAME",
         multiple=True,
     ),
@@ -160,13 +161,13 @@ ACROSS = group(
     number("--size", "The domains in the cluster, the target included.", int),
     choice(
         "--form",
-        "Ours, the paper's, or that with each row's own model. [adaptive]",
+        "Ours, COPE as its authors print it, or that with each row's own model. [adaptive]",
         "adaptive",
         "printed",
         "own_domain",
     ),
     choice("--ratios", "Density ratios of the contexts. [estimate]", "estimate", "same"),
-    number("--ratio-cap", "The largest density ratio. [5]"),
+    number("--ratio-cap", "The most that a density ratio may multiply a row's weight by. [5]"),
     CONFIDENCE,
 )
 JSON = flag("--json", "Print JSON, and nothing else.")
