@@ -29,12 +29,22 @@ def times(column: pl.Series, pattern: str | None, habits: set[str]) -> pl.Series
     if pattern:
         return _parsed(text, pattern)
     # Failing is as slow as parsing, so the first cell's spelling goes first.
-    first = next((s for s in ISO if _parsed(text[:1], s).count()), ISO[0])
+    spellings = [*_fixed_width(text[0] or ""), *ISO]
+    first = next((s for s in spellings if _parsed(text[:1], s).count()), ISO[0])
     found, others = _parsed(text, first), [partial(_parsed, spelling=s) for s in ISO if s != first]
     for read in (*others, partial(_freely, habits=habits)):
         if found.null_count() > text.null_count():
             found = found.fill_null(read(text.set(found.is_not_null(), None)))
     return found
+
+
+def _fixed_width(cell: str) -> list[str]:
+    """This cell's exact spelling, if it has one in UTC. Polars parses that five times as fast."""
+    match = re.fullmatch(r"[\d-]{10}([ T])[\d:]{8}(?:\.((?:\d{3}){1,3}))?(Z|\+00:00| UTC|)", cell)
+    if not match:
+        return []
+    between, fraction, zone = match.groups()
+    return [f"%Y-%m-%d{between}%H:%M:%S{f'.%{len(fraction)}f' if fraction else ''}{zone}"]
 
 
 def _parsed(text: pl.Series, spelling: str) -> pl.Series:

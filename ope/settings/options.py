@@ -85,7 +85,9 @@ READING = group(
     option("--actions", "An action that exists, logged or not. Repeatable.", "A", multiple=True),
     option("--items", "A table of the actions' features.", "FILE"),
     flag("--continuous", "The actions are numbers, such as bids."),
-    option("--format", "csv, parquet, arrow, json, excel, vw, cb_adf or dsjson. [detected]", "NAME"),
+    option(
+        "--format", "csv, parquet, arrow, json, excel, vw, cb_adf or dsjson. [detected]", "NAME"
+    ),
     option("--categories", "A column of codes that only look like numbers.", multiple=True),
     option("--separator", "Between fields, such as ';' or tab.", "MARK"),
     option("--decimal", "The decimal mark: . or ,", "MARK"),

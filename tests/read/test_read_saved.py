@@ -1,9 +1,11 @@
 """Files as people save them give the clean file's rows, or a message that names the cause."""
 
 import pandas as pd
+import polars as pl
 import pytest
 
 import ope
+from ope.data.times import times
 from ope.read.formats import text
 
 CLEAN = """\
@@ -214,3 +216,13 @@ def test_json_lines_may_nest_and_vary(gap, read):
         assert log.schema.row_name(1).startswith(f"line {2 + len(gap)} of")
     with pytest.raises(ope.InputError, match=f"line {4 + len(gap)} of"):
         read("\n".join([*lines, '{"action": ']), "log.jsonl")
+
+
+def test_no_spelling_of_the_first_time_changes_how_the_others_are_read():
+    fractions = ["", ".5", ".120", ".000120", ".123456000"]
+    zones = ["", "Z", "+00:00", " UTC", "+02:00", "-00:30"]
+    cells = [f"2026-03-01{t}09:05:07{f}{z}" for t in " T" for f in fractions for z in zones]
+    expected = [pd.to_datetime(cell, utc=True) for cell in cells]
+    for first in cells:
+        found = times(pl.Series([first, *cells, first.replace("-03-01", "-02-30")]), None, set())
+        assert found[1:].to_list() == [*expected, None]
