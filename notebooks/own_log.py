@@ -175,7 +175,7 @@ elif shop:
 #
 # The `ope` command does the same from a terminal. Its exit status is 0 only for "ship", so a
 # release script can gate on it. To try it, use the `examples` folder of
-# [the book's zip](../book/index.md#get-the-code).
+# [the book's zip](../book/index.md#get-the-code). Here is the start of its answer.
 
 
 # %% tags=["remove-input"]
@@ -196,7 +196,7 @@ def terminal(command, log_file, **options):
     if done.exit_code > 1:
         raise RuntimeError(done.output)
     verdict = done.output.splitlines()[:2]
-    return [" \\\n".join(lines), *(textwrap.fill(line, 76) for line in verdict), "..."]
+    return [" \\\n".join(lines), *(textwrap.fill(line, 76) for line in verdict)]
 
 
 def console(*lines):

@@ -134,7 +134,7 @@ def test_importing_the_package_is_enough_to_reach_its_names():
 
 
 def test_a_crash_is_not_a_verdict(monkeypatch):
-    monkeypatch.setattr("ope.settings.analysis.Question", None)
+    monkeypatch.setattr("ope.settings.analysis.question_of", None)
     result = run("certify log.csv --candidate new_p --json")
     assert (result.exit_code, result.stdout) == (3, "")
     assert "not a verdict" in result.stderr

@@ -85,7 +85,7 @@ def check_row(cells, outcome, decision):
         true = 100 * outcome["lift"] / outcome["baseline_value"]
         assert number(estimate) == pytest.approx(true, rel=0.05, abs=1e-9)
     if worst.endswith("%") and estimate.endswith("%"):
-        allowed = number(needs.split()[-1]) if "at most" in needs else 0
+        allowed = number(needs.split()[-1]) if "by over" in needs else 0
         gain = better * number(worst)
         assert (gain >= -allowed if allowed else gain > 0) == (reading == "Met")
         assert max(gain, -100) <= max(better * number(estimate), -100)
