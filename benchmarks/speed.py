@@ -62,7 +62,7 @@ def warehouse(_: str) -> None:
         ("long log, unchecked by the peers", "chosen", [table("offers", 20_000_000)], long),
         ("events", "events", [decisions, orders], [*events, "--reward-range", 0, 200]),
     ]
-    rows, timed = [], cache(partial(run, repeats=3))  # two jobs ask the same of us
+    rows, timed = [], cache(partial(run, repeats=5))  # two jobs ask the same of us
     for job, form, files, options in jobs:
         runs = {"ope": timed(*OPE, "certify", files[0], *CANDIDATE, *options)}
         for peer in ("pandas", "Polars"):
@@ -81,7 +81,7 @@ def units(_: str) -> None:
     by_page = ["evaluate", "--episode", "page"]
     jobs += [("episodes", "pages", rows, by_page) for rows in (400_000, 4_000_000)]
     found = [
-        {"unit": unit, "rows": rows, **run(*OPE, *words, table(shape, rows), *CANDIDATE)}
+        {"unit": unit, "rows": rows, **run(*OPE, *words, table(shape, rows), *CANDIDATE, repeats=3)}
         for unit, shape, rows, words in jobs
     ]
     save("speed_units", found)

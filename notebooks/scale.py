@@ -2,8 +2,8 @@
 # # At scale
 #
 # [The paper](dataset.ipynb) stops at 10,000 rows, where
-# [none of its candidates is certified](audit.ipynb). Your log may have ten million.
-# What becomes possible there, and will it run on your laptop?
+# [its candidate is not certified](audit.ipynb#what-the-real-logs-support). Your log may have ten
+# million. What becomes possible there, and will it run on your laptop?
 #
 # This chapter shows what each size of log can certify, why memory needn't grow with it, how to run
 # the full Open Bandit Dataset, and how long all this takes beside other tools.
@@ -26,6 +26,7 @@ import pandas as pd
 import ope
 from ope import show
 
+show.check_parameters()
 world = ope.Simulator.from_rates([0.010, 0.0065, 0.0056] + [0.005] * 31)
 candidates = {
     name: ope.Mixture(ope.Uniform(), ope.Fixed({item: 1}), alpha=0.9)
@@ -68,8 +69,8 @@ counts = ", ".join(f"{count} at {rows:,} rows" for rows, count in won.items())
 
 # %%
 show.say(
-    f"Of the three candidates, the log certifies {counts}. The bound closes in as the square root "
-    "of the rows, so a gain a tenth as large takes a hundred times the log."
+    f"Of the three candidates, the log certifies {counts}. Four times the rows only halve the "
+    "bound's distance from the lift, so a gain a tenth as large takes a hundred times the log."
 )
 
 # %% [markdown]
@@ -114,18 +115,19 @@ assert np.isclose(total / len(frame), table["value"][0])
 # To spread the scoring over machines, install the `dask` extra and add `--scheduler ADDRESS`, or
 # give `ope.read_log` a Dask frame.
 #
-# ## Beside other tools
+# ## Beside pandas
 #
 # The timings below are read from the results of `benchmarks/speed.py`. Each is a whole process,
-# from start-up to answer, on an idle Linux machine with two AMD EPYC cores.
+# from start-up to answer, on an idle Linux machine with two AMD EPYC cores. The files are
+# generated, and we tuned on others of the same shapes.
 #
 # Most often the rival is a few lines of pandas or Polars: read four columns, and put a normal bound
 # on the lift, clustered by user. Those lines trust the log. `ope certify` also checks every cell,
-# looks for repeated decisions and hidden units, and gives a bound that holds. What does that cost?
+# looks for repeated decisions and for ids that actions stick to, and gives a bound that holds.
 #
 # - The *warehouse* job is a Parquet file of 4 million decisions with text ids, 1.3 million users,
 #   500 items, and 21 columns that the question doesn't need.
-# - The *long log* has 20 million offers. The peers run once with a check that each request's
+# - The *long log* has 20 million offers. The scripts run once with a check that each request's
 #   probabilities sum to 1, and once on the chosen rows alone.
 # - *Events* joins 4 million decisions to their orders, within a window.
 
@@ -135,50 +137,96 @@ jobs = pd.read_csv(f"{results}/speed_warehouse.csv")
 seconds = jobs.pivot_table("seconds", "job", "program", sort=False)
 peaks = jobs.pivot_table("peak_mb", "job", "program", sort=False)
 show.table(
-    seconds, "Seconds from files to a bound: the median of three runs.", formats=".1f"
+    seconds, "Seconds from files to a bound: the median of five runs.", formats=".2f"
 )
-show.table(peaks, "Peak memory in those runs, in MB.", formats=",.0f")
+show.table(peaks, "Peak memory in those runs, in MB.", formats=",.0f", folded=True)
 share = seconds["ope"] / seconds["pandas"]
 
 # %%
 show.say(
-    f"With all its checks, `ope` takes {share['warehouse']:.1f} times as long as pandas on the "
-    f"warehouse job, {share['long log']:.1f} times on the long log and {share['events']:.1f} times "
-    "on the events. Polars by hand is the fastest of the three."
+    f"With all its checks, `ope` takes {share['warehouse']:.0%} of pandas' time on the warehouse "
+    f"job, {share['long log']:.0%} on the long log and {share['events']:.0%} on the events. "
+    "Polars by hand is the fastest of the three."
+)
+
+# %% [markdown]
+# ## Beside Open Bandit Pipeline
+#
+# The *reference job* is the paper's pipeline on a CSV file shaped like the Open Bandit Dataset,
+# with 80 items and 3 positions. It splits 70/30, fits a logistic model, and evaluates four policies
+# under IPS, SNIPS, DM and DR with 200 resamples. Open Bandit Pipeline fits a model for each
+# position, while `ope` and a plain scikit-learn script fit one with the position as a feature.
+# Before any timing, the benchmark checks that all three give the same estimates from the same
+# predictions.
+
+# %% tags=["hide-input"]
+runs = pd.read_csv(f"{results}/speed_pipelines.csv").rename(
+    columns={"peak_mb": "peak MB"}
+)
+reference = runs[runs["job"] == "reference"].set_index("program")
+units = {"seconds": "Time (seconds)", "peak MB": "Peak memory (MB)"}
+ours, theirs = (reference.loc[name] for name in ("ope", "Open Bandit Pipeline"))
+fig, axes = show.subplots(1, 2, sharey=True, height=2.6)
+colors = [show.BLUE if name == "ope" else show.GREY for name in reference.index]
+for ax, (column, unit) in zip(axes, units.items(), strict=True):
+    bars = ax.barh(reference.index, reference[column], color=colors)
+    ax.bar_label(bars, fmt="{:,.1f}" if column == "seconds" else "{:,.0f}", padding=3)
+    ax.set(xlabel=unit, xlim=(0, 1.4 * reference[column].max()))
+    ax.grid(axis="y", visible=False)
+axes[0].invert_yaxis()
+show.figure(
+    fig,
+    f"A million rows: {theirs['seconds'] / ours['seconds']:.0f} times as fast as Open Bandit "
+    f"Pipeline, in {ours['peak MB'] / theirs['peak MB']:.1%} of its memory",
+    caption="The reference job: the median of three runs, or one run for the script. "
+    "Parsing alone is Polars reading the whole file.",
+    alt="Bars of time and memory. Those of ope are far shorter than the other two programs'.",
+)
+show.table(
+    runs[runs["job"] != "reference"],
+    "The same on a small log, and with another model.",
+    formats=".1f",
+    folded=True,
 )
 
 # %% [markdown]
 # ## As logs grow
 #
-# Next is the warehouse's table at ten times the users, through `ope certify`, and at ten times the
-# episodes, through `ope evaluate`. Each ran once.
+# The first table has the median of three runs. The other jobs ran once.
 
 # %% tags=["hide-input"]
-counted = pd.read_csv(f"{results}/speed_units.csv")
+for study, caption in {
+    "units": "Ten times the users, through ope certify, and ten times the episodes, through ope "
+    "evaluate. Each user has three rows, and each episode four.",
+    "growth": "More rows, then more actions, in files like the reference job's. With no candidate "
+    "given, ope certify fits the model and judges the paper's policies.",
+}.items():
+    grown = pd.read_csv(f"{results}/speed_{study}.csv")
+    show.table(grown.rename(columns={"peak_mb": "peak MB"}), caption, formats=".1f")
+
+features = pd.read_csv(f"{results}/speed_features.csv")
+wide = features.pivot_table("seconds", ["interface", "feature"], "rows", sort=False)
 show.table(
-    counted.rename(columns={"peak_mb": "peak MB"}),
-    "More users, at three rows each, then more episodes, at four.",
-    formats=".1f",
+    wide.rename(columns="{:,} rows".format),
+    "Seconds for each feature, on a log with 10 actions. Python's times leave out imports.",
+    formats=".2f",
+    folded=True,
 )
 
 # %% [markdown]
-# The same script can time the paper's pipeline beside Open Bandit Pipeline, and every feature on
-# its own. `benchmarks/README.md` has the commands.
-#
 # ## Where it breaks
 #
-# - **A long log is slower than by hand**, because every offer is checked and scored, where the
-#   peers score only the chosen one.
+# - **A wide text file is slower than by hand.** Every cell is parsed, to find broken rows, and then
+#   again for the columns that the question names. Export Parquet if you can.
+# - **A long log costs more than its chosen rows**, because every offer is checked and scored.
 # - **Time still follows rows × actions** for a policy that scores every action. A candidate given
 #   as a column costs the same however many actions there are.
 # - **Trees on distinct contexts are slow.** A linear model's prediction splits into a context term
 #   and an action term, but a tree must be asked about every pair.
 # - **Models learn from at most a million rows**, a fixed sample of any longer log, and from fewer
 #   if the context has over 60 columns. Estimates and certificates use every row.
-# - **Some things keep a few numbers per row** in memory: splits, bids, long logs and events.
-# - **The columns in use go to the temporary folder** past 16 MB, or 256 MB for Parquet, whose
-#   numbers are then scanned where they lie. The folder is emptied afterwards.
-# - **A text file is parsed again** for columns that are named after it was read. Parquet isn't.
+# - **Some things keep a few numbers per row** in memory, such as a split. The manual lists the
+#   [limits of reading](../book/formats.md#limits).
 #
 # ## Recap
 #

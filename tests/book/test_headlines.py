@@ -66,12 +66,24 @@ def speed():
     ]
 
 
+def slowest():
+    runs = results("speed_warehouse").set_index(["job", "program"]).seconds["as CSV"]
+    return f"CSV takes {runs['ope'] / runs['pandas']:.1f} times as long"
+
+
+def pipeline():
+    runs = results("speed_pipelines").set_index(["job", "program"]).seconds["reference"]
+    return f"{runs['Open Bandit Pipeline'] / runs['ope']:.0f} times as fast"
+
+
 def growth():
     top = results("speed_units").sort_values("rows").iloc[-1]
     return f"{top.rows / 1e6:g} million rows take {top.seconds:.0f} s and {top.peak_mb:.0f} MB"
 
 
-@pytest.mark.parametrize("figure", [published, safe, power, cope, steps, speed, growth])
+@pytest.mark.parametrize(
+    "figure", [published, safe, power, cope, steps, speed, slowest, pipeline, growth]
+)
 def test_readme_quotes_the_measurement(figure):
     assert figure() in " ".join((ROOT / "README.md").read_text("utf-8").split())
 
