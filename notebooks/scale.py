@@ -119,7 +119,8 @@ assert np.isclose(total / len(frame), table["value"][0])
 #
 # The timings below are read from the results of `benchmarks/speed.py`. Each is a whole process,
 # from start-up to answer, on an idle Linux machine with two AMD EPYC cores. The files are
-# generated, and we tuned on others of the same shapes.
+# generated, and we tuned on others of the same shapes. The machine is virtual, and its timings
+# drift from minute to minute, so read a small gap as a tie.
 #
 # Most often the rival is a few lines of pandas or Polars: read four columns, and put a normal bound
 # on the lift, clustered by user. Those lines trust the log. `ope certify` also checks every cell,
@@ -145,8 +146,10 @@ share = seconds["ope"] / seconds["pandas"]
 # %%
 show.say(
     f"With all its checks, `ope` takes {share['warehouse']:.0%} of pandas' time on the warehouse "
-    f"job, {share['long log']:.0%} on the long log and {share['events']:.0%} on the events. "
-    "Polars by hand is the fastest of the three."
+    f"job, or {share['no unused columns']:.0%} without the unused columns. It takes "
+    f"{share['events']:.0%} on the events, and {share['long log']:.0%} on the long log, in "
+    f"{(peaks['ope'] / peaks['pandas'])['long log']:.0%} of the memory. Polars by hand is the "
+    "fastest of the three."
 )
 
 # %% [markdown]

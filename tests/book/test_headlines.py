@@ -67,8 +67,12 @@ def speed():
 
 
 def slowest():
-    runs = results("speed_warehouse").set_index(["job", "program"]).seconds["as CSV"]
-    return f"CSV takes {runs['ope'] / runs['pandas']:.1f} times as long"
+    seconds = results("speed_warehouse").pivot(index="job", columns="program", values="seconds")
+    ratios = seconds["ope"] / seconds["pandas"]
+    return (
+        f"CSV takes {ratios['as CSV']:.1f} times as long as pandas, "
+        f"and a row for each offer up to {ratios.max():.1f} times"
+    )
 
 
 def pipeline():
