@@ -1,12 +1,16 @@
-"""The one exception that bad input raises, its message, and the checks that many doors share."""
+"""The one exception that bad input raises, its message, and the checks of simple settings."""
 
 from __future__ import annotations
 
+import json
+import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
 from numbers import Real
 from typing import Any
+
+FENCE = secrets.token_hex(8)  # around an option in an f-string; random, so no user's text holds it
 
 
 @dataclass(frozen=True)
@@ -26,11 +30,16 @@ class Option:
         value = self.blank if self.value is ... else repr(self.value)
         return self.python or f"{self.name}={value}"
 
+    def __format__(self, _: str) -> str:
+        """In an f-string, an option keeps its fields for the `Message` that is made from it."""
+        fields = {name: value for name, value in vars(self).items() if value is not ...}
+        return FENCE + json.dumps(fields | {"python": str(self)}) + FENCE
+
 
 class Message(str):
     """Text in Python's words, with its options as fields for the command to spell its own way.
 
-    >>> advice = Message("If it isn't the user, give ", Option("user", False), ".")
+    >>> advice = Message(f"If it isn't the user, give {Option('user', False)}.")
     >>> advice, advice.parts[1].name
     ("If it isn't the user, give user=False.", 'user')
     """
@@ -38,10 +47,17 @@ class Message(str):
     parts: tuple[str | Option, ...]
 
     def __new__(cls, *parts: str | Option) -> Message:
-        message = super().__new__(cls, "".join(map(str, parts)))
-        nested = (part.parts if isinstance(part, Message) else [part] for part in parts)
-        message.parts = tuple(piece for pieces in nested for piece in pieces)
+        pieces = tuple(piece for part in parts for piece in _pieces(part))
+        message = super().__new__(cls, "".join(map(str, pieces)))
+        message.parts = pieces
         return message
+
+
+def _pieces(part: str | Option) -> Iterable[str | Option]:
+    if isinstance(part, Message):
+        return part.parts
+    pieces = enumerate(format(part).split(FENCE))
+    return (Option(**json.loads(text)) if k % 2 else text for k, text in pieces)
 
 
 class InputError(ValueError):

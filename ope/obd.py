@@ -96,11 +96,9 @@ def fetch() -> Path:
     if _is_genuine(wheel):
         return wheel
     advice = Message(
-        f"On a machine with a network, run `{' '.join(DOWNLOAD)}` and copy {WHEEL} to {cache}, "
-        "or to a folder that the environment variable OPE_CACHE names. "
-        "If you have the dataset already, give its folder or zip as ",
-        Option("data_dir", blank="PATH"),
-        ".",
+        f"On a machine with a network, run `{' '.join(DOWNLOAD)}` and copy {WHEEL} to {cache}, or "
+        "to a folder that the environment variable OPE_CACHE names. If you have the dataset "
+        f"already, give its folder or zip as {Option('data_dir', blank='PATH')}."
     )
     try:
         cache.mkdir(parents=True, exist_ok=True)
@@ -137,7 +135,6 @@ def _find(root: Path, log: str) -> Path | zipfile.Path:
         if (top / f"{start}{log}/item_context.csv").exists():
             return top / f"{start}{log}"
     raise InputError(
-        f"{root} has no {log}/item_context.csv. ",
-        Option("data_dir"),
-        " must be the Open Bandit Dataset's zip, or the folder that holds 'random' and 'bts'.",
+        f"{root} has no {log}/item_context.csv. {Option('data_dir')} must be the Open Bandit "
+        "Dataset's zip, or the folder that holds 'random' and 'bts'."
     )

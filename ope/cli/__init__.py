@@ -140,9 +140,7 @@ def across(settings: dict[str, Any]) -> int:
     """
     analysis = _analysis(settings)
     if len(analysis.given) != 1 or "target" not in settings:
-        raise InputError(
-            "Give one ", Option("candidate"), ", and the domain as ", Option("target"), "."
-        )
+        raise InputError(f"Give one {Option('candidate')}, and the domain as {Option('target')}.")
     options = analysis.keywords(ope.evaluate_across)
     result = ope.evaluate_across(analysis.log, *analysis.given.values(), **options)
     data = result.to_dict() | {"notes": [*result.notes, *analysis.notes]}

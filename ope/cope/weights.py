@@ -117,9 +117,7 @@ class ClusterLogger:
                 f"COPE needs the probability that the logger of {name!r} gives to the actions in "
                 "other domains' rows. Name its column with ",
                 column,
-                ", or give ",
-                Option("loggers", "estimate"),
-                ".",
+                f", or give {Option('loggers', 'estimate')}.",
             )
         form = PROPENSITY if form is None else form
         form = Probability(form) if isinstance(form, str) else form

@@ -98,9 +98,7 @@ class Contexts:
         if found is None or (name == self.roles.get(ACTION) and not listed):
             raise InputError(
                 "The policy chooses among what is on offer, so each request needs a list of items "
-                f"in column {name!r}, or in the one named by ",
-                Option("available", blank="COLUMN"),
-                ".",
+                f"in column {name!r}, or in the one named by {Option('available', blank='COLUMN')}."
             )
         rows = rows if listed else values.lists(pl.Series(rows)).to_list()
         for place, row in enumerate(rows):

@@ -168,9 +168,8 @@ class Log:
         if not at_random and (column := self.sorted_by):
             raise InputError(
                 f"{self.schema.source} has no time column and is sorted by {column!r}, so its "
-                "first rows aren't its earliest. Name the time column with ",
-                Option("time", blank="COLUMN"),
-                ", or split with at_random=True.",
+                "first rows aren't its earliest. Name the time column with "
+                f"{Option('time', blank='COLUMN')}, or split with at_random=True."
             )
         early = sampling.earliest(self.frame, rows, at_random=at_random)
         return self.where(early), self.where(~early)

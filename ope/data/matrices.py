@@ -93,9 +93,8 @@ def _at_positions(log: Log, values: Array, what: str) -> Array:
         if firsts:
             return values[np.arange(len(values)), :, position - firsts[0]]
     raise InputError(
-        f"{what} has {slots} positions, so the log needs a column of them, from 0 to {slots - 1}: ",
-        Option("position", blank="COLUMN"),
-        ".",
+        f"{what} has {slots} positions, so the log needs a column of them, from 0 to {slots - 1}: "
+        f"{Option('position', blank='COLUMN')}."
     )
 
 

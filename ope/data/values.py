@@ -227,9 +227,7 @@ def time(sample: pl.Series, whole: pl.LazyFrame, pattern: str | None, source: st
 def _unclear(column: str, source: str) -> InputError:
     return InputError(
         f"The dates in column {column!r} of {source} can be read in more than one way, as "
-        "01/02/2024 can. Give their spelling, such as ",
-        Option("time_format", "%d/%m/%Y %H:%M"),
-        ".",
+        f"01/02/2024 can. Give their spelling, such as {Option('time_format', '%d/%m/%Y %H:%M')}."
     )
 
 

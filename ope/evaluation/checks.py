@@ -182,10 +182,9 @@ def _unnamed_unit(log: Log, top: pl.DataFrame) -> Message | None:
             return Message(
                 f"Rows with the same {name!r} have the same action far more often than their "
                 "propensities allow, so they aren't independent. If the action is drawn once for "
-                "each, as in an A/B test, give ",
-                Option("user", name),
-                ". If a join has repeated the rows, keep one for each decision. If the column "
-                "only describes the action, give ",
+                f"each, as in an A/B test, give {Option('user', name)}. If a join has repeated "
+                "the rows, keep one for each decision. If the column only describes the action, "
+                "give ",
                 silence,
                 ".",
             )

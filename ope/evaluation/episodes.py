@@ -75,10 +75,10 @@ def _refuse_unnamed_slates(log: Log) -> bool:
             raise InputError(
                 f"Rows with the same {name!r} differ in {log.schema.name(slot)!r}, so they look "
                 "like the slots of one slate. Items that are shown together affect each other's "
-                "rewards, and judging them one by one can ship a worse ranker. Give ",
-                Option("episode", name),
-                ", with each propensity the item's probability given the slots above it. If the "
-                "slots really are separate decisions, leave one of the two columns out.",
+                "rewards, and judging them one by one can ship a worse ranker. Give "
+                f"{Option('episode', name)}, with each propensity the item's probability given the "
+                "slots above it. If the slots really are separate decisions, leave one of the two "
+                "columns out."
             )
     return False
 

@@ -117,9 +117,8 @@ def contradiction(log: Log) -> Message | None:
             "Rows that are near in time have the same action more often than their propensities "
             "allow. If the split changed, as in a ramp, the propensity must be a column that holds "
             "the share in force when each action was drawn. If one draw serves a block of time, as "
-            "in a switchback test, name the columns that make a block (",
-            Option("user", blank="COLUMNS", python="user=[COLUMN, COLUMN]"),
-            ").",
+            "in a switchback test, name the columns that make a block "
+            f"({Option('user', blank='COLUMNS', python='user=[COLUMN, COLUMN]')})."
         )
     start = f"The actions contradict the propensities in {log.schema.name(PROPENSITY)!r}: {found}. "
     taken = rows[ACTION].unique().cast(pl.String).sort().to_list()
@@ -134,9 +133,8 @@ def contradiction(log: Log) -> Message | None:
             )
     return Message(
         f"{start}A propensity must be the probability with which the row's own action was taken, "
-        "after any rule that overrode the draw. If rows were sampled by their outcome, give ",
-        Option("weight", blank="COLUMN"),
-        ".",
+        "after any rule that overrode the draw. If rows were sampled by their outcome, give "
+        f"{Option('weight', blank='COLUMN')}."
     )
 
 

@@ -127,12 +127,10 @@ def _objection(rows: Log, name: str, outcomes: Mapping[str, str]) -> Message | N
         gap, error = sums.mean(GAP), sums.covariance(GAP, GAP) ** 0.5
         if abs(gap) > CONTRADICTION * error + 1e-9:
             return Message(
-                f"The log contradicts the click model. By that model, the candidate's "
-                f"{rows.schema.name(source)!r} is {value:.3g} a request. Weighing whole "
-                f"slates, which assumes nothing, gives {value + gap:.3g} ± {2 * error:.2g}. Read "
-                "the log without ",
-                Option("click_model"),
-                ".",
+                "The log contradicts the click model. By that model, the candidate's "
+                f"{rows.schema.name(source)!r} is {value:.3g} a request. Weighing whole slates, "
+                f"which assumes nothing, gives {value + gap:.3g} ± {2 * error:.2g}. Read the log "
+                f"without {Option('click_model')}."
             )
     return None
 

@@ -126,12 +126,9 @@ def _marginals(
         return [as_policy(log, Probability(c) if isinstance(c, str) else c) for c in both]
     if {Weighting.SLOT, Weighting.SLOT_SUM} & {*weightings}:
         raise InputError(
-            f"Weighing by slot needs the chance of each logged item in its slot, for {name!r} "
-            "and for the logger: ",
-            Option("marginals", blank="COLUMN"),
-            " and ",
-            Option("logger_marginals", blank="COLUMN"),
-            ".",
+            f"Weighing by slot needs the chance of each logged item in its slot, for {name!r} and "
+            f"for the logger: {Option('marginals', blank='COLUMN')} and "
+            f"{Option('logger_marginals', blank='COLUMN')}."
         )
     return []
 
@@ -159,9 +156,8 @@ def _check_marginals(offered: Array, needed: Array) -> None:
         raise InputError(Option("logger_marginals"), " is 0 for an item that the logger showed.")
     if not np.allclose(offered, needed, rtol=1e-3):
         raise InputError(
-            "The pseudo-inverse here needs a logger that fills each slot independently, but ",
-            Option("logger_marginals"),
-            " differs from the propensities. Use 'rips' or 'iips'.",
+            "The pseudo-inverse here needs a logger that fills each slot independently, but "
+            f"{Option('logger_marginals')} differs from the propensities. Use 'rips' or 'iips'."
         )
 
 

@@ -34,9 +34,8 @@ def logger_shares(log: Log) -> dict[str, float]:
     """Each logger's share of the decisions."""
     if DOMAIN not in log.columns:
         raise InputError(
-            "Name the column that says which logger made each row: ",
-            Option("domain", blank="COLUMN"),
-            ".",
+            "Name the column that says which logger made each row: "
+            f"{Option('domain', blank='COLUMN')}."
         )
     sizes = dict(log.frame.group_by(_LOGGER).agg(_decisions(log)).sort(DOMAIN).collect().rows())
     return {name: size / sum(sizes.values()) for name, size in sizes.items()}
@@ -99,15 +98,13 @@ def embedded(job: Job, embedding: str | None, loggers: Mapping[Any, Any] | None)
     pooled = Pooled(job.log, loggers) if loggers else None
     if not isinstance(embedding, str):
         raise InputError(
-            "MIPS needs the column of each action's category: ",
-            Option("embedding", blank="COLUMN"),
-            ".",
+            "MIPS needs the column of each action's category: "
+            f"{Option('embedding', blank='COLUMN')}."
         )
     if not (pooled.whole if pooled else job.logger):
         raise InputError(
-            "MIPS needs the logger's probability of every action: ",
-            Option("logger", blank="POLICY"),
-            ".",
+            "MIPS needs the logger's probability of every action: "
+            f"{Option('logger', blank='POLICY')}."
         )
     log = job.log.widen(pooled.labels) if pooled else job.log
     column, categories, table = _categories(log, embedding)

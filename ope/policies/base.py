@@ -303,9 +303,8 @@ def _checked(policy: Policy, source: Log | Contexts) -> Callable[[Chunk], Array]
     def chances(chunk: Chunk) -> Array:
         if not chunk.labels:
             raise InputError(
-                "This policy doesn't know the actions. Name the column that lists them: ",
-                Option("available", blank="COLUMN"),
-                ".",
+                "This policy doesn't know the actions. Name the column that lists them: "
+                f"{Option('available', blank='COLUMN')}."
             )
         table = policy.on(chunk)
         if isinstance(source, Contexts) and (bad := off_offer(chunk, table)).any():

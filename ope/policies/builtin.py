@@ -46,9 +46,8 @@ class Uniform(Policy):
     def bind(self, source: Source) -> Policy:
         if not (source.labels or AVAILABLE in source.columns):
             raise InputError(
-                "The uniform policy needs to know the actions. Name the column that lists them: ",
-                Option("available", blank="COLUMN"),
-                ".",
+                "The uniform policy needs to know the actions. Name the column that lists them: "
+                f"{Option('available', blank='COLUMN')}."
             )
         return self
 

@@ -57,9 +57,7 @@ def as_policies(log: Log, candidates: Mapping[str, Any]) -> tuple[Log, dict[str,
         if new.casefold() in known:
             raise InputError(
                 f"A policy takes action {new!r}, but the log spells it {known[new.casefold()]!r}. "
-                "Spell them alike or, if both are meant, list all actions in ",
-                Option("actions"),
-                ".",
+                f"Spell them alike or, if both are meant, list all actions in {Option('actions')}."
             )
     return wide, policies
 
@@ -173,9 +171,8 @@ class Function(BoundPolicy):
             answer = ask(context.reindex(range(len(chunk))))
         except (KeyError, AttributeError) as error:
             raise InputError(
-                f"{self.what} failed ({error}). It sees only the log's ",
-                Option("context"),
-                f", which is {listing(context.columns) or 'empty'}.",
+                f"{self.what} failed ({error}). It sees only the log's {Option('context')}, which "
+                f"is {listing(context.columns) or 'empty'}."
             ) from error
         if np.ndim(answer) == 1:
             chosen = np.array([label(action) for action in answer])

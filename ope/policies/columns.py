@@ -198,9 +198,7 @@ def _kind(log: Log, values: pl.Expr, in_range: bool, what: str) -> type:
     if as_probability and len(log.labels) > 2 and noise[0] < 0.15:
         return Probability  # as actions, it would have to take action 1 just as often as the logger
     raise InputError(
-        f"{what} could hold actions or probabilities. Say which: ",
-        Option("chooses", blank="COLUMN", python="ope.Chooses(column)"),
-        " or ",
-        Option("probability", blank="COLUMN", python="ope.Probability(column)"),
-        ".",
+        f"{what} could hold actions or probabilities. Say which: "
+        f"{Option('chooses', blank='COLUMN', python='ope.Chooses(column)')} or "
+        f"{Option('probability', blank='COLUMN', python='ope.Probability(column)')}."
     )

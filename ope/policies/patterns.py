@@ -58,9 +58,8 @@ class PerAction:
         if not (self.labels or AVAILABLE in source.columns):
             raise InputError(
                 f"{self.what} must give a number for each action. Give a pattern such as "
-                f"'{name}_*', or a list in each row and the items that it follows: ",
-                Option("available", blank="COLUMN"),
-                ".",
+                f"'{name}_*', or a list in each row and the items that it follows: "
+                f"{Option('available', blank='COLUMN')}."
             )
         if isinstance(source, Log):
             source.schema.check_known_beforehand(self.columns, "The policy")

@@ -233,10 +233,7 @@ def read_log(
         return log
     if context is None and not log.context:
         raise InputError(
-            "Estimated propensities need ",
-            Option("context"),
-            ": all that the logger looked at. If it treated every row alike, give ",
-            Option("context", ""),
-            ".",
+            f"Estimated propensities need {Option('context')}: all that the logger looked at. If "
+            f"it treated every row alike, give {Option('context', '')}."
         )
     return estimate_propensities(log)

@@ -130,9 +130,7 @@ def all_labels(
         if (twin := words.setdefault(text.casefold(), text)) != text:
             raise InputError(
                 f"The actions {listing([twin, text])} in {table.name} differ only in letter case. "
-                "Spell them alike or, if both are meant, list all actions in ",
-                Option("actions"),
-                ".",
+                f"Spell them alike or, if both are meant, list all actions in {Option('actions')}."
             )
     return listed + in_order(taken - set(listed))
 
@@ -160,9 +158,9 @@ def _with_even_split(log: Log, constant: object) -> Log:
     arms, stated = len(log.taken()), log.smallest_propensity()
     if isinstance(constant, float) and exceed_one([constant] * arms):
         raise InputError(
-            Option("propensity", constant),
-            f" can't be the share of each of the {arms:,} actions in {log.schema.source}. Give "
-            "each action its own share or, if the shares vary from row to row, a column.",
+            f"{Option('propensity', constant)} can't be the share of each of the {arms:,} actions "
+            f"in {log.schema.source}. Give each action its own share or, if the shares vary from "
+            "row to row, a column."
         )
     near = round(1 / stated) == arms and abs(stated - 1 / arms) <= rounding(np.array([stated]))
     if log.fixed_logger is not None or not near or (log.rows.propensities["high"] > stated).any():

@@ -82,9 +82,7 @@ class Events:
                 f"{len(twice):,} decisions in {source.name} share their key with another, first "
                 f"{source.describe(roles.keys[key], twice[0])}, so an event would count twice. In "
                 "an A/B test, keep each user's first exposure. Otherwise remove the repeats or, "
-                "for the slots of one request, add the item to ",
-                Option("on"),
-                ".",
+                f"for the slots of one request, add the item to {Option('on')}."
             )
         if by_slot := len(self.on) > len(roles.keys[key]):  # each shown item has its own events
             shown = rows.select(pl.col(AVAILABLE).list.gather(SLATE).cast(pl.List(pl.String)))
@@ -164,10 +162,8 @@ class Events:
         dated = [*filter(None, named)][:1] or [c for c in self.columns if self._holds_times(c)]
         if dated[1:] and self.window is not False:
             raise InputError(
-                f"{listing(dated)} in {self.table.name} could each be the time of an event. "
-                "Choose with ",
-                Option("event_time", dated[0]),
-                ".",
+                f"{listing(dated)} in {self.table.name} could each be the time of an event. Choose "
+                f"with {Option('event_time', dated[0])}."
             )
         return dated[0] if len(dated) == 1 else None
 
@@ -245,9 +241,8 @@ class Events:
                 f"a decision {fault} (first: {self.table.locate(int((early | late).argmax()))}). "
                 "The tables' clocks seem to disagree: dates without hours do that, and so do "
                 "another time zone and other units, such as seconds against milliseconds. Write "
-                "the times alike in both tables, and check the ",
-                Option("window", python="window"),
-                ".",
+                "the times alike in both tables, and check the "
+                f"{Option('window', python='window')}."
             )
         self._leave_out(early, "came before their decision")
         self._leave_out(late, "came after their decision's window")

@@ -35,7 +35,7 @@ def read_range(given: Any) -> tuple[float, float] | None:
     ends = _numbers(given)
     if not (len(ends) == 2 and np.isfinite(ends).all() and ends[0] < ends[1]):
         raise InputError(
-            Option("reward_range"), f" needs two numbers, the lower one first, not {given!r}."
+            f"{Option('reward_range')} needs two numbers, the lower one first, not {given!r}."
         )
     return float(ends[0]), float(ends[1])
 
@@ -54,10 +54,8 @@ def check_together(asked: dict[str, Any], **given: Any) -> None:
     for option, needed in NEEDS:
         if given[option] is not None and given[needed] is None:
             raise InputError(
-                Option(option),
-                " needs ",
-                Option(needed, blank="COLUMN" * (needed in ("request", "rank"))),
-                " as well.",
+                f"{Option(option)} needs "
+                f"{Option(needed, blank='COLUMN' * (needed in ('request', 'rank')))} as well."
             )
     for option, other in ((o, other) for o in EXCLUDES for other in EXCLUDES[o]):
         if given[option] and given[other]:
@@ -73,9 +71,7 @@ def read_examination(click_model: str | None, given: Any) -> tuple[float, ...]:
     ).all():
         raise InputError(
             "The click model 'position', and no other, needs how often each slot is looked at, as "
-            "numbers above 0 from the top slot down: ",
-            Option("examination", [1, 0.6, 0.4]),
-            ".",
+            f"numbers above 0 from the top slot down: {Option('examination', [1, 0.6, 0.4])}."
         )
     return tuple(curve.tolist())
 
@@ -111,8 +107,8 @@ def exceed_one(shares: Sequence[float]) -> bool:
 def _check_share(share: Any, most: float) -> None:
     if not (isinstance(share, Real) and 0 < float(share) <= most):
         raise InputError(
-            Option("propensity", python="propensity"),
-            f" must be above 0 and at most {most:g}, not {share!r}.",
+            f"{Option('propensity', python='propensity')} must be above 0 and at most {most:g}, "
+            f"not {share!r}."
         )
 
 
@@ -122,7 +118,7 @@ def read_actions(given: Any) -> list[str]:
         return []
     if isinstance(given, str) or not isinstance(given, Iterable):
         raise InputError(
-            Option("actions"), f" needs a list of labels, such as range(10), not {given!r}."
+            f"{Option('actions')} needs a list of labels, such as range(10), not {given!r}."
         )
     listed = labels(as_series(ACTION, list(given)))
     if listed.has_nulls() or listed.is_duplicated().any():

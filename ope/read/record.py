@@ -71,9 +71,7 @@ def complete(log: Log, unknown: dict[str, pl.Expr]) -> Log:
     if sum(counts) == len(log):
         raise InputError(
             f"No decision's window lies within the data: {max(reasons)[1]}. Wait for more, mend "
-            "the export, or shorten ",
-            Option("window"),
-            ".",
+            f"the export, or shorten {Option('window')}."
         )
     notes = [
         Message(f"{n:,} of the {len(log):,} decisions are left out: {why}.") for n, why in reasons

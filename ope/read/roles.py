@@ -153,12 +153,9 @@ def _advice(role: str) -> list[str | Option]:
 def _ask_about_weights(columns: Sequence[str], source: str) -> None:
     for column in filter(None, (find(name, columns) for name in WEIGHTS)):
         raise InputError(
-            f"There is a column {column!r} in {source}. "
-            "If each row stands for that many decisions, give ",
-            Option("weight", column),
-            "; if it doesn't, give ",
-            Option("weight", False),
-            ".",
+            f"There is a column {column!r} in {source}. If each row stands for that many "
+            f"decisions, give {Option('weight', column)}; if it doesn't, give "
+            f"{Option('weight', False)}."
         )
 
 

@@ -56,9 +56,9 @@ def guardrail(text: str) -> ope.Guardrail:
     column, limits = _with_keywords(text, LIMITS)
     if not limits.keys() & {"fall", "rise"}:
         raise InputError(
-            f"{text!r} isn't a guardrail. Give a column and the change that you would tolerate: ",
-            Option("guardrails", ["COLUMN:fall=0.01"]),
-            ". If it isn't 0 or 1, add its range or a cap, as :range=0,200 or :cap=200.",
+            f"{text!r} isn't a guardrail. Give a column and the change that you would tolerate: "
+            f"{Option('guardrails', ['COLUMN:fall=0.01'])}. If it isn't 0 or 1, add its range or a "
+            "cap, as :range=0,200 or :cap=200."
         )
     return ope.Guardrail(column, **limits)
 

@@ -55,7 +55,11 @@ def named_options():
     """Each Option in the package whose name is written out, with its value if that is too."""
     for where, tree in SOURCES.items():
         for node in ast.walk(tree):
-            if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "Option":
+            if (
+                isinstance(node, ast.Call)
+                and getattr(node.func, "id", "") == "Option"
+                and node.args
+            ):
                 name, *value = node.args
                 value += [each.value for each in node.keywords if each.arg == "value"]
                 try:
@@ -187,3 +191,10 @@ def test_a_parameter_file_takes_what_the_command_does(tmp_path):
     words += "--count visitors --per user --cap -100 300 --logger softmax:old:temperature=2 "
     words += "--softmax old=0.5,new=0.5 --guardrail delay:rise=5%:cap=0,2000"
     assert read_runs(tmp_path / "runs.yml", {}) == {"a": parsed(words.split())}
+
+
+def test_an_option_inside_a_sentence_keeps_its_fields_and_a_users_text_stays_text():
+    column = '{"name": "user"} user='
+    message = Message(f"For {column}, give {Option('user', ['a b', 'c'])}.")
+    assert message == f"For {column}, give user=['a b', 'c']."
+    assert in_options(message) == f"For {column}, give --user 'a b' --user c."

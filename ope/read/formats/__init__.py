@@ -50,10 +50,8 @@ def distinct(names: Iterable[object]) -> list[str]:
     trimmed = [str(name).strip() for name in names]
     if len(trimmed) > MOST_COLUMNS:
         raise InputError(
-            f"A log may have {MOST_COLUMNS:,} columns or features, and this one has more. "
-            "To ignore the features of a Vowpal Wabbit log, give ",
-            Option("context", ""),
-            ".",
+            f"A log may have {MOST_COLUMNS:,} columns or features, and this one has more. To "
+            f"ignore the features of a Vowpal Wabbit log, give {Option('context', '')}."
         )
     counts = Counter(trimmed)
     unfit = rf"|{ROW}|\*|\^.*\$"  # Polars would take the last two for patterns

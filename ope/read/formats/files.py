@@ -126,9 +126,8 @@ def _encoding(head: bytes, file: str) -> str:
     if found["confidence"] < 0.02 and head.decode(name, "ignore") != head.decode(WESTERN, "ignore"):
         raise InputError(
             f"{file} isn't Unicode text, and its encoding can't be told. Save it as UTF-8 or "
-            "Parquet, or name its encoding, such as ",
-            Option("encoding", WESTERN),
-            " for Western Europe and the Americas.",
+            f"Parquet, or name its encoding, such as {Option('encoding', WESTERN)} for Western "
+            "Europe and the Americas."
         )
     return name
 

@@ -129,9 +129,8 @@ def read_excel(path: Path, file: str, how: Format) -> pl.LazyFrame:
     name = max(found, key=found.__getitem__)
     if (best := [each for each in found if found[each][0] == found[name][0] > 0])[1:]:
         raise InputError(
-            f"Sheets {listing(best)} of {file} could each be meant. Choose one, as with ",
-            Option("sheet", best[0]),
-            ".",
+            f"Sheets {listing(best)} of {file} could each be meant. Choose one, as with "
+            f"{Option('sheet', best[0])}."
         )
     header, *rows = sheets[name][found[name][2] :] or [[]]
     kept = {
