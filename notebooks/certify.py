@@ -125,8 +125,9 @@ show.table(
 #
 # A large lift calls for a bold stake and a small lift for a timid one, and we don't know the lift.
 # So we divide the starting wealth among 35 gamblers and add up what they have
-# {cite:p}`waudbysmith2024betting`. A sum of fair games is still a fair game. Gambler $j$ stakes the
-# share $\lambda_j$, and starts with the funds $f_j$:
+# {cite:p}`waudbysmith2024betting`. A sum of fair games is still a fair game. Any stakes and funds
+# are valid if they are chosen before seeing the log, so the constants below affect only how soon we
+# win. Gambler $j$ stakes the share $\lambda_j$, and starts with the funds $f_j$:
 #
 # $$
 # \lambda_0 = 0.95, \quad \lambda_j = \frac{0.7}{\sqrt2^{\,j-1}}, \qquad j = 1, \dots, 34,
@@ -136,9 +137,8 @@ show.table(
 # f_0 \propto 4, \quad f_j \propto \min(1,\, 250\,\lambda_j) .
 # $$
 #
-# The funds are scaled to add up to 1. Any choice that is made before seeing the log would be valid.
-# This one gives extra money to the boldest gambler, and little to the
-# most timid, who matter only in enormous logs.
+# The funds are scaled to add up to 1. They give extra money to the boldest gambler, and little to
+# the most timid, who matter only in enormous logs.
 
 # %%
 stakes = np.r_[0.95, 0.7 / np.sqrt(2) ** np.arange(34)]
@@ -223,7 +223,7 @@ result
 # %%
 show.say(f"""
     The true lift is {shop.lift("click"):.4f}. Both percentages are shares of today's click rate,
-    which is printed last. The "{result.confidence} confidence" describes the method, and not
+    about {r.mean():.3f}. The "{result.confidence} confidence" describes the method, and not
     this one result: a candidate that is no better than today's policy is shipped on at most
     {delta:.0%} of logs, however often you ask. (The bound uses our scores. The printed estimate
     differs a little from their mean, because it uses the less noisy score of the next section.)
@@ -244,9 +244,10 @@ show.say(f"""
 # s_i = (w_i - 1)\,(r_i - g_i).
 # $$
 #
-# The weights average 1, so the extra term $(w_i - 1)\, g_i$ averages 0, and the mean score is still
-# the lift. That is true however poor the prediction is. In A/B testing, the same idea is known as
-# **CUPED** {cite:p}`deng2013`, or as regression adjustment.
+# The weights average 1: weighting turns the logger's probability of each action into the
+# candidate's, and those add up to 1. So the extra term $(w_i - 1)\, g_i$ averages 0, and the mean
+# score is still the lift. That is true however poor the prediction is. In A/B testing, the same
+# idea is known as **CUPED** {cite:p}`deng2013`, or as regression adjustment.
 #
 # Here are four viewers in an even A/B test. The candidate always takes the new arm, so its weight
 # is 2 there and 0 in the old arm.
@@ -308,25 +309,31 @@ show.table(
 # logged, the plain score counts it as earning nothing, which is safe. The adjusted score would
 # count it as earning $g_i$, which is a guess.
 #
-# The adjusted score also has a deeper floor. Say that rewards run from 0 to 1, and that no weight
-# exceeds $w_{\max}$. The worst row has either that weight and no reward, or a weight of 0 and the
-# full reward. So the floor is
+# The adjusted score can also have a deeper floor. Say that rewards run from 0 to 1, and that no
+# weight exceeds $w_{\max}$. The worst row has either that weight and no reward, or a weight of 0
+# and the full reward. So the floor is
 #
 # $$
 # F = -\max\bigl((w_{\max} - 1) \max_i g_i,\; 1 - \min_i g_i\bigr).
 # $$
 #
-# We use the same formula for $W(m)$ as before, with three changes. Nothing is bet on the first 50
-# rows, which have no prediction. Any gambler whose factor would not be positive for a score of $F$
-# is dropped, and her funds are lost. And the threshold is $1/(0.75\,\delta)$, because `certify`
-# spends the other quarter of $\delta$ on the plain score, and keeps the better bound. Here is the
+# A deep floor could ruin the bolder gamblers. If $F = -4$ and $m = 0$, one row could take
+# everything from anyone who stakes a quarter of her wealth or more. So we leave out of $W(m)$ every
+# gambler whom a score of $F$ would ruin, and her funds with her.
+#
+# That handicap sometimes lets the plain score win. So `certify` runs two bets, one on each score,
+# and keeps the better bound. Either could raise a false alarm, so they share $\delta$: the plain
+# score gets a quarter and the adjusted score the rest. The adjusted bet must therefore reach
+# $1/(0.75\,\delta)$. It skips the first 50 rows, which have no prediction. Here is that bet on the
 # test without its context, with the minutes divided by 90 to bring them between 0 and 1.
 
 # %%
 y, weight = minutes / 90, 2 * (arm == "new")
-g = np.array([y[: 50 * 2 ** int(np.log2(i // 50))].mean() for i in range(50, 8000)])
-scores = (weight[50:] - 1) * (y[50:] - g)
-deepest = -max((weight.max() - 1) * g.max(), 1 - g.min())
+g = np.zeros(8000)
+for start in (50, 100, 200, 400, 800, 1600, 3200, 6400):
+    g[start : 2 * start] = y[:start].mean()  # the mean of the earlier rows
+scores = ((weight - 1) * (y - g))[50:]
+deepest = -max((weight.max() - 1) * g[50:].max(), 1 - g[50:].min())
 
 
 def surplus(m):
@@ -356,10 +363,11 @@ print(f"Our bound: {ours:.3f}. That of ope: {found['no context'].lower_bound:.3f
 # meeting cares about next month's customers. If a few heavy customers happen to like the candidate,
 # they can make this month's lift on their own.
 #
-# So `certify` takes a second bound, in which each user counts once. This bound is only a further
-# hurdle, so it can use the adjusted score even where overlap is unknown; we take the mean reward
-# for $g_i$. Let $\bar s$ be the mean score of all $n$ rows, and let $\bar s_{-u}$ be the mean with
-# user $u$ left out. With $U$ users in all, that user's score is
+# So `certify` takes a second bound, in which each user counts once, and ships only if both bounds
+# pass. The second can never ship what the first refused, so it can safely use the adjusted score
+# even where overlap is unknown; we take the mean reward for $g_i$. Let $\bar s$ be the mean score
+# of all $n$ rows, and let $\bar s_{-u}$ be the mean with user $u$ left out. With $U$ users in all,
+# that user's score is
 #
 # $$
 # t_u = \bar s + (U - 1)\,(\bar s - \bar s_{-u}).
@@ -405,8 +413,9 @@ ope.certify(revenue, "new_p", delta=delta)
 # %% [markdown]
 # Give the true limits as `reward_range`, or choose a `cap` above which an order stops counting.
 # Clipping values in this way is called **winsorising** {cite:p}`dixon1960`, and `cap=(low, high)`
-# clips both ends. Choose the cap before you see any result. A low cap leaves out part of the lift,
-# while a cap far above the real orders lets the gamblers stake so little that they never get rich.
+# clips both ends. (This cap limits rewards, whereas the one in the audit limited weights.) Choose
+# the cap before you see any result. A low cap leaves out part of the lift, while a cap far above
+# the real orders lets the gamblers stake so little that they never get rich.
 
 # %% tags=["hide-input"]
 capped = {
@@ -441,15 +450,17 @@ show.table(
 # + \mu\, \underbrace{\bigl(g_i + v_i (r_i - g_i)\bigr)}_{\text{the baseline's value}} .
 # $$
 #
-# Its mean is the lift plus the loss that you tolerate, so once again we bet on its being positive.
+# The second part is the baseline's [doubly robust](../book/glossary.md#aipw) score: a prediction,
+# corrected by its weighted error. The mean of $s_i$ is the lift plus the loss that you tolerate, so
+# once again we bet on its being positive.
 #
 # A **guardrail** applies the same test to another column. Returns are a **cost**, meaning that more
 # is worse, so for them the lift enters the score with its sign turned. The candidate ships only if
 # the goal and every guardrail pass, and it is rejected once any of them is shown to fail.
 #
-# We need not divide $\delta$ among these tests {cite:p}`schultzberg2024`. Shipping is a mistake
-# only if the candidate truly breaks some requirement. To ship, it must still pass that
-# requirement's test, which happens with probability at most $\delta$.
+# All these tests must pass, so each can use the whole of $\delta$ {cite:p}`schultzberg2024`. A
+# candidate that truly breaks a requirement can ship only by passing that requirement's test, which
+# happens with probability at most $\delta$.
 #
 # For a cost, overlap matters much more. Without it we would have to assume that every unlogged
 # action ends in a return, which makes the bound very wide. The simulator tells us that no weight in
@@ -495,12 +506,22 @@ early
 share = budget * early.baseline_lower_bound / -early.lower_bound
 print(f"Our share: {np.clip(share, budget, 0.5):.3f}. That of ope: {early.alpha:.3f}.")
 
+# %% tags=["remove-input"]
+reached = np.flatnonzero(wealth(s) >= 1 / delta)
+if len(reached) and reached[0] < (early.rows_needed or 0) / 2:
+    show.say(f"""
+        The wealth in our figure reached the threshold far sooner than this plan says, at row
+        {reached[0] + 1:,}. That was luck, which a plan can't count on: those rows' mean score is
+        {s[: reached[0] + 1].mean():.3f}, while the true lift is {shop.lift("click"):.4f}.
+    """)
+
 # %% [markdown]
 # ## If you will look only once
 #
-# The right to peek costs rows. If you fix the day of the decision beforehand, say `looks=1`. That
-# is enough if each action always has the same propensity. Otherwise `certify` can't rule out a
-# logger that learns as it runs, and keeps the betting bound until you also say `adaptive=False`.
+# The right to peek costs rows. If you fix the day of the decision beforehand, say `looks=1`. The
+# one-look bound needs a logger that doesn't learn as it runs. `certify` can see that if each action
+# always has the same propensity. Otherwise it keeps the betting bound until you also say
+# `adaptive=False`.
 #
 # The bet is then replaced by the bound of {cite:t}`gaffke2005`, which mends the
 # [bootstrap](audit.ipynb#removing-the-cap-is-not-enough) in a simple way. Add one imaginary row at
