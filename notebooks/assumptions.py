@@ -35,8 +35,8 @@ def judge(treated, click, **columns):
 # ## Per row or per user?
 #
 # In most A/B tests a coin is tossed once for each user, who then keeps that arm. `certify` sees
-# this in the log. It compares the two arms' own means, and bets on users alone, since a user's
-# later rows are not fresh draws.
+# this in the log. A user's later rows are not fresh draws, so it bets on one score for each user:
+# how far that user moves the difference between the arms' means.
 #
 # There are then two means that you could care about: clicks per row, and clicks per user. They
 # disagree if the treatment changes how often people come back. In this test it raises the click
@@ -49,9 +49,9 @@ click = rng.random(len(user)) < np.where(arm[user], 0.22, 0.20)
 judge(arm[user], click, user=user)
 
 # %% [markdown]
-# If users have clearly more rows in one arm, `certify` computes both means. When they lead to
-# different decisions, it waits until you choose one with `per`. The bound is called approximate
-# because it is the bound across users, whose floor is assumed.
+# The click rate has "met" its requirement, but clicks per user have fallen, so `certify` waits
+# until you choose a mean with `per`. The bound is called approximate because the floor of users'
+# scores is assumed.
 #
 # ## What the log can show
 #
@@ -102,21 +102,26 @@ judge(arm, rng.random(2 * users) < 0.2 * (1 + arm * lift), time=day)
 # Any check also raises false alarms. So a candidate that has passed is held back only if the
 # symptom is clear *and* could undo the gain. A lift that fades but stays positive still ships.
 #
-# - **A smaller sample ratio mismatch.** Rows may be lost, or a business rule may replace the drawn
-#   action after its propensity was logged. The symptom is that $w - v$ doesn't average zero. It
-#   matters if the missing or extra rows could explain the gain.
+# - **A smaller sample ratio mismatch.** Rows may be lost, or a business rule may override the draw
+#   after its propensity was logged. A rule that gives the keenest customers the candidate's
+#   favourite item credits it with clicks that would have come anyway. The symptom is that $w - v$
+#   doesn't average zero, which is faint if the rule touches few rows. It matters if those rows
+#   could explain the gain.
 # - **A gain that wears off.** Later rows score less. It matters if the last third of the log shows
 #   no gain.
-# - **Carryover**, in which an action harms the same user's later rows. One row's $w - v$ then
-#   predicts the next row's reward. It matters if the gain isn't clear once that harm is counted.
+# - **Carryover**, in which an action harms the same user's later rows. Say that the candidate sends
+#   more messages, and each makes the user ignore the next. Rows with a message have a high $w - v$,
+#   so the symptom is a low reward after such rows. It matters if the gain isn't clear once that
+#   harm is counted.
 # - **A cap that hides lost orders.** The candidate loses on the part of the reward above the cap.
 #   It matters if the estimate with no cap shows no gain.
 # - **One user with over a tenth of the rows.** It matters if one more such user could cancel the
 #   gain.
 #
-# Other faults make a log unusable for any candidate. One is a **switchback** test
-# {cite:p}`bojinov2023`, in which one draw serves a whole city for an hour, read as if every row had
-# its own draw. The manual lists [those checks](../book/guarantees.md#checks-of-the-whole-log).
+# Other faults make a log unusable for any candidate. For example, a **switchback** test
+# {cite:p}`bojinov2023` draws one arm for a whole city for an hour. Treating each of its rows as a
+# separate draw greatly overstates the evidence. The manual lists
+# [those checks](../book/guarantees.md#checks-of-the-whole-log).
 #
 # ## What only you can say
 #
@@ -166,12 +171,12 @@ ope.certify(ope.read_log(rows, propensity=0.5), ope.Chooses("memorised")).decisi
 # The figures from here on come from `python benchmarks/safety.py`, which simulates many logs whose
 # truth is known. All are for $\delta = 0.05$.
 #
-# The first study has a *trap* for each fault in this chapter: a kind of log in which the candidate
-# should not ship. Each trap has a *sound twin*, a similar log with no fault and a candidate that
-# should ship. Any question that `certify` asks gets a truthful answer. We wrote these logs after
-# fixing the defaults. "Messages tire users" is carryover. Two traps are further kinds of A/B test:
-# in one the arms differ in size and the test has a margin, and in the other the new arm's share
-# differs between groups of users, or *strata*.
+# The first study has a *trap* for each fault above that `certify` checks or asks about: a kind of
+# log in which the candidate should not ship. Each trap has a *sound twin*, a similar log with no
+# fault and a candidate that should ship. Any question that `certify` asks gets a truthful answer.
+# We wrote these logs after fixing the defaults. "Messages tire users" is carryover. Two traps are
+# further kinds of A/B test: in one the arms differ in size and the test has a margin, and in the
+# other the new arm's share differs between groups of users, or *strata*.
 
 # %% tags=["hide-input"]
 study = "../benchmarks/results/safety_{}.csv".format
@@ -193,13 +198,14 @@ show.say(f"""
     is a statistical test, and so it misses a fault that is small beside the noise. The checks hold
     back {traps["twin held back"].mean():.1%} of the sound twins, and
     {traps["twin held back"].max():.1%} in the worst kind, "{traps["twin held back"].idxmax()}".
+    The other twins that don't ship have too few rows to pass.
 """)
 
 # %% [markdown]
-# The second study tests the bound itself. Its logs keep every assumption, but are hard in other
-# ways: they have very unequal users, rare huge weights, a logger that learns, or a look every day.
-# For comparison we run the **normal test** that an analyst would write, which ships if the mean
-# score is more than 1.645 standard errors above zero, with the errors clustered by user.
+# The second study tests the bound itself. Its candidates should not ship, and its logs keep every
+# assumption but are hard in other ways. For comparison we run the **normal test** that an analyst
+# would write, which ships if the mean score is more than 1.645 standard errors above zero, with the
+# errors clustered by user.
 
 # %% tags=["hide-input"]
 nulls = (
@@ -208,25 +214,45 @@ nulls = (
     .rename(columns={"by hand": "normal test"})
 )
 rejected = pd.read_csv(study("rejections"))
+normal = nulls["normal test"]
+hardships = {
+    "shuffled": "Open Bandit logs have their clicks shuffled",
+    "skewed": "The logger seldom takes an action that the candidate often takes",
+    "missing support": "The candidate loses on an action that is never logged",
+    "heavy weights|baseline": "A few rows have huge weights",
+    "large orders": "The candidate gives up rare, large orders",
+    "logger": "The logger learns as it runs",
+    "best of": "The best of twenty useless candidates is picked",
+    "looks(?!, tastes)": "The test is repeated as the log grows",
+    "^tastes": "Users differ in their visits, and in the policy that they prefer",
+    "looks, tastes": "Such users are tested every day",
+    "sticky": "An A/B test has very unequal users",
+    "shop": "The simulated shop has no lift",
+    "margin|the same|raises": "A guardrail worsens by just its margin",
+    "budget": "A worse candidate's trial must keep to its loss budget",
+}
+groups = {text: nulls.filter(regex=key, axis=0) for key, text in hardships.items()}
+assert sum(map(len, groups.values())) == len(nulls)
+worst = pd.DataFrame({text: part.max() for text, part in groups.items()}).T
+show.table(
+    worst[["default", "one look", "normal test"]].astype(float),
+    "Wrong decisions to ship, in the worst setting of each kind. A dash means that the test "
+    "doesn't apply.",
+    formats=".1%",
+)
 show.say(f"""
     In {len(nulls)} settings of {nulls["runs"].min():,} logs each, the default ships wrongly in at
     most **{nulls["default"].max():.1%}** of logs. With `looks=1` it does so in at most
     {nulls["one look"].max():.1%}; a true rate of 5% is measured here with a standard error of
-    {100 * (0.05 * 0.95 / nulls["runs"].min()) ** 0.5:.1f} points. Unequal users alone make the
-    normal test err in up to {nulls["normal test"].filter(regex="tastes differ,|sticky").max():.0%}
-    of logs, and daily looks in up to {nulls["normal test"].filter(regex="daily").max():.0%}. In
-    {len(rejected)} further settings the candidate should ship, and the default rejects it in at
-    most {rejected["default"].max():.1%}.
+    {100 * (0.05 * 0.95 / nulls["runs"].min()) ** 0.5:.1f} points. In {len(rejected)} further
+    settings the candidate should ship, and the default wrongly answers "reject" (as opposed to
+    "wait") in at most {rejected["default"].max():.1%}.
+
+    The normal test errs in up to {normal.filter(like="skewed").max():.0%} of logs with a seldom
+    logged action, whose few rows may all be clicks and so look free of noise. It errs in
+    {normal.filter(like="missing support").max():.0%} when the loss is on an unlogged action, since
+    it sees only the gain.
 """)
-show.table(
-    nulls[["default", "one look", "normal test"]].rename_axis(None),
-    "Wrong decisions to ship in each setting. Sticky means that each user keeps one arm, and "
-    "missing support that the logger never takes some of the candidate's actions. Shuffled OBD is "
-    "the Open Bandit Dataset with its clicks shuffled. A dash means that the test doesn't apply. "
-    "The file benchmarks/_traps.py describes every setting.",
-    formats=".1%",
-    folded=True,
-)
 
 # %% [markdown]
 # ## How many rows does it cost?
@@ -262,8 +288,8 @@ show.figure(
     f"The guarantee takes {typical['certify']:.1f} times the rows of CUPED",
     caption="Each dot is a kind of log: an A/B test or a logger that varies, with users who "
     "come once or come back. Overlap is known or stated. The title gives the geometric mean.",
-    alt="Dots for one look lie between 1 and 2, and those for the default near 3. The test without "
-    "CUPED needs the most rows on watch time.",
+    alt="Dots for one look lie to the left of those for the default. The test without CUPED needs "
+    "the most rows on watch time.",
 )
 show.table(
     needed.replace({"log": {"tidy": "varying"}}).rename(columns=rules | {"R2": "R²"}),
@@ -284,7 +310,7 @@ show.say(f"""
     than the normal test without CUPED.
 
     We also tried four kinds of log without a context. One has a profit that can be negative, one a
-    tight margin, one a rare harm, and one a baseline that never explores.
+    tight margin, one a rare harm, and one a baseline that always takes the same action.
     Once overlap has been stated, they take from
     {extra.min():.1f} to {extra.max():.1f} times the rows of the normal test.
 
