@@ -519,7 +519,7 @@ show.table(
 # ## Which estimator to use
 #
 # **Use `auto`.** It is the first row that `ope.evaluate` gives when you name no estimator. It works
-# on single decisions, on [rankings and episodes](rankings.ipynb#the-default), and on
+# on single decisions, on [rankings and episodes](rankings.ipynb#the-default-estimator), and on
 # [bids](bidding.ipynb). It accepts a little bias for less noise, so quote its interval with it. To
 # decide whether to ship, use [`certify`](certify.ipynb), because an estimate alone doesn't limit
 # the chance of a mistake.

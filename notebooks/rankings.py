@@ -18,7 +18,8 @@ seed = 0
 #
 # There is a row for each request and each item that was on offer. It holds the item's scores, the
 # slot in which it was shown, if it was, and whether it was clicked. Our shop is simulated, so that
-# we can check every answer against the truth.
+# we can check every answer against the truth. Its new score is the old one, plus `gain` times the
+# item's true merit and `novelty` times some noise.
 
 # %%
 from dataclasses import replace
@@ -48,7 +49,8 @@ show.table(
 
 # %% [markdown]
 # The old ranker explores. It fills the slots from the top, and each time draws one of the items
-# that are left, with a chance in proportion to $e^{s}$, where $s$ is the item's score. This is the
+# that are left, with a chance in proportion to $e^{s/T}$. Here $s$ is the item's score and $T$ is
+# the *temperature*; the lower that is, the less the ranker explores. This is the
 # [Plackett–Luce model](../book/glossary.md#plackett-luce), and `ope.Softmax` stands for it. The
 # table needs no column of propensities, because they all follow from the scores.
 
@@ -89,11 +91,11 @@ show.table(rates, "The figure's numbers.", formats=".1%", folded=True)
 # ## Weighing the whole slate
 #
 # The safe way is to treat a slate as one action. Write $a_l$ for the item in slot $l$ of $L$. A
-# Plackett–Luce ranker $\pi$ with scores $s$ shows that slate with probability
+# Plackett–Luce ranker $\pi$ with scores $s$ and temperature $T$ shows that slate with probability
 #
 # $$
 # \pi(a_1, \dots, a_L) = \prod_{l=1}^{L}
-# \frac{e^{s(a_l)}}{\sum_{b \,\notin\, \{a_1, \dots, a_{l-1}\}} e^{s(b)}},
+# \frac{e^{s(a_l)/T}}{\sum_{b \,\notin\, \{a_1, \dots, a_{l-1}\}} e^{s(b)/T}},
 # $$
 #
 # where $b$ runs over the items that are left. The importance weight $W$ is the new ranker's
@@ -109,7 +111,7 @@ old_score, new_score, click = (
 
 
 def slot_by_slot(score):
-    """The chance of each slot's item, given the items above it."""
+    """The chance of each slot's item, given the items above it, at temperature 1."""
     left = np.exp(score)[:, ::-1].cumsum(axis=1)[:, ::-1]
     return (np.exp(score) / left)[:, : shop.slots]
 
@@ -122,20 +124,23 @@ assert np.isclose(sips.value, np.mean(W * click.sum(axis=1)))
 # Now ask for a certificate. It subtracts a control variate from each request's clicks before it
 # weights them, so its estimate of the lift differs a little from that of SIPS, and is less noisy.
 # Where the weights are very uneven, it also suggests a ranker whose scores lie between the old and
-# the new. It saves half of the error rate for that one, and so speaks of two candidates.
+# the new. You may try that one next, so it counts two candidates and tests each at half the error
+# rate.
 
 # %%
 whole_step = ope.certify(log, new)
 whole_step
 
 # %% tags=["hide-input"]
-shares = [0.1, 0.25, 0.5, 0.75, 1]
-baseline, *values = shop.values([0, *shares])
-true_lift = pd.Series(values, shares) / baseline - 1
+baseline, truth = shop.values([0, 1])
 show.say(f"""
-    The new ranker really gets **{true_lift[1]:.0%}** more clicks, and the decision is
+    The new ranker really gets **{truth / baseline - 1:.0%}** more clicks, and the decision is
     **{whole_step.decision}**. The weight is a product of six ratios, so a few requests carry most
     of it: these {requests:,} requests have an effective sample size of **{sips.ess:,.0f}**.
+
+    The bound is called approximate because its proof needs the worst possible score, which for
+    rankings is worked out from the log's own extremes, such as its longest slate. We measure its
+    error rate by simulation below.
 """)
 
 # %% [markdown]
@@ -151,14 +156,16 @@ show.say(f"""
 # the *traffic* would not help in this way, since that halves the gain and the noise alike.
 
 # %%
+shares = [0.1, 0.25, 0.5, 0.75, 1]  # the values of alpha
 blends = {
     share: ope.Softmax({"old_score": 1 - share, "new_score": share}, temperature=1)
     for share in shares
 }
-half_step = ope.certify(log, blends[0.5], tried=2)
+half_step = ope.certify(log, blends[0.5], tried=2)  # we also tried the whole step
 half_step
 
 # %% tags=["hide-input"]
+true_lift = pd.Series(shop.values(shares), shares) / baseline - 1
 steps = ope.evaluate(log, blends, estimators="snsips").set_axis(shares)
 lifts = steps[["value", "ci_low", "ci_high"]] / log.mean_reward - 1
 
@@ -187,9 +194,11 @@ show.table(
 )
 
 # %% [markdown]
-# `certify` picks the blend that it suggests from the weights alone, without looking at a click. It
-# also counts that blend as a second candidate, which is why we gave `tried=2`. Once the blend is
-# shipped it is the logger, and the rest of the way is a small step too.
+# These intervals are for one look at one candidate. A certificate allows for any number of looks
+# and for both candidates, so it can say "wait" where an interval is above zero.
+#
+# `certify` picks the blend that it suggests from the weights alone, without looking at a click.
+# Once the blend is shipped it is the logger, and the rest of the way is a small step too.
 #
 # ## Click models
 #
@@ -197,12 +206,12 @@ show.table(
 # its own, which leaves out whatever can't matter. Such an assumption is called a
 # [click model](../book/glossary.md#click_model).
 #
-# | `click_model` | A click depends on | The weight is the ratio of | Estimator |
-# |---|---|---|---|
-# | None | the whole slate | the chances of the slate | SIPS |
-# | `"cascade"` | its item and those above | the chances of the top $l$ items | RIPS |
-# | `"item_position"` | its item and its slot | the item's marginals | IIPS |
-# | `"position"` | its item, if its slot is looked at | the item's exposures | PBM |
+# | `click_model` | A click depends on | Estimator |
+# |---|---|---|
+# | None | the whole slate | SIPS |
+# | `"cascade"` | its item and those above | RIPS |
+# | `"item_position"` | its item and its slot | IIPS |
+# | `"position"` | its item, if its slot is looked at | PBM |
 #
 # RIPS is reward interaction IPS {cite:p}`mcinerney2020`, and IIPS is independent IPS
 # {cite:p}`li2018`. A *marginal* $P_\pi(a, k)$ is the chance that a ranker puts item $a$ in slot
@@ -212,8 +221,18 @@ show.table(
 # PBM is the [position-based model](../book/glossary.md#position-based_model)
 # {cite:p}`joachims2017`. It says that slot $k$ is looked at with probability $e_k$, its
 # *examination*, and that a click then depends on the item alone. An item's *exposure* is its chance
-# of being looked at, $\sum_k P_\pi(a, k)\, e_k$ {cite:p}`oosterhuis2020`. The examination curve is
-# yours to supply, usually from an experiment that swaps items between slots.
+# of being looked at, $E_\pi(a) = \sum_k P_\pi(a, k)\, e_k$ {cite:p}`oosterhuis2020`. The
+# examination curve is yours to supply, usually from an experiment that swaps items between slots.
+# With $\pi_0$ for the old ranker, each estimate is the mean over requests of $\sum_l w_l\, r_l$,
+# where the weight $w_l$ is
+#
+# $$
+# \begin{aligned}
+# \text{RIPS:} \quad & \pi(a_1, \dots, a_l) \,/\, \pi_0(a_1, \dots, a_l), \\
+# \text{IIPS:} \quad & P_\pi(a_l, l) \,/\, P_{\pi_0}(a_l, l), \\
+# \text{PBM:} \quad & E_\pi(a_l) \,/\, E_{\pi_0}(a_l).
+# \end{aligned}
+# $$
 
 # %%
 curve = examination(shop.slots)
@@ -226,7 +245,7 @@ table = ope.evaluate(assumed, new, estimators=estimators).set_index("estimator")
 # %% tags=["hide-input"]
 show.table(
     table[["value", "ci_low", "ci_high", "ess"]].rename(index=str.upper),
-    f"The new ranker's clicks for each request. The truth is {values[-1]:.3f}.",
+    f"The new ranker's clicks for each request. The truth is {truth:.3f}.",
     formats={"value": ".3f", "ci_low": ".3f", "ci_high": ".3f", "ess": ",.0f"},
 )
 
@@ -253,8 +272,6 @@ ope.certify(assumed, ope.Greedy("new_score"))
 # five of twenty items. Its new ranker has a smaller gain, and tends to fill the slate with one
 # genre. We replace each click by its probability, so that the estimators' bias shows with little
 # noise.
-# Some is left, since the slates are still random: in the first row every model is right, so the
-# gaps there are noise.
 
 # %% tags=["hide-input"]
 crowded = Carousel(offers=20, slots=5, gain=0.1, novelty=0.1, bias=1.5)
@@ -276,6 +293,13 @@ show.table(
     "The new ranker's lift, by each estimator. SNSIPS is self-normalised SIPS.",
     formats="+.1%",
 )
+printed = 100 * pd.DataFrame(lifts).round(3)
+gaps = (printed - printed.loc["truth"]).abs().max().tolist()
+show.say(f"""
+    In the first row every model is right, so errors of up to {gaps[0]:.1f} points can be mere
+    noise from the random slates. The next two visitors break some of the models, but that does
+    little harm: their largest error, noise included, is {max(gaps[1:3]):.1f}.
+""")
 
 # %% [markdown]
 # In the last row all three click models give the wrong sign. They credit each item with the
@@ -361,7 +385,7 @@ show.say(f"""
 # that each slot adds its own amount to the reward. That is false if, for example, a visitor buys an
 # outfit only when every item in it suits them.
 #
-# ## The default
+# ## The default estimator
 #
 # If you name no estimators, `evaluate` leads with its default, `auto`. For slot $l$, divide the new
 # ranker's chance of the logged item, given the items above it, by the old ranker's. Write that
@@ -383,20 +407,19 @@ kinds["ratio"] = kinds.auto / fixed.min(axis=1)
 plain = kinds[~kinds.model & ~kinds.marginals]
 carousels = pd.read_csv("../benchmarks/results/rankings_intervals.csv")
 covers = pd.concat([plain.safe_covers, carousels.covers])
-widths = pd.concat([plain.safe_width / plain.normal_width, carousels.width_over_normal])
+widths = plain.safe_width / plain.normal_width
+on_slates = pd.concat([widths[plain.slates], carousels.width_over_normal])
 show.say(f"""
     `benchmarks/auto.py --steps` simulates {kinds.kind.nunique()} kinds of slate and episode. There,
     `auto`'s mean squared error is typically **{np.exp(np.log(kinds.ratio).mean()):.2f}** times that
     of the best other estimator, picked in hindsight, and at worst **{kinds.ratio.max():.2f}**
-    times. On slates and episodes, its interval is not the one-look bound that single decisions get.
-    It takes its own normal interval, widened by a quarter, and the normal interval of
-    self-normalised SIPS, and reports the range that contains both.
-    We chose that rule on
-    other logs of the same kinds. Over those kinds and the four visitors above, the interval
-    covered the truth in
-    {covers.mean():.0%} of logs, and in {covers.min():.0%} for the worst kind. Its median width was
-    {widths.median():.1f} times that of its own normal interval, and the widest kind's
-    was {widths.max():.0f} times.
+    times.
+
+    Its 95% interval is cautious, to allow for the bias; we tuned it on other logs of these kinds.
+    Over them and the four visitors above, it held the truth in {covers.mean():.0%} of logs, and in
+    {covers.min():.0%} for the worst kind. It was at most {on_slates.max():.1f} times as wide as a
+    normal interval on slates, but up to {widths.max():.0f} times on long episodes, whose weights
+    are products of many ratios.
 """)
 
 # %% [markdown]
@@ -404,8 +427,8 @@ show.say(f"""
 #
 # - Log every item on offer with its score and slot, and draw the slate at random from the scores.
 #   [`Policy.draw`](../book/serving.md#serve-a-ranking) does both.
-# - Weighing whole slates assumes nothing about clicks, but can certify only a small step. Blending
-#   the old and new scores makes the step small.
+# - Weighing whole slates assumes nothing about clicks, but a large step then takes much more
+#   traffic than a small one. Blending the old and new scores makes the step small.
 # - A click model certifies large steps and sorted rankers on little traffic. It can be wrong, even
 #   about the sign, when items compete.
 #
