@@ -64,7 +64,13 @@ show.figure(
     caption="A candidate is certified where its lower bound is above zero.",
     alt="Three panels. In each, the lower bound rises towards the true lift as rows are added.",
 )
-show.table(found, "Lifts as a share of today's clicks.", formats="+.0%", folded=True)
+show.table(
+    found,
+    "Lifts as a share of today's clicks. No true lift is below -100%, but in a small log noise can "
+    "take an estimate or a bound there.",
+    formats="+.0%",
+    folded=True,
+)
 won = found.groupby("rows")["certified"].sum()
 counts = ", ".join(f"{count} at {rows:,} rows" for rows, count in won.items())
 
@@ -99,10 +105,10 @@ table = ope.evaluate(small, ope.Fixed({0: 1}), estimators="ips")
 assert np.isclose(total / len(frame), table["value"][0])
 
 # %% [markdown]
-# Summaries that can be combined like this are called *mergeable*, and the package keeps no other
-# kind. A bound needs only a histogram of the scores, and two histograms merge by adding their
-# counts. A bootstrap needs only each resample's total. So one piece of code runs in memory, from
-# disk and on a cluster, and gives the same answer.
+# Summaries that can be combined like this are called *mergeable*, and the package's estimates and
+# bounds are built from them. A bound needs only a histogram of the scores, and two histograms merge
+# by adding their counts. A bootstrap needs only each resample's total. So one piece of code runs in
+# memory, from disk and on a cluster, and gives the same answer.
 #
 # ## The full Open Bandit Dataset
 #
@@ -146,31 +152,31 @@ results = "../benchmarks/results"
 jobs = pd.read_csv(f"{results}/speed_warehouse.csv")
 seconds = jobs.pivot_table("seconds", "job", "program", sort=False)
 peaks = jobs.pivot_table("peak_mb", "job", "program", sort=False)
+share = seconds["ope"] / seconds["pandas"]
 show.table(
-    seconds, "Seconds from files to a bound: the median of five runs.", formats=".2f"
+    seconds.assign(**{"ope / pandas": share}),
+    "Seconds from files to a bound: the median of five runs.",
+    formats=".2f",
 )
 show.table(peaks, "Peak memory in those runs, in MB.", formats=",.0f", folded=True)
-share = seconds["ope"] / seconds["pandas"]
 
 # %%
-show.say(
-    f"With all its checks, `ope` takes {share['warehouse']:.0%} of pandas' time on the warehouse "
-    f"job, or {share['no unused columns']:.0%} without the unused columns. It takes "
-    f"{share['as CSV']:.0%} on the CSV file, {share['events']:.0%} on the events, and "
-    f"{share['long log']:.0%} on the long log, in "
-    f"{(peaks['ope'] / peaks['pandas'])['long log']:.0%} of the memory. Polars by hand is the "
-    "fastest of the three."
-)
+show.say(f"""
+    With all its checks, `ope` takes between {share.min():.1f} times as long as pandas
+    ("{share.idxmin()}") and {share.max():.1f} times ("{share.idxmax()}"). The Polars script is the
+    fastest of the three in {(seconds.idxmin(axis=1) == "Polars").sum()} of the {len(seconds)} jobs.
+""")
 
 # %% [markdown]
 # ## Beside Open Bandit Pipeline
 #
-# The *reference job* is the paper's pipeline on a CSV file shaped like the Open Bandit Dataset,
-# with 80 items and 3 positions. It splits 70/30, fits a logistic model, and evaluates four policies
-# under IPS, SNIPS, DM and DR with 200 resamples. Open Bandit Pipeline fits a model for each
-# position, while `ope` and a plain scikit-learn script fit one with the position as a feature.
-# Before any timing, the benchmark checks that all three give the same estimates from the same
-# predictions.
+# Open Bandit Pipeline {cite:p}`saito2020` is the Python library for off-policy evaluation that was
+# published with the dataset. The *reference job* is the paper's pipeline on a CSV file shaped like
+# the Open Bandit Dataset, with 80 items and 3 positions. It splits 70/30, fits a logistic model,
+# and evaluates four policies under IPS, SNIPS, DM and DR with 200 resamples. Open Bandit Pipeline
+# fits a model for each position, while `ope` and a plain scikit-learn script fit one with the
+# position as a feature. Before any timing, the benchmark checks that all three give the same
+# estimates from the same predictions.
 
 # %% tags=["hide-input"]
 runs = pd.read_csv(f"{results}/speed_pipelines.csv").rename(
@@ -193,11 +199,11 @@ show.figure(
     f"Pipeline, in {ours['peak MB'] / theirs['peak MB']:.1%} of its memory",
     caption="The reference job: the median of three runs, or one run for the script. "
     "Parsing alone is Polars reading the whole file.",
-    alt="Bars of time and memory. Those of ope are far shorter than the other two programs'.",
+    alt="Bars of each program's time and memory, labelled with their values.",
 )
 show.table(
-    runs[runs["job"] != "reference"],
-    "The same on a small log, and with another model.",
+    runs[runs["job"] != "reference"].replace("dense", "distinct", regex=True),
+    "The same on a small log, and with trees on distinct contexts, which no two rows share.",
     formats=".1f",
     folded=True,
 )
@@ -205,30 +211,52 @@ show.table(
 # %% [markdown]
 # ## As logs grow
 #
-# These tables show that time grows about in proportion to the rows, while memory grows far more
-# slowly. The first two have the median of three runs, and the other jobs ran once.
+# A job takes a fixed time to start, and then a time that grows with its rows. So ten times the rows
+# can take much less than ten times as long, above all in a small log.
 
 # %% tags=["hide-input"]
-for study, caption in {
-    "units": "Two sizes of a log with users, through ope certify, and of one with episodes, "
-    "through ope evaluate. Each user has three rows, and each episode four.",
-    "sources": "The warehouse job in Python, from several sources. The last two rows have a "
-    "million decisions, and a column with the candidate's probability of each logged action.",
-    "growth": "More rows, then more actions, in files like the reference job's. With no candidate "
-    "given, ope certify fits the model and judges the paper's policies.",
-}.items():
-    grown = pd.read_csv(f"{results}/speed_{study}.csv")
-    show.table(grown.rename(columns={"peak_mb": "peak MB"}), caption, formats=".1f")
-
-features = pd.read_csv(f"{results}/speed_features.csv")
-wide = features.pivot_table("seconds", ["interface", "feature"], "rows", sort=False)
-wide = wide.rename_axis(["interface", "operation"])
-show.table(
-    wide.rename(columns="{:,} rows".format),
-    "Seconds for each operation, on a log with 10 actions. Python's times leave out imports.",
-    formats=".2f",
-    folded=True,
+units, growth, sources = (
+    pd.read_csv(f"{results}/speed_{study}.csv").rename(columns={"peak_mb": "peak MB"})
+    for study in ("units", "growth", "sources")
 )
+by_actions = sources["source"].str.endswith("actions")
+for caption, grown in {
+    "A log with three rows for each user, through ope certify, and one with four for each "
+    "episode, through ope evaluate. The median of three runs.": units,
+    "More rows, then more actions, in files like the reference job's. Here ope certify fits the "
+    "model and judges the paper's policies. One run.": growth,
+    "More actions, when the candidate is a column of probabilities. A million rows, and the median "
+    "of three runs.": sources[by_actions].rename(columns={"source": "log"}),
+    "The warehouse job in Python, from several sources. A lazy frame is a Polars query that runs "
+    "only when its rows are needed. The median of three runs.": sources[~by_actions],
+}.items():
+    show.table(grown, caption, formats=".1f")
+
+# %% tags=["hide-input"]
+features = pd.read_csv(f"{results}/speed_features.csv")
+wide = features.pivot_table("seconds", "feature", "rows", sort=False)
+wide = wide.rename(columns="{:,} rows".format).rename_axis("operation")
+familiar = [
+    "read_log",
+    "fit_reward_model, linear",
+    "evaluate, a column",
+    "evaluate, cross-fitted dr",
+    "certify, a column",
+    "certify, with a guardrail",
+    "ope certify",
+    "ope report",
+]
+longest = wide.loc[familiar, "1,000,000 rows"]
+show.say(f"""
+    On a million rows, none of the everyday operations below takes more than
+    {np.ceil(longest.max()):.0f} seconds. The slowest is `{longest.idxmax()}`.
+""")
+show.table(
+    wide.loc[familiar],
+    "Seconds on a log with 10 actions. Only the commands, which start with ope, include start-up.",
+    formats=".2f",
+)
+show.table(wide.drop(familiar), "The other operations.", formats=".2f", folded=True)
 
 # %% [markdown]
 # ## Where it breaks
@@ -243,8 +271,8 @@ show.table(
 #   plus a term for the action, but a tree must be asked about every pair of the two.
 # - **Models learn from at most a million rows**, a fixed sample of any larger log, and from fewer
 #   if the context has over 60 columns. Estimates and certificates use every row.
-# - **Some things keep a few numbers per row** in memory, such as a split. The manual lists the
-#   [limits of reading](../book/formats.md#limits).
+# - **Some steps besides scoring keep a few numbers per row** in memory, such as splitting the log.
+#   The manual lists the [limits of reading](../book/formats.md#limits).
 #
 # ## Recap
 #
