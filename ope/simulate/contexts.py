@@ -50,9 +50,8 @@ class Simulator:
         slopes = rng.normal(size=(features, actions)) * signal / np.sqrt(max(features, 1))
         logits = np.log(rate / (1 - rate)) + spread * rng.normal(size=actions) + x @ slopes
         self.rates: Array = 1 / (1 + np.exp(-logits))  # contexts x actions
-        self.contexts = pl.DataFrame(
-            {"context_id": np.arange(contexts)} | {f"x{j}": x[:, j] for j in range(features)}
-        )
+        columns = {f"x{j}": x[:, j] for j in range(features)}
+        self.contexts = pl.DataFrame({"context_id": np.arange(contexts), **columns})
 
     @classmethod
     def from_rates(cls, rates: Sequence[Any] | Array) -> Simulator:
@@ -102,18 +101,11 @@ class Simulator:
         if users:
             user = rng.integers(users, size=rows)
             place, columns = place[user], {USER: pl.Series(user).cast(pl.String)}
-        # One search draws every action: context i's cumulative probabilities run from i to i + 1.
-        steps = table.cumsum(axis=1)
-        steps = steps / steps[:, -1:] + np.arange(len(table))[:, None]
-        action = (
-            np.searchsorted(steps.ravel(), place + rng.random(rows), side="right") % table.shape[1]
-        )
+        action = draw_actions(table, place, rng)
         reward = (rng.random(rows) < self.rates[place, action]).astype(float)
         labels = pl.Series(map(str, range(table.shape[1])), dtype=pl.Categorical)
-        log = self._log(
-            place,
-            {ACTION: labels[action], REWARD: reward, PROPENSITY: table[place, action], **columns},
-        )
+        outcomes = {ACTION: labels[action], REWARD: reward, PROPENSITY: table[place, action]}
+        log = self._log(place, outcomes | columns)
         return replace(log, logger=logger if isinstance(logger, Policy) else None)
 
     def _log(self, places: Array, columns: dict[str, Any]) -> Log:
@@ -121,6 +113,16 @@ class Simulator:
         context = tuple(self.contexts.columns[1:])
         schema = Schema(tuple(frame.columns), context, source="the simulated log")
         return Log.of(frame.lazy(), schema, range(self.rates.shape[1]))
+
+
+def draw_actions(table: Array, rows: Array, rng: np.random.Generator) -> Array:
+    """An action from each of these rows of a table of probabilities.
+
+    One search draws them all: row i's cumulative probabilities run from i to i + 1.
+    """
+    steps = table.cumsum(axis=1)
+    steps = steps / steps[:, -1:] + np.arange(len(table))[:, None]
+    return steps.ravel().searchsorted(rows + rng.random(len(rows)), "right") % table.shape[1]
 
 
 class _Truth(RewardModel):

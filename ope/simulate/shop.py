@@ -11,6 +11,7 @@ import polars as pl
 from ope.core import Array
 from ope.core.policies import softmax
 from ope.errors import InputError, check_between, check_choice
+from ope.simulate.contexts import draw_actions
 
 TASTES, WEEKS = 60, 4
 MOST_ACTIVE = 1000  # no customer comes more than this many times as often as the rarest
@@ -62,19 +63,18 @@ class Shop:
         check_between("tail", tail, 1, np.inf, ends=False)
         rng = np.random.default_rng(seed)
         self.tail, self.visits, self.spread, self.cap = tail, visits, spread, cap
-        # Tables are weeks x tastes x items.
+        self._log_order = np.log(45) - spread**2 / 2
+        # A table has a row for each week and taste, and a column for each item.
         appeal = 0.3 * rng.normal(size=items) + 0.5 * rng.normal(size=(TASTES, items))
-        appeal = np.broadcast_to(appeal, (WEEKS, TASTES, items))
-        base = np.log(rate / (1 - rate)) + 0.4 * rng.normal(size=(TASTES, 1))
+        appeal = np.tile(appeal, (WEEKS, 1))
+        base = np.log(rate / (1 - rate)) + 0.4 * np.tile(rng.normal(size=(TASTES, 1)), (WEEKS, 1))
         self.click_rates: Array = 1 / (1 + np.exp(-base - appeal))
-        in_stock = rng.random((WEEKS, 1, items)).argsort(axis=2) >= items // 6
+        in_stock = rng.random((WEEKS, items)).argsort().repeat(TASTES, axis=0) >= items // 6
 
         def ranker(scores: Array) -> Array:
-            logits = np.where(in_stock, scores, -np.inf).reshape(-1, items)
-            even = in_stock / in_stock.sum(axis=2, keepdims=True)
-            return np.asarray(
-                (1 - exploration) * softmax(logits).reshape(scores.shape) + exploration * even
-            )
+            chances = softmax(np.where(in_stock, scores, -np.inf))
+            even = in_stock / in_stock.sum(axis=1, keepdims=True)
+            return np.asarray((1 - exploration) * chances + exploration * even)
 
         learned = 0.5 * appeal + 0.7 * rng.normal(size=appeal.shape)
         relearned = 0.5 * learned + 0.7 * rng.normal(size=appeal.shape)
@@ -125,37 +125,24 @@ class Shop:
         cell = time // WEEK * TASTES + rng.integers(TASTES, size=users)[user]
         new = rng.random(users)[user] < share if by_user else rng.random(count) < share
 
-        # One search draws every item: table row i's cumulative probabilities run from i to i + 1.
-        items = self.today.shape[2]
-        old_table, new_table = (
-            policy.reshape(-1, items) for policy in (self.today, self.candidate)
-        )
-        steps = np.vstack([old_table, new_table]).cumsum(axis=1)
-        steps = (steps / steps[:, -1:] + np.arange(len(steps))[:, None]).ravel()
-        item = steps.searchsorted(cell + new * len(old_table) + rng.random(count), "right") % items
-        click = rng.random(count) < self.click_rates.reshape(-1, items)[cell, item]
-        returned = click & (rng.random(count) < self.return_rates.reshape(-1, items)[cell, item])
+        policies = np.vstack([self.today, self.candidate])
+        item: Any = draw_actions(policies, cell + new * len(self.today), rng)
+        click = rng.random(count) < self.click_rates[cell, item]
+        returned = click & (rng.random(count) < self.return_rates[cell, item])
         order = np.minimum(rng.lognormal(self._log_order, self.spread, count), self.cap)
 
-        logger = (1 - share) * old_table + share * new_table
-        columns = {"action": item, "propensity": logger[cell, item], "new_p": new_table[cell, item]}
+        logger = (1 - share) * self.today + share * self.candidate
+        action, propensity, new_p = item, logger[cell, item], self.candidate[cell, item]
         if by_user:
-            arm = pl.Series(["old", "new"], dtype=pl.Categorical)[new.astype(np.intp)]
-            columns = {
-                "action": arm,
-                "propensity": np.where(new, share, 1 - share),
-                "new_p": 1.0 * new,
-            }
-        elif tables:
-            columns |= {f"p_{a}": logger[cell, a] for a in range(items)}
-            columns |= {f"new_{a}": new_table[cell, a] for a in range(items)}
+            action = pl.Series(["old", "new"], dtype=pl.Categorical)[new.astype(np.intp)]
+            propensity, new_p = np.where(new, share, 1 - share), 1.0 * new
+        columns = {"action": action, "propensity": propensity, "new_p": new_p}
+        if tables and not by_user:
+            for prefix, table in {"p": logger, "new": self.candidate}.items():
+                columns |= {f"{prefix}_{a}": chances[cell] for a, chances in enumerate(table.T)}
         outcomes = {"click": 1 * click, "revenue": click * order, "returned": 1 * returned}
         when = START + time.astype("timedelta64[us]")
         return pl.DataFrame({"user_id": user, "timestamp": when, **columns, **outcomes})
-
-    @property
-    def _log_order(self) -> float:
-        return float(np.log(45) - self.spread**2 / 2)
 
     def _expected(self, column: str) -> Array:
         check_choice("column", column, ["click", "revenue", "returned"])
