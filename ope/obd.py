@@ -14,7 +14,7 @@ from platformdirs import user_cache_path
 
 from ope.core import Array
 from ope.data.log import Log
-from ope.errors import InputError, Message, Option, check_choice
+from ope.errors import InputError, Option, check_choice
 from ope.read import read_log
 
 CAMPAIGNS = ("all", "men", "women")
@@ -95,11 +95,6 @@ def fetch() -> Path:
     wheel = cache / WHEEL
     if _is_genuine(wheel):
         return wheel
-    advice = Message(
-        f"On a machine with a network, run `{' '.join(DOWNLOAD)}` and copy {WHEEL} to {cache}, or "
-        "to a folder that the environment variable OPE_CACHE names. If you have the dataset "
-        f"already, give its folder or zip as {Option('data_dir', blank='PATH')}."
-    )
     try:
         cache.mkdir(parents=True, exist_ok=True)
         # The file appears in one step, so an interrupted or simultaneous run does no harm.
@@ -107,21 +102,19 @@ def fetch() -> Path:
             command = [sys.executable, "-m", *DOWNLOAD, "--retries=1", "--no-input", "-d", scratch]
             subprocess.run(command, capture_output=True, check=True, text=True, errors="replace")
             if not _is_genuine(Path(scratch, WHEEL)):
-                raise InputError(f"The downloaded {WHEEL} has the wrong checksum. ", advice)
+                raise OSError(f"The downloaded {WHEEL} has the wrong checksum.")
             Path(scratch, WHEEL).replace(wheel)
     except (OSError, subprocess.CalledProcessError) as error:
         if not _is_genuine(wheel):
-            cause = f"Couldn't download the Open Bandit Dataset: {_cause(error)}\n"
-            raise InputError(cause, advice) from error
+            # All of pip's words: its last error blames the package when a warning has the cause.
+            cause = str(getattr(error, "stderr", None) or error).strip()
+            raise InputError(
+                f"Couldn't download the Open Bandit Dataset: {cause}\nOn a machine with a network, "
+                f"run `{' '.join(DOWNLOAD)}` and copy {WHEEL} to {cache}, or to a folder that the "
+                "environment variable OPE_CACHE names. If you have the dataset already, give its "
+                f"folder or zip as {Option('data_dir', blank='PATH')}."
+            ) from error
     return wheel
-
-
-def _cause(error: Exception) -> str:
-    """pip's own words. Its last error blames the package when a warning has the real cause."""
-    lines = (getattr(error, "stderr", None) or str(error)).strip().splitlines()
-    retries = [line for line in lines if "Retrying" in line]
-    errors = [line for line in lines if line.startswith("ERROR")]
-    return (retries or errors or lines)[-1]
 
 
 def _is_genuine(wheel: Path) -> bool:
