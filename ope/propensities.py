@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,8 @@ def fit_logger(log: Log, estimator: Any = None, *, folds: int = 3) -> Policy:
     >>> fit_logger(log).predict(log).shape
     (600, 3)
     """
+    from sklearn.base import clone
+
     if not 0 < len(log.labels) <= MOST_ACTIONS or SLATE in log.columns:
         raise InputError(
             f"Propensities can be estimated for 1 to {MOST_ACTIONS:,} discrete actions, and not "
@@ -67,7 +69,7 @@ def fit_logger(log: Log, estimator: Any = None, *, folds: int = 3) -> Policy:
     classifier = _best_classifier(log) if estimator is None else estimator
 
     def fit(rows: Log) -> ActionClassifier:
-        return ActionClassifier.fit(_sample(rows), log.context, classifier)
+        return ActionClassifier(_sample(rows), log.context, clone(classifier))
 
     return EstimatedLogger(Folds.fit(log, fit, folds).models, log)
 
@@ -111,24 +113,21 @@ def _best_classifier(log: Log) -> Any:
     if not log.context or min(len(train), len(test)) < 30 or np.ptp(train.action) == 0:
         return logistic
 
-    def losses(model: ActionClassifier) -> Array:
+    def losses(classifier: Any) -> Array:
+        model = ActionClassifier(train, log.context, classifier)
         count = 1 if test.count is None else test.count
         return np.asarray(-count * np.log(test.logged(model.probabilities(test))))
 
     trees = HistGradientBoostingClassifier(
         max_leaf_nodes=15, l2_regularization=5, early_stopping=False, random_state=0
     )
-    model = ActionClassifier.fit(
-        train, log.context, trees.set_params(max_iter=ROUNDS, warm_start=True)
-    )
-    rounds, least = ROUNDS, losses(model)
+    rounds, least = ROUNDS, losses(trees.set_params(max_iter=ROUNDS, warm_start=True))
     while rounds < MOST_ROUNDS:
-        model.classifier.set_params(max_iter=rounds + ROUNDS)
-        model.learn(train)
-        if (found := losses(model)).mean() >= least.mean():
+        found = losses(trees.set_params(max_iter=rounds + ROUNDS))
+        if found.mean() >= least.mean():
             break
         rounds, least = rounds + ROUNDS, found
-    gain = losses(ActionClassifier.fit(train, log.context, logistic)) - least
+    gain = losses(logistic) - least
     if gain.mean() <= 2 * gain.std() / np.sqrt(len(gain)):
         return logistic
     # At their least loss, trees still lean towards even chances, and so leave some of the bias.
@@ -140,41 +139,26 @@ def _sample(log: Log, cells: int = MOST_CELLS) -> Chunk:
     rows = max(cells / max(len(log.labels), len(log.context), 20), 20 * len(log.labels))
     sample = log.where(scatter(pl.col(ROW) + log.source_rows) < rows / len(log))
     columns = [ACTION, *log.context, *(c for c in (AVAILABLE, COUNT) if c in log.columns)]
-    held = (fold_of(log, 4) == 0).alias(HELD_OUT)
-    frame = sample.select(*columns, held)
+    frame = sample.select(*columns, (fold_of(log, 4) == 0).alias(HELD_OUT))
     code = pl.Series(CODE, places_in(frame[ACTION], log.labels))
     return Chunk(frame.with_columns(code), log.labels, len(log.labels))
 
 
-@dataclass(frozen=True, eq=False)
 class ActionClassifier:
-    """A classifier of the action, and the way from a chunk to its inputs."""
+    """A classifier of the action, fitted in place, and the way from a chunk to its inputs."""
 
-    classifier: Any
-    encoder: Encoder
-    labels: tuple[str, ...]
-    rows: int
-
-    @classmethod
-    def fit(cls, chunk: Chunk, context: tuple[str, ...], classifier: Any) -> ActionClassifier:
-        from sklearn.base import clone
+    def __init__(self, chunk: Chunk, context: tuple[str, ...], classifier: Any) -> None:
         from sklearn.dummy import DummyClassifier
 
-        from ope.models.learners import grows_trees
+        from ope.models.learners import fit_weighted, grows_trees
 
         if not (context or AVAILABLE in chunk.frame) or np.ptp(chunk.action) == 0:
             classifier = DummyClassifier()
-        encoder = Encoder.fit(chunk.frame, context)
-        if grows_trees(classifier) and encoder.width > MOST_INDICATORS:
-            encoder = encoder.ranked(chunk.frame, CODE)
-        model = cls(clone(classifier), encoder, chunk.labels, len(chunk))
-        model.learn(chunk)
-        return model
-
-    def learn(self, chunk: Chunk) -> None:
-        from ope.models.learners import fit_weighted
-
-        fit_weighted(self.classifier, self.inputs(chunk), chunk.action, chunk.count)
+        self.classifier, self.labels, self.rows = classifier, chunk.labels, len(chunk)
+        self.encoder = Encoder.fit(chunk.frame, context)
+        if grows_trees(classifier) and self.encoder.width > MOST_INDICATORS:
+            self.encoder = self.encoder.ranked(chunk.frame, CODE)
+        fit_weighted(classifier, self.inputs(chunk), chunk.action, chunk.count)
 
     def inputs(self, chunk: Chunk) -> Any:
         """The context, and which actions were on offer, since the choice depends on its rivals."""
