@@ -7,45 +7,38 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from ope.cope.domains import Domains, domain_codes
 from ope.cope.links import Link
 from ope.core import Array
 from ope.data.chunk import Chunk
 from ope.models.base import RewardModel, Source
-from ope.models.crossfit import FOLDS
 from ope.models.encoding import Encoder
 
 MOST_LINES, MOST_CURVES, MOST_CELLS = 32, 20, 2**23  # the cells are those of `ridge.moments`
 KNOTS, SLANTS = np.linspace(-1.2, 1.2, 5), 48  # kinks on each axis, and in random directions
 
 
-@dataclass(frozen=True, eq=False)
 class Basis:
     """A constant, then lines, then curves. The variances in each block add up to 1.
 
     The lines are the context's columns or, if those are many, its principal components. The
     curves are the leading components of many kinks |u'x - b|, less what lines explain of them.
+
+    Attributes:
+        kinks: (1 + lines) x kinks: each one's -b and u.
+        curves: (1 + lines + kinks) x curves.
     """
 
-    encoder: Encoder
-    centre: Array
-    axes: Array
-    kinks: Array  # (1 + lines) x kinks: each one's -b and u
-    curves: Array  # (1 + lines + kinks) x curves
-
-    @classmethod
-    def fit(cls, domains: Domains) -> Basis:
-        """Learn the features from all domains' contexts."""
-        encoder = Encoder.fit(domains.sample, domains.context)
-        x = encoder.transform(domains.sample.gather_every(1 + domains.sample.height // 20_000))
-        cells = FOLDS * len(domains.sizes) * len(domains.log.labels)
+    def __init__(self, rows: pl.DataFrame, context: list[str], cells: int) -> None:
+        """Learn the features from all domains' contexts: fewer, if sums are kept for many cells."""
+        self.encoder = Encoder.fit(rows, context)
+        x = self.encoder.transform(rows.gather_every(1 + rows.height // 20_000))
         most = max(int(np.sqrt(MOST_CELLS / cells)) - 2, 1)
-        centre, axes = np.asarray(x.mean(axis=0)), _axes(x, min(most, MOST_LINES))
-        axes = axes / (np.sqrt((x @ axes).var(axis=0).sum()) or 1)
-        lines = np.column_stack([np.ones(x.shape[0]), x @ axes - centre @ axes])
-        kinks = _kinks(lines[:, 1:])
-        curves = _curves(lines, abs(lines @ kinks), min(most - axes.shape[1], MOST_CURVES))
-        return cls(encoder, centre, axes, kinks, curves)
+        self.centre, axes = np.asarray(x.mean(axis=0)), _axes(x, min(most, MOST_LINES))
+        self.axes = axes / (np.sqrt((x @ axes).var(axis=0).sum()) or 1)
+        lines = np.column_stack([np.ones(x.shape[0]), x @ self.axes - self.centre @ self.axes])
+        self.kinks = _kinks(lines[:, 1:])
+        most_curves = min(most - axes.shape[1], MOST_CURVES)
+        self.curves = _curves(lines, abs(lines @ self.kinks), most_curves)
 
     @property
     def blocks(self) -> Array:
@@ -69,10 +62,9 @@ class Linear(RewardModel):
     """Features times an action's weights: the link of the mean reward."""
 
     basis: Basis
-    weights: Array  # domains x actions x features
+    weights: Array  # 1 x actions x features, as saved policies hold them
     labels: tuple[str, ...] = ()
     link: Link = field(default_factory=Link)
-    domains: tuple[str, ...] = ()  # with none, the first weights speak for every row
 
     def bind(self, source: Source) -> RewardModel:
         for column in self.basis.encoder.columns:
@@ -80,16 +72,9 @@ class Linear(RewardModel):
         return self
 
     def rewards(self, chunk: Chunk) -> Array:
-        features = self.basis.transform(chunk.frame)
-        domain = np.zeros(len(chunk), int)
-        if self.domains:
-            domain = domain_codes(chunk.frame, self.domains)
-        scores = np.empty((len(chunk), len(self.labels) + 1))
-        for k in np.unique(domain):
-            scores[domain == k, :-1] = features[domain == k] @ self.weights[k].T
-        scores[:, -1] = scores[:, :-1].mean(axis=1)  # for an action that no log knows
-        scores = np.take_along_axis(scores, chunk.places_among(self.labels), axis=1)
-        return self.link.mean(scores)
+        scores = self.basis.transform(chunk.frame) @ self.weights[0].T
+        scores = np.c_[scores, scores.mean(axis=1)]  # the last is for an action that no log knows
+        return self.link.mean(np.take_along_axis(scores, chunk.places_among(self.labels), axis=1))
 
 
 def _axes(x: Array, most: int) -> Array:

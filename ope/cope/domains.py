@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
+from ope.cope.basis import Basis
 from ope.core import Array
 from ope.data.chunk import Chunk
 from ope.data.labels import label, places_in
@@ -38,21 +39,16 @@ class Domains:
         sizes: Each domain's number of rows.
         sample: The rows that models are fitted on.
         fold: Each row's fold in cross-fitting.
-        context: The log's, less the columns that merely echo the domain.
-        traits: Each domain's name and its values of those columns, as literals.
+        traits: Each domain's name and its values of the columns that merely echo it, as literals.
+        basis: The features of the rest of the context.
     """
 
     def __init__(self, logs: Log | Mapping[Any, Log], target: object) -> None:
-        column = Option("domain", blank="COLUMN")
         given = {label(k): v for k, v in logs.items()} if isinstance(logs, Mapping) else {}
         self.given, self.originals = given, list[Any](given.values() or [logs])
-        if not all(isinstance(log, Log) for log in self.originals):
-            raise InputError("Give a dict of one log per domain, or a log read with ", column, ".")
-        self.log = log = _stack(given) if isinstance(logs, Mapping) else logs
-        if DOMAIN not in log.columns:
-            raise InputError("The log has no domains: read it with ", column, ".")
         for each in self.originals:
-            _check_kind(each)
+            _check_kind(each, named=bool(given))
+        self.log = log = _stack(given) if isinstance(logs, Mapping) else logs
         name, self.fold = pl.col(DOMAIN).cast(pl.String), fold_of(log, FOLDS)
         counts = log.frame.group_by(name).len().collect().rows()
         self.sizes = sizes = dict(sorted(counts, key=lambda row: (row[0] != label(target), row[0])))
@@ -71,7 +67,8 @@ class Domains:
             row[DOMAIN]: [pl.lit(row[c]).cast(first[c].dtype).alias(c) for c in traits]
             for row in first.iter_rows(named=True)
         }
-        self.context = [column for column in log.context if column not in traits]
+        context = [column for column in log.context if column not in traits]
+        self.basis = Basis(self.sample, context, FOLDS * len(sizes) * len(log.labels))
 
     def checked(self, typed: object, role: str = "domain", advice: str = "") -> str:
         """The name of a domain that the user typed."""
@@ -144,7 +141,10 @@ class ModelInDomain(RewardModel):
         return self.model.rewards(in_domain(chunk, self.traits))
 
 
-def _check_kind(log: Log) -> None:
+def _check_kind(log: object, *, named: bool) -> None:
+    if not (isinstance(log, Log) and (named or DOMAIN in log.columns)):
+        column = Option("domain", blank="COLUMN")
+        raise InputError(f"Give a dict of one log per domain, or a log read with {column}.")
     if not log.labels:
         raise InputError("COPE needs a list of actions, and these are continuous.")
     if AVAILABLE in log.columns:

@@ -9,7 +9,7 @@ over contexts and actions, so domains j and k are S_jj + S_kk - 2 S_jk apart, as
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from copy import copy
 from functools import cached_property
 
 import numpy as np
@@ -18,7 +18,7 @@ import polars as pl
 from ope.cope import ridge
 from ope.cope.basis import Basis
 from ope.cope.domains import FOLD
-from ope.cope.links import Link, link_of
+from ope.cope.links import link_of
 from ope.core import Array
 from ope.data.labels import places_in
 from ope.data.log import Log
@@ -29,56 +29,57 @@ STEPS = 3  # of each iteration; the fit need not be exact, since COPE corrects i
 MOST_FACTORS = 6
 
 
-@dataclass(frozen=True, eq=False)
 class Effects:
-    """The intercepts and the shared effects f, and the sums from which deviations are fitted."""
+    """The intercepts and the shared effects f, and the sums from which deviations are fitted.
 
-    sums: Array  # folds x domains x actions, of the features and the link less `start`
-    start: Array  # the link of each domain's mean reward
-    common: ridge.MixedModel
-    prior: Array  # of `common`
-    basis: Basis
-    link: Link
-    scale: float  # a generous guess at the link's variance: the reward's own, or 1 for a logarithm
-    dispersions: Array  # a reward's variance over the link's slope, in each domain
-    noise: Array  # the variance of one row of each domain, on the link's scale
-    slopes: Array  # the reward that a unit of the link is worth, at each domain's intercept
+    Attributes:
+        sums: Folds x domains x actions, of the features and the link less `start`.
+        start: The link of each domain's mean reward.
+        common: The fit of the intercepts and f.
+        prior: That fit's prior.
+        scale: A generous guess at the link's variance: the reward's own, or 1 for a logarithm.
+        dispersions: A reward's variance over the link's slope, in each domain. 1 for clicks.
+        noise: The variance of one row of each domain, on the link's scale.
+        slopes: The reward that a unit of the link is worth, at each domain's intercept.
+    """
 
-    @classmethod
-    def fit(cls, log: Log, rows: pl.DataFrame, domain: Array, basis: Basis) -> Effects:
+    def __init__(self, log: Log, rows: pl.DataFrame, domain: Array, basis: Basis) -> None:
         """Iteratively reweighted least squares on some of a log's rows. It learns the penalties."""
         link, features, counts = link_of(log), basis.transform(rows), np.bincount(domain)
         action, reward = places_in(rows[ACTION], log.labels), rows[REWARD].to_numpy().astype(float)
         shape = FOLDS, len(counts), len(log.labels)
         cell = np.ravel_multi_index((rows[FOLD].to_numpy(), domain, action), shape)
-        start = link.start(np.bincount(domain, reward), counts)
-        scale, dispersions = 1.0 if link.unitless else reward.var() or 1.0, np.ones(len(counts))
-        fitted, prior = np.zeros(len(reward)), np.full((2, 1, len(basis.blocks)), scale / 5)
+        self.basis, self.link = basis, link
+        self.start = link.start(np.bincount(domain, reward), counts)
+        self.scale = 1.0 if link.unitless else reward.var() or 1.0
+        self.prior: Array = np.full((2, 1, len(basis.blocks)), self.scale / 5)
+        fitted, self.dispersions = np.zeros(len(reward)), np.ones(len(counts))
         for _ in range(STEPS):
-            mean = link.mean(start[domain] + fitted)
+            mean = link.mean(self.start[domain] + fitted)
             residual, slope = reward - mean, link.slope(mean)
-            if not link.known_noise:  # each domain's mean square, steadied by ten average rows
+            if not log.binary:  # each domain's mean square, steadied by ten average rows
                 squares = residual**2 / slope
-                average = max(squares.mean(), 1e-6 * scale * slope.mean())
-                dispersions = (np.bincount(domain, squares) + 10 * average) / (counts + 10)
-            precision = slope / dispersions[domain]
+                average = max(squares.mean(), 1e-6 * self.scale * slope.mean())
+                self.dispersions = (np.bincount(domain, squares) + 10 * average) / (counts + 10)
+            precision = slope / self.dispersions[domain]
             values = np.column_stack([features, fitted + residual / slope])
-            sums = ridge.moments(values * np.sqrt(precision)[:, None], cell, shape)
+            self.sums = ridge.moments(values * np.sqrt(precision)[:, None], cell, shape)
             for _ in range(STEPS):
-                common = ridge.MixedModel(sums.sum(axis=0), prior)
-                prior = common.updated_prior(prior, basis.blocks)
-            step = np.vecdot(features, common.weights[domain, action]) - fitted
+                self.common = ridge.MixedModel(self.sums.sum(axis=0), self.prior)
+                self.prior = self.common.updated_prior(self.prior, basis.blocks)
+            step = np.vecdot(features, self.common.weights[domain, action]) - fitted
             fitted = fitted + step.clip(-link.stride, link.stride)
-        shared = (fitted - common.intercepts[domain])[domain == 0]
-        slopes = link.slope(link.mean((start + common.intercepts)[:, None] + shared)).mean(axis=1)
-        noise = counts / np.bincount(domain, precision)
-        return cls(sums, start, common, prior, basis, link, scale, dispersions, noise, slopes)
+        shared = (fitted - self.common.intercepts[domain])[domain == 0]
+        links = (self.start + self.common.intercepts)[:, None] + shared
+        self.slopes = link.slope(link.mean(links)).mean(axis=1)
+        self.noise = counts / np.bincount(domain, precision)
+        self._fit_deviation_prior()
 
-    @cached_property
-    def deviation_prior(self) -> Array:
+    def _fit_deviation_prior(self) -> None:
         """The variance of each of a deviation's weights, as all domains together show it.
 
         A tenth is spread evenly over the blocks, so that no kind of difference is ruled out.
+        `deviation_shape` is that prior, scaled to a deviation whose mean square is 1.
         """
         sums, prior = self.sums.sum(axis=0), self.prior[1, 0] / 2 + self.noise.min() / 1000
         residuals = ridge.residual_sums(sums, self.common.weights)
@@ -86,12 +87,13 @@ class Effects:
             inverse = ridge.covariance(sums, prior)
             weights, posterior = ridge.matvec(inverse, residuals), np.einsum("kaii->kai", inverse)
             prior = ridge.updated_prior(prior, weights, posterior, self.basis.blocks)
-        return np.asarray(0.9 * prior + 0.1 * self.by_block(prior).mean())
+        self.deviation_prior = 0.9 * prior + 0.1 * self.by_block(prior).mean()
+        self.deviation_shape = self.deviation_prior / self.by_block(self.deviation_prior).sum()
 
-    @property
-    def deviation_shape(self) -> Array:
-        """That prior, scaled to a deviation whose mean square is 1."""
-        return np.asarray(self.deviation_prior / self.by_block(self.deviation_prior).sum())
+    @cached_property
+    def factors(self) -> Factors:
+        """How the sources' effects differ."""
+        return Factors(self)
 
     def by_block(self, prior: Array) -> Array:
         """The mean square that each block of features adds under a prior."""
@@ -135,9 +137,10 @@ class Effects:
 
         The two domains are fitted alone, so that only actions that both took can differ.
         """
-        both, contrast = [0, source], np.array([-1, 1])
-        common = ridge.MixedModel(self.sums[:, both].sum(axis=0), self.prior)
-        pair = replace(self, sums=self.sums[:, both], common=common, noise=self.noise[both])
+        both, contrast, pair = [0, source], np.array([-1, 1]), copy(self)
+        pair.sums, pair.noise = self.sums[:, both], self.noise[both]
+        pair.common = common = ridge.MixedModel(pair.sums.sum(axis=0), self.prior)
+        pair._fit_deviation_prior()
         products, errors = pair.covariance()
         found = contrast @ products @ contrast, contrast @ (self.start[both] + common.intercepts)
         variance = 2 * (errors**2).sum() - (np.diag(errors) ** 2).sum()

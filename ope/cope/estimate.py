@@ -57,12 +57,11 @@ def estimate(
     """Any form of COPE. With no source that supports the candidate, the default is DR."""
     positivity = Positivity(cluster.log.widen(policy.labels), cluster.logger, policy)
     if form == "adaptive" and positivity.shares[1:].any():
-        models = [] if given is None else [cluster.model(given, own_domain=False)]
-        return _adaptive(cluster, policy, models, positivity, confidence)
+        return _adaptive(cluster, policy, given, positivity, confidence)
     value, error = weighted(cluster, policy, cluster.model(given, own_domain=form != "printed"))
     width = ndtri((1 + confidence) / 2) * error
     if positivity.shares[1:].any():  # borrowing has a bias, which the default can judge
-        default = _adaptive(cluster, policy, [], positivity, confidence)
+        default = _adaptive(cluster, policy, None, positivity, confidence)
         width = max(width, np.hypot(default.half_width, 2 * (value - default.value)))
     return CopeEstimate(value, error, width, positivity.shares, positivity)
 
@@ -89,17 +88,14 @@ def _stratified_variance(sums: Sums[Any], key: str) -> float:
 
 
 def _adaptive(
-    cluster: Cluster,
-    policy: Policy,
-    models: list[RewardModel],
-    found: Positivity,
-    confidence: float,
+    cluster: Cluster, policy: Policy, given: Any, found: Positivity, confidence: float
 ) -> CopeEstimate:
     effects, supported = cluster.effects, found.supported
+    models = [] if given is None else [cluster.model(given, own_domain=False)]
     log = cluster.log.widen(label for each in (policy, *models) for label in each.labels)
     sums = tally(log, partial(_score, effects, cluster.logger, policy, models), products=True)
     moments, contrast = _with_projection(sums.facts, effects.deviation_shape)
-    posterior = Posterior(effects, cluster.factors, moments[..., :-2, :-2], contrast)
+    posterior = Posterior(effects, moments[..., :-2, :-2], contrast)
     direct = sums.facts["offset"] + np.vdot(contrast, posterior.weights)
 
     # The two weighted means of the residuals: COPE's, and that of the target's rows alone.
@@ -123,7 +119,7 @@ def _adaptive(
     error, width = (posterior.half_width(inflation, extra, c) for c in (0.6827, confidence))
     borrowed = 1 - found.shares[0] if posterior.borrowed is None else posterior.borrowed
     borrowed = max(borrowed * (1 - supported * second), found.source_only)
-    shares = np.r_[1 - borrowed, borrowed * cluster.factors.mix(posterior.loadings)]
+    shares = np.r_[1 - borrowed, borrowed * effects.factors.mix(posterior.loadings)]
     surprise = max(posterior.surprise, abs(own) / (np.sqrt(noise[1]) or np.inf))
     return CopeEstimate(float(value), error, width, shares, found, surprise)
 

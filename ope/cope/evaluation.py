@@ -185,8 +185,8 @@ def _notes(members: Cluster, found: CopeEstimate, table: pd.DataFrame, form: str
             f"{seen.unsupported:.1%} of the candidate is on actions that nobody in the cluster "
             "takes. That part is the model's guess, and the interval allows for any reward there."
         )
-    if estimated := members.logger.estimated or members.logger.unchecked:
-        yield f"The loggers of {listing(estimated)} are estimated."
+    if members.logger.estimated:
+        yield f"The loggers of {listing(members.logger.estimated)} are estimated."
     if seen.ess < FEWEST_EFFECTIVE_ROWS:
         yield f"The interval is rough: it rests on only {seen.ess:.0f} effective rows."
     elif seen.rewarded < FEWEST_REWARDED_ROWS:

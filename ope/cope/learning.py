@@ -87,14 +87,14 @@ def learn_across(
     domains, log, borrow = members.domains, members.domains.log, form == "adaptive"
     model = members.model(reward_model, own_domain=form != "printed", borrow=borrow)
     if reward_model is None:
-        start = _blend(members, model, members.linear(None, borrow=borrow))
+        start = _blend(members, model, members.linear(None, borrow=borrow)[0])
     else:
         start = _imitation(members, model)
     sign = -1 if log.schema.lower_is_better else 1
     unit = sign * (domains.sample[REWARD].to_numpy().std() or 1.0)
     start = tuple((share / (TEMPERATURE * unit), each) for share, each in start)
-    objective = Objective.of(members, model, start)
-    shape, stiffness = (len(members.basis.blocks), len(objective.labels)), penalty / objective.rows
+    objective = Objective(members, model, start)
+    shape, stiffness = (len(domains.basis.blocks), len(objective.labels)), penalty / objective.rows
 
     def loss(step: Array) -> tuple[float, Array]:
         value, slope = objective(step.reshape(shape))
@@ -103,7 +103,7 @@ def learn_across(
 
     first = np.zeros(shape).ravel()
     best = optimize.minimize(loss, first, jac=True, method="L-BFGS-B", options=STOP)
-    step = Linear(members.basis, best.x.reshape(shape).T[None], objective.labels)
+    step = Linear(domains.basis, best.x.reshape(shape).T[None], objective.labels)
     seen = tuple(map(Fingerprint.of, domains.originals))
     scorers, roles = (*start, (1.0, step)), roles_of(log.schema)
     return LearnedPolicy(scorers, objective.labels, tuple(members.names), seen, roles)
@@ -126,18 +126,16 @@ class LearnedPolicy(Policy):
         return softmax(np.where(chunk.offered(self.labels), _logits(self.scorers, chunk), -np.inf))
 
 
-@dataclass(frozen=True, eq=False)
 class Objective:
-    """COPE's estimate of softmax(first logits + features x weights): chances times payoffs."""
+    """COPE's estimate of softmax(first logits + features x weights): chances times payoffs.
 
-    batches: list[tuple[Array, Array, Array]]  # features, first logits and payoffs
-    labels: tuple[str, ...]
-    rows: int
+    Attributes:
+        batches: The features, first logits and payoffs of each chunk.
+    """
 
-    @classmethod
-    def of(cls, members: Cluster, model: RewardModel, start: Scorers) -> Objective:
+    def __init__(self, members: Cluster, model: RewardModel, start: Scorers) -> None:
         """A residual pays the logged action, and in target rows the model pays every action."""
-        logger, basis, taken = members.logger, members.basis, set(members.log.taken())
+        logger, basis, taken = members.logger, members.domains.basis, set(members.log.taken())
         log = sample(members.log, MOST_CELLS // len(taken)).widen(model.labels)
         traits, rows = members.domains.traits[members.domains.target], len(log)
 
@@ -150,7 +148,8 @@ class Objective:
             features = basis.transform(chunk.frame)
             return [(features, logits[:, kept], payoffs[:, kept] / rows)]
 
-        return cls(log.reduce(summarise), tuple(a for a in log.labels if a in taken), rows)
+        self.batches, self.rows = log.reduce(summarise), rows
+        self.labels = tuple(a for a in log.labels if a in taken)
 
     def __call__(self, weights: Array) -> tuple[float, Array]:
         """The estimate and its gradient."""
@@ -194,7 +193,7 @@ def _blend(members: Cluster, model: RewardModel, linear: Linear) -> Scorers:
 
 def _imitation(members: Cluster, model: RewardModel) -> Scorers:
     """The linear model closest to the user's for the target: theirs may be a mere table."""
-    log, basis = members.log.widen(model.labels), members.basis
+    log, basis = members.log.widen(model.labels), members.domains.basis
     traits = members.domains.traits[members.domains.target]
 
     def products(chunk: Chunk) -> Array:

@@ -16,7 +16,6 @@ class Link:
 
     unitless = False
     stride = np.inf  # the longest step of a fit: on a rare reward, Newton's overshoot wildly
-    known_noise = False  # a reward's variance is the slope times a number: whether that is 1
 
     def start(self, totals: Array, counts: Array) -> Array:
         """The link of each domain's mean reward."""
@@ -34,7 +33,7 @@ class Link:
 class LogOdds(Link):
     """For 0/1 rewards."""
 
-    unitless = known_noise = True
+    unitless = True
     stride = 1.5
 
     def start(self, totals: Array, counts: Array) -> Array:

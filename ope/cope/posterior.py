@@ -20,7 +20,7 @@ from scipy.optimize import brentq
 from scipy.special import logsumexp, softmax, stdtr
 
 from ope.cope import ridge
-from ope.cope.effects import Effects, Factors
+from ope.cope.effects import Effects
 from ope.core import Array
 
 # These priors are judgements, chosen on simulated worlds.
@@ -46,12 +46,10 @@ class Posterior:
         surprise: The evidence for a deviation of the target's own, on the scale of a z score.
     """
 
-    def __init__(
-        self, effects: Effects, factors: Factors, sums: Array, contrast: Array | None = None
-    ) -> None:
+    def __init__(self, effects: Effects, sums: Array, contrast: Array | None = None) -> None:
         """Fit from the sums of each domain and action."""
-        plain = len(effects.basis.blocks)
-        sources = _fit_sources(effects, factors, sums[1:])
+        plain, factors = len(effects.basis.blocks), effects.factors
+        sources = _fit_sources(effects, sums[1:])
         contrast = np.zeros(sources.weights.shape[1:]) if contrast is None else contrast
         total = effects.by_block(effects.prior[1, 0]).sum() + factors.variances.sum()
         typical = TYPICAL * (total + effects.noise[0] / 1000)
@@ -85,8 +83,8 @@ class Posterior:
         return float(brentq(excess, 0, widest, xtol=1e-60, maxiter=500))
 
 
-def _fit_sources(effects: Effects, factors: Factors, sums: Array) -> ridge.MixedModel:
-    plain = len(effects.basis.blocks)
+def _fit_sources(effects: Effects, sums: Array) -> ridge.MixedModel:
+    plain, factors = len(effects.basis.blocks), effects.factors
     prior = np.zeros((2, 1 + len(factors.variances), sums.shape[-1] - 1))
     prior[:, :1, :plain] = effects.prior
     prior[1, 1:, :plain] = np.outer(factors.variances, effects.deviation_shape)

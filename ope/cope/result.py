@@ -102,7 +102,7 @@ class CopeResult:
             for t, d in ((table, digits), (self.domains, 2))
         )
         others = bool(table["ci_low"][1:].notna().any())
-        warning = ["The other estimators' intervals ignore their bias."] * others
+        warning = ["The other estimators' intervals ignore their bias."] if others else []
         return [*self.summary, *self.notes, *warning, *(f"\n{table}" for table in tables)]
 
     def __repr__(self) -> str:

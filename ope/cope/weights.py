@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ope.cope.basis import Basis
 from ope.cope.domains import Domains, domain_codes
 from ope.core import Array
 from ope.core.cope import cluster_propensity
@@ -37,12 +36,11 @@ class ClusterLogger:
     Attributes:
         rows: Each member's number of rows.
         loggers: Each member's logger, able to speak for the rows of all the members.
-        estimated: The members whose loggers were fitted here.
-        unchecked: Those whose loggers need not agree with the logged propensities.
+        estimated: The members whose loggers or propensities were fitted, and so need not agree.
     """
 
     def __init__(
-        self, domains: Domains, names: list[str], basis: Basis, loggers: Any, ratios: Any, cap: Any
+        self, domains: Domains, names: list[str], loggers: Any, ratios: Any, cap: Any
     ) -> None:
         self.names, self.schema = names, domains.log.schema
         self.cap = np.inf if cap is None else cap
@@ -51,21 +49,22 @@ class ClusterLogger:
         self.estimated: list[str] = []
         forms = _logger_forms(domains, loggers)
         self.loggers = [self._logger(domains, name, forms.get(name)) for name in names]
-        self.unchecked = names if domains.log.estimated else self.estimated
-        self.ratios = _ratios(domains, names, basis, ratios)
+        self.ratios = _ratios(domains, names, ratios)
 
     def propensity(self, chunk: Chunk) -> Array:
         """The cluster's probability of each row's action."""
         return cluster_propensity(self.rows, *chunk.once(self, self._ratios_and_chances))
 
-    def target_propensity(self, chunk: Chunk) -> Array:
-        """The target's own probability of each row's action."""
-        return chunk.once(self, self._ratios_and_chances)[1][:, 0]
+    def target_weight(self, chunk: Chunk, chance: Array) -> tuple[Array, Array, Array]:
+        """How each row's action stands under the target's own logger.
 
-    def target_weight(self, chunk: Chunk, chance: Array) -> tuple[Array, Array]:
-        """The weight under the target's logger, and where one row wouldn't outweigh its log."""
-        supported = self.target_propensity(chunk) * self.rows[0] > chance
-        return chance * supported / self.target_propensity(chunk).clip(1e-100), supported
+        Returns:
+            Its weight, whether it is supported (one row wouldn't outweigh the target's log), and
+            whether that logger never takes it.
+        """
+        own = chunk.once(self, self._ratios_and_chances)[1][:, 0]
+        supported = own * self.rows[0] > chance
+        return chance * supported / own.clip(1e-100), supported, own == 0
 
     def direct_weight(self, chunk: Chunk) -> Array:
         """A row's weight in the direct term: n^C / n^T in the target, and 0 in a source."""
@@ -88,7 +87,7 @@ class ClusterLogger:
         ratios = np.maximum(self.ratios(chunk), (domain > 0)[:, None] / self.cap)
         for k, name in enumerate(self.names):
             bad = ratios[:, k] * chances[:, k] <= 0
-            if name not in self.unchecked:
+            if name not in self.estimated:
                 bad |= disagrees(self.loggers[k], chunk)
             if len(rows := np.flatnonzero(bad & (domain == k))):
                 row = rows[0]
@@ -102,22 +101,23 @@ class ClusterLogger:
     def _logger(self, domains: Domains, name: str, form: Any) -> Policy:
         """One member's logger: as given, as constant propensities show it, or estimated."""
         own = domains.given.get(name, domains.rows([name]))
-        if form is None and not own.estimated:
-            # Not `own.logger`: it may only say what each row's own logger would do.
-            fixed = own.fixed_table(pl.col(PROPENSITY))
-            form = known_logger(replace(own, fixed_logger=fixed, logger=None))
-        elif form is None or (isinstance(form, str) and form == "estimate"):
+        fit = own.estimated if form is None else isinstance(form, str) and form == "estimate"
+        if fit or own.estimated:
+            self.estimated.append(name)
+        if fit:
             taken = domains.rows([name]).with_schema(labels=tuple(sorted(own.taken())))
             # No folds: it sees no rewards, and on small logs they inflate the weights.
             form = fit_logger(taken, folds=1)
-            self.estimated.append(name)
+        elif form is None:
+            # Not `own.logger`: it may only say what each row's own logger would do.
+            fixed = own.fixed_table(pl.col(PROPENSITY))
+            form = known_logger(replace(own, fixed_logger=fixed, logger=None))
         if form is None and len(self.names) > 1:
             column = Option("loggers", blank="DOMAIN=COLUMN", python="loggers={domain: column}")
             raise InputError(
                 f"COPE needs the probability that the logger of {name!r} gives to the actions in "
-                "other domains' rows. Name its column with ",
-                column,
-                f", or give {Option('loggers', 'estimate')}.",
+                f"other domains' rows. Name its column with {column}, or give "
+                f"{Option('loggers', 'estimate')}."
             )
         form = PROPENSITY if form is None else form
         form = Probability(form) if isinstance(form, str) else form
@@ -146,8 +146,7 @@ class Positivity:
         def score(chunk: Chunk) -> Scores:
             chance, domain = policy.logged(chunk), domain_codes(chunk.frame, logger.names)
             weight = importance_weight(chance, logger.propensity(chunk))
-            never = logger.target_propensity(chunk) == 0
-            own, supported = logger.target_weight(chunk, chance)
+            own, supported, never = logger.target_weight(chunk, chance)
             facts: dict[str, Any] = {
                 "possible": Extent.of(1 / logger.propensity(chunk)),
                 "rewarded": np.count_nonzero(chance * chunk[REWARD]),
@@ -178,12 +177,12 @@ def _logger_forms(domains: Domains, forms: Any) -> dict[str, Any]:
     if isinstance(forms, str) and (forms == "estimate" or "{domain}" in forms):
         return {name: forms.replace("{domain}", name) for name in domains.sizes}
     if not isinstance(forms, Mapping | None):
-        ways = Option("loggers", "estimate"), ", or as a pattern: ", Option("loggers", "p_{domain}")
-        raise InputError("Give the loggers as a dict by domain, as ", *ways, ".")
+        ways = f"{Option('loggers', 'estimate')} or as {Option('loggers', 'p_{domain}')}"
+        raise InputError(f"Give the loggers as a dict by domain, as {ways}.")
     return domains.keyed(forms or {})
 
 
-def _ratios(domains: Domains, names: Sequence[str], basis: Basis, form: Any) -> Ratios:
+def _ratios(domains: Domains, names: Sequence[str], form: Any) -> Ratios:
     """Density ratios: given, all 1, or the odds of a classifier that tells the domains apart."""
     if isinstance(form, Mapping):
         return _given_ratios(domains, names, domains.keyed(form))
@@ -192,15 +191,15 @@ def _ratios(domains: Domains, names: Sequence[str], basis: Basis, form: Any) -> 
         return lambda chunk: np.ones((len(chunk), len(names)))
     from sklearn.linear_model import LogisticRegression
 
-    features, domain = basis.lines(domains.sample), domain_codes(domains.sample, domains.sizes)
-    classifier = LogisticRegression(tol=1e-3, max_iter=500).fit(features, domain)
+    lines, domain = domains.basis.lines, domain_codes(domains.sample, domains.sizes)
+    classifier = LogisticRegression(tol=1e-3, max_iter=500).fit(lines(domains.sample), domain)
     weights = classifier.coef_.copy()
     weights[:, 0] += classifier.intercept_
     if len(weights) == 1:
         weights = np.vstack([0 * weights, weights])
     weights[:, 0] -= np.log(np.bincount(domain))
     weights = weights[[list(domains.sizes).index(name) for name in names]] - weights[0]
-    return lambda chunk: np.exp((basis.lines(chunk.frame) @ weights.T).clip(-30, 30))
+    return lambda chunk: np.exp((lines(chunk.frame) @ weights.T).clip(-30, 30))
 
 
 def _given_ratios(domains: Domains, names: Sequence[str], forms: dict[str, Any]) -> Ratios:

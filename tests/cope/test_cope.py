@@ -2,7 +2,7 @@
 
 import json
 import pickle
-from dataclasses import replace
+from copy import copy
 from itertools import combinations_with_replacement
 from math import factorial, prod
 
@@ -180,11 +180,11 @@ def test_the_default_model_keeps_a_rows_reward_out_of_its_own_prediction():
     effects = members.effects
     changed = effects.sums.copy()
     changed[0, ..., :-1, -1] += 5
-    other = replace(effects, sums=changed)
-    vars(other)["deviation_prior"] = effects.deviation_prior  # all folds share the penalties
+    other = copy(effects)  # all folds share the penalties and the factors
+    other.sums, other.factors = changed, effects.factors
 
     def fits(each, fold):
-        borrowed = Posterior(each, members.factors, each.without(fold)).weights
+        borrowed = Posterior(each, each.without(fold)).weights
         return np.r_[each.weights(fold), [borrowed]]
 
     assert fits(other, 0) == pytest.approx(fits(effects, 0))
@@ -220,12 +220,12 @@ def test_the_joint_fit_is_plain_bayesian_regression(seed):
 
 def test_the_gradient_matches_finite_differences_of_the_estimate():
     everyone = Cluster.of_all(LOGS, "old", None, "estimate", 5)
-    objective = Objective.of(everyone, everyone.model(None, own_domain=False), ())
+    objective = Objective(everyone, everyone.model(None, own_domain=False), ())
     rng = np.random.default_rng(0)
-    weights, step = rng.normal(size=(2, len(everyone.basis.blocks), 4))
+    weights, step = rng.normal(size=(2, len(everyone.domains.basis.blocks), 4))
 
     def value_at(at):
-        scorer = Linear(everyone.basis, at.T[None], objective.labels)
+        scorer = Linear(everyone.domains.basis, at.T[None], objective.labels)
         policy = LearnedPolicy(((1.0, scorer),), objective.labels)
         return estimate(everyone, policy, None, "printed").value
 
