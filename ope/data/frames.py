@@ -30,14 +30,8 @@ _libraries = cache(ThreadpoolController)
 
 def batches(frame: pl.LazyFrame, most: int = sys.maxsize) -> Iterator[pl.DataFrame]:
     """A frame's rows in order, a batch at a time. A wide frame has shorter batches."""
-    size = min(BATCH_ROWS, most, 2**23 // frame.collect_schema().len())
+    size = min(BATCH_ROWS, most, 2**22 // frame.collect_schema().len())
     return (batch for batch in frame.collect_batches(chunk_size=size) if batch.height)
-
-
-def rebatched(frame: pl.LazyFrame) -> pl.LazyFrame:
-    """The same rows in long batches, where a text file gives many short ones."""
-    long = (batch.rechunk() for batch in batches(frame, BATCH_ROWS // 2))
-    return pl.io.plugins.register_io_source(lambda *_: long, schema=frame.collect_schema())
 
 
 def each(

@@ -6,9 +6,10 @@ log, the row in the top slot stands for the chosen one.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 import polars as pl
 
@@ -47,7 +48,7 @@ def read_long(table: Table, roles: Roles, names: Sequence[str]) -> Decisions:
         marks.append(found[0][MARK])
         return together([found, others(table, roles, varying(names), sample)])
 
-    runs = table.read(plan, _as_runs).rename(
+    runs = table.read(plan, _stored_runs).rename(
         {ACTION: AVAILABLE, REWARD: SLOT_REWARDS}, strict=False
     )
     top = runs.select(pl.col(MARK).list.min().min()).collect().item() if SLATE in roles.names else 1
@@ -68,7 +69,7 @@ def read_long(table: Table, roles: Roles, names: Sequence[str]) -> Decisions:
             found.append(chosen.read(partial(others, chosen, roles, ids)).drop(ORIGIN))
         if rest and lists is None:
             plan = lambda sample: together([key, others(table, roles, rest, sample)])  # noqa: E731
-            lists = gather(table.read(plan, _as_runs))
+            lists = gather(table.read(plan, _stored_runs))
         if rest and lists is not None:
             found.append(_single_values(rows, lists.select(rest)))
         return pl.concat(found, how="horizontal").drop(ORIGIN)
@@ -107,6 +108,15 @@ def _as_runs(offers: pl.LazyFrame) -> pl.LazyFrame:
     numbered = offers.drop(ORIGIN, strict=False).with_columns(pl.col(REQUEST).rle_id().alias(OWNER))
     runs = numbered.set_sorted(OWNER).group_by(OWNER, maintain_order=True)
     return runs.agg(pl.col(REQUEST).first(), pl.exclude(REQUEST)).drop(OWNER)
+
+
+def _stored_runs(batches: Iterator[pl.DataFrame]) -> pl.LazyFrame:
+    """`_as_runs`, as the offers stream by."""
+    first = next(batches)
+    offers = pl.io.plugins.register_io_source(
+        lambda *_: chain([first], batches), schema=first.schema
+    )
+    return frames.keep(_as_runs(offers))
 
 
 def _gatherer(table: Table, roles: Roles, runs: pl.LazyFrame, top: float) -> frames.Work:

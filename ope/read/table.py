@@ -13,13 +13,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain
 from typing import Any, NamedTuple
 
 import polars as pl
 
 from ope.data import values
-from ope.data.frames import Work, batches, keep, rebatched
+from ope.data.frames import batches, each, keep, stored
 from ope.data.labels import find, need, plain_name
 from ope.data.rows import Reader
 from ope.data.schema import AVAILABLE, ON
@@ -30,10 +29,9 @@ from ope.read.formats.frames import from_table
 from ope.read.formats.paths import File, find_files
 
 ORIGIN = "ope:origin"  # a row's place in its table, from 0
-WITNESS, LOOKED_UP = "ope:witness", "ope:looked up"
+LOOKED_UP = "ope:looked up"
 SCRATCH = "ope:scratch "  # before a name: a step towards that column, which is not kept
 SAMPLE_ROWS = 1000
-FEW_COLUMNS = 32  # of a text file, so few are twice as quick in long batches, and still small
 
 
 class Check(NamedTuple):
@@ -45,7 +43,8 @@ class Check(NamedTuple):
 
 
 Reading = tuple[dict[str, pl.Expr], list[Check]]  # the columns to keep by name, and their checks
-Faults = dict[int, tuple[int, int]]  # by a check's place: its first bad row, and how many
+Fault = tuple[int, int, int]  # in one batch: a check's place, its first bad row, and how many
+Keep = Callable[[Iterator[pl.DataFrame]], pl.LazyFrame]
 Decisions = tuple[pl.LazyFrame, Reader]  # checked rows, and the way to read more columns for them
 
 
@@ -105,32 +104,27 @@ class Table:
         with self._reading():
             return query.collect(engine="streaming" if self.files or self.lazy else "in-memory")
 
-    def read(
-        self, plan: Callable[[pl.DataFrame], Reading], then: Work = pl.LazyFrame.lazy
-    ) -> pl.LazyFrame:
+    def read(self, plan: Callable[[pl.DataFrame], Reading], store: Keep = stored) -> pl.LazyFrame:
         """One pass, whose checked result is kept. `plan` says how to read a table like its sample.
 
         A check may use the columns that the plan keeps under the name of a role. The checked rows,
-        with their ORIGIN, go through `then` as they stream by.
+        with their ORIGIN, go to `store` a batch at a time.
         """
         sample = self.sample
         while True:
             columns, checks = plan(sample)
-            kept, faults = self._pass(columns, checks, then)
-            firsts = pl.Series([first for first, _ in faults.values()], dtype=pl.UInt32)
-            if firsts.is_in(sample[ORIGIN].implode()).all():
+            kept, faults = self._pass(columns, checks, store)
+            firsts = {check: row for check, row, _ in sorted(faults, reverse=True)}
+            if not (new := {*firsts.values()} - {*sample[ORIGIN]}):
                 self._refuse(checks, faults, pl.LazyFrame())
                 return kept
-            more = (
-                self.cells().select(sample.columns).filter(pl.col(ORIGIN).is_in(firsts.implode()))
-            )
-            sample = pl.concat([sample, self.ask(more)])
+            more = self.cells().filter(pl.col(ORIGIN).is_in(new))
+            sample = pl.concat([sample, self.ask(more.select(sample.columns))])
 
     def check(self, frame: pl.LazyFrame, checks: Sequence[Check], unit: str = "") -> None:
         """Check rows that have been read, whose ORIGIN is in this table."""
-        flags = frame.select(ORIGIN, *(check.bad.alias(str(k)) for k, check in enumerate(checks)))
-        found = [_flagged(batch.drop(ORIGIN), batch[ORIGIN]) for batch in batches(flags) if checks]
-        self._refuse(checks, _faults(found), frame, unit)
+        flags = batches(frame.select(ORIGIN, *_flags(checks))) if checks else ()
+        self._refuse(checks, [fault for batch in flags for fault in _faults(batch)], frame, unit)
 
     def locate(self, row: int) -> str:
         """A row's place, as the user would find it."""
@@ -145,8 +139,7 @@ class Table:
 
     def number(self, sample: pl.Series, *, words: bool = False) -> pl.Expr:
         """A column as floats. The reward's and propensity's decimal commas speak for all."""
-        named = filter(None, (find(name, self.columns) for name in self.how.wanted[1:3]))
-        texts = (self.sample[name] for name in named if self.sample[name].dtype == pl.String)
+        texts = self.sample.select(self._outcomes).select(pl.selectors.string())
         commas = any(text.str.contains(values.COMMA).any() for text in texts)
         return values.number(sample, self.how.decimal, commas=commas, words=words)
 
@@ -201,48 +194,48 @@ class Table:
                 raise RaggedError(error.message) from error
             raise
 
+    @cached_property
+    def _outcomes(self) -> list[str]:
+        """The columns of the reward and the propensity."""
+        return [column for column in self.columns if find(column, self.how.wanted[1:3])]
+
     def _pass(
-        self, columns: Mapping[str, pl.Expr], checks: Sequence[Check], then: Work
-    ) -> tuple[pl.LazyFrame, Faults]:
-        used = {root for e in columns.values() for root in e.meta.root_names()}
-        for name in used:
-            if name in self.how.clashes:
-                raise InputError(
-                    f"The types of column {name!r} differ between the files of {self.name}, which "
-                    f"hold {self.how.clashes[name]}. Export them all in one way."
-                )
-        roles = {name: column for name, column in columns.items() if name.startswith("ope:")}
-        values = {n: pl.col(n) if n in roles else e for n, e in columns.items() if SCRATCH not in n}
-        flags = {f"ope:fault {k}": check.bad for k, check in enumerate(checks)}
-        watched = [
-            *filter(None, (find(name, self.columns) for name in self.how.wanted[1:3]))
-        ] * self.lazy
-        own = {WITNESS: pl.struct(ORIGIN, *watched).hash()} if self.lazy else {}
-        ragged = pl.selectors.by_name(RAGGED, require_all=False)
-        cells = self.cells().select(
-            ORIGIN, ragged, *filter({*used, *watched}.__contains__, self.columns)
-        )
-        if self.files and len(used) < FEW_COLUMNS and set(self.sample.dtypes[1:]) == {pl.String}:
-            cells = rebatched(cells)
-        rows = cells.with_columns(**roles).select(ORIGIN, ragged, **values, **flags, **own)
-        schema, found, sums = rows.select(ORIGIN, *values).collect_schema(), [], [0]
+        self, columns: Mapping[str, pl.Expr], checks: Sequence[Check], store: Keep
+    ) -> tuple[pl.LazyFrame, list[Fault]]:
+        """Polars scans the cells and parses numbers, and threads do the rest in long batches."""
+        early = {name: e for name, e in columns.items() if name.startswith(SCRATCH)}
+        roles = {n: e for n, e in columns.items() if n.startswith("ope:") and n not in early}
+        kept = {n: pl.col(n) if n in roles else e for n, e in columns.items() if n not in early}
+        for name in _inputs(columns.values()) & {*self.how.clashes}:
+            raise InputError(
+                f"The types of column {name!r} differ between the files of {self.name}, which "
+                f"hold {self.how.clashes[name]}. Export them all in one way."
+            )
+        flags, faults, hashes = _flags(checks), list[Fault](), list[int]()
+        watched = [ORIGIN, *self._outcomes] if self.lazy else []  # the rows, and their order
+        needed = {ORIGIN, RAGGED, *watched} | _inputs([*roles.values(), *kept.values(), *flags])
+        cells = self.cells().with_columns(**early)
+        cells = cells.select(pl.selectors.by_name(needed, require_all=False))
 
         def look(batch: pl.DataFrame) -> pl.DataFrame:
             if RAGGED in batch and batch[RAGGED].any():
                 raise RaggedError(f"A row of {self.name} has too few cells, or too many.")
-            found.append(_flagged(map(batch.get_column, flags), batch[ORIGIN]))
-            sums.extend(int(batch[name].sum()) for name in own)  # of the rows, and of their order
-            return pl.DataFrame([batch[name] for name in schema])
+            if watched:
+                hashes.append(int(batch.select(watched).hash_rows().sum()))
+            # A text file comes in many short pieces, and each would cost a call of every function.
+            rows = (batch.rechunk() if batch.n_chunks() > 3 else batch).with_columns(**roles)
+            faults.extend(_faults(rows.select(ORIGIN, *flags)))
+            return rows.select(ORIGIN, **kept)
 
         with self._reading():
-            kept = keep(then(rows.map_batches(look, schema=schema, streamable=True)))
-        self.witnessed.add(sum(sums) % 2**64)
+            rows = store(each(look, batches(cells)))
+        self.witnessed.add(sum(hashes) % 2**64)
         if len(self.witnessed) > 1:
             raise InputError(
                 "The lazy frame has given other rows than it did at first, or in another order. "
                 "Read the log again, or collect the frame first."
             )
-        return kept, _faults(found)
+        return rows, faults
 
     def _cell(self, name: str, row: int) -> Any:
         """A cell as it is written. The name may also list several columns."""
@@ -251,21 +244,25 @@ class Table:
         return cells if cells[1:] and None not in cells else None if None in cells else cells[0]
 
     def _refuse(
-        self, checks: Sequence[Check], faults: Faults, frame: pl.LazyFrame, unit: str = ""
+        self, checks: Sequence[Check], faults: list[Fault], frame: pl.LazyFrame, unit: str = ""
     ) -> None:
         """Name the column, the first row that breaks a rule, and how many do."""
-        for place, (row, count) in faults.items():
-            column, _, rule = checks[place]
-            if column in frame.collect_schema():
-                value = frame.filter(pl.col(ORIGIN) == row).select(column).collect().row(0)[0]
-            else:
-                value = self._cell(column, row)
-            case: list[str | Option] = ["is empty" if value is None else f"holds {value!r:.60}"]
-            if values.spells_number(value):
-                marks = Option("decimal", "."), " or ", Option("decimal", ",")
-                case += [", which needs ", *marks, " to be read,"]
-            where = f" in {unit}{self.locate(row)} ({count:,} such row{'s' * (count > 1)}): "
-            raise InputError(f"Column {column!r} ", *case, where, rule)
+        if not faults:
+            return
+        place, row, _ = min(faults)
+        column, _, rule = checks[place]
+        count = sum(rows for check, _, rows in faults if check == place)
+        if column in frame.collect_schema():
+            value = frame.filter(pl.col(ORIGIN) == row).select(column).collect().row(0)[0]
+        else:
+            value = self._cell(column, row)
+        case = "is empty" if value is None else f"holds {value!r:.60}"
+        if values.spells_number(value):
+            case += (
+                f", which needs {Option('decimal', '.')} or {Option('decimal', ',')} to be read,"
+            )
+        where = f"{unit}{self.locate(row)} ({count:,} such row{'s' * (count > 1)})"
+        raise InputError(f"Column {column!r} {case} in {where}: ", rule)
 
 
 def combined(first: pl.Expr, *others: pl.Expr) -> pl.Expr:
@@ -275,15 +272,15 @@ def combined(first: pl.Expr, *others: pl.Expr) -> pl.Expr:
     return first
 
 
-def _flagged(flags: Iterable[pl.Series], origins: pl.Series) -> list[tuple[int, int, int]]:
-    """For each flag that is ever true in a batch: its place, its first row, and how many."""
-    return [(k, origins.filter(f)[0], int(f.sum())) for k, f in enumerate(flags) if f.any()]
+def _inputs(expressions: Iterable[pl.Expr]) -> set[str]:
+    return {name for expression in expressions for name in expression.meta.root_names()}
 
 
-def _faults(found: Iterable[list[tuple[int, int, int]]]) -> Faults:
-    """`_flagged` over all batches, in the order of the checks."""
-    faults: Faults = {}
-    for place, row, count in sorted(chain.from_iterable(found)):
-        first, before = faults.get(place, (row, 0))
-        faults[place] = first, before + count
-    return faults
+def _flags(checks: Sequence[Check]) -> list[pl.Expr]:
+    return [check.bad.alias(str(place)) for place, check in enumerate(checks)]
+
+
+def _faults(flags: pl.DataFrame) -> list[Fault]:
+    """Those of a batch that has ORIGIN and the `_flags`."""
+    raised = (flag for flag in flags.drop(ORIGIN) if flag.any())
+    return [(int(flag.name), flags[ORIGIN].filter(flag)[0], int(flag.sum())) for flag in raised]
