@@ -5,9 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from enum import Enum, StrEnum, auto
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -31,7 +30,6 @@ class Terms:
     chunk: Chunk
     policy: Policy
     coverage: Coverage | None = None  # given only with weights that aren't the usual ones
-    slots: int = 1  # how many steps' weights `weight` is the mean of
 
     @property
     def residual(self) -> Array:
@@ -39,36 +37,25 @@ class Terms:
         return np.asarray(self.reward - self.predicted)
 
 
-class Base(StrEnum):
-    """The four estimators that have a finite-sample interval. Each other one borrows from them."""
+# The four estimators that have a finite-sample interval. Each other one borrows from them.
+MODEL_BASED, SELF_NORMALISED = ("dr", "sndr"), ("snips", "sndr")
+BASES = ("ips", "snips", *MODEL_BASED)
 
-    IPS = "ips"
-    SNIPS = "snips"
-    DR = "dr"
-    SNDR = "sndr"
-
-    @property
-    def model_based(self) -> bool:
-        return self in (Base.DR, Base.SNDR)
-
-    @property
-    def self_normalised(self) -> bool:
-        return self in (Base.SNIPS, Base.SNDR)
-
-
-class Weighting(Enum):
-    """How an estimator's terms are made."""
-
-    ROW = auto()  # the candidate's probability over the row's propensity
-    BALANCED = auto()  # over the average of several loggers
-    EMBEDDED = auto()  # by the action's category
-    REFITTED = auto()  # by row, with a model that is fitted for each policy
-    KERNEL = auto()  # by a blurred continuous action
-    WHOLE = auto()  # every step of an episode by the product of all its ratios
-    PREFIX = auto()  # each step by the product so far
-    SLOT = auto()  # each slot by its marginal ratio
-    SLOT_SUM = auto()  # a slate's total by the sum of those
-    EXPOSURE = auto()  # each item by how much more often it would be looked at
+# How a single decision is weighed:
+#   row            the candidate's probability over the row's propensity
+#   balanced       over the average of several loggers
+#   embedded       by the action's category
+#   refitted       by row, with a model that is fitted for each policy
+#   kernel         by a blurred continuous action
+ByRow = Literal["row", "balanced", "embedded", "refitted", "kernel"]
+# How the steps of a slate or episode are weighed. Three are named for the click model they assume.
+#   whole          every step by the product of all the ratios
+#   cascade        each step by the product so far
+#   item_position  each slot by its marginal ratio
+#   position       each item by how much more often it would be looked at
+#   additive       a slate's total by the sum of the marginal ratios
+ByStep = Literal["whole", "cascade", "item_position", "position", "additive"]
+Weighting = ByRow | ByStep
 
 
 class Family(NamedTuple):
@@ -76,24 +63,7 @@ class Family(NamedTuple):
 
     make: Callable[[float], Estimator]
     power: int  # a weight to this power is the setting at which that weight starts to be tamed
-
-
-@dataclass(frozen=True)
-class BySlope:
-    """Choose one of a family by the SLOPE rule."""
-
-    family: Family
-    settings: tuple[float, ...]  # those to choose among, if the user named some
-
-
-@dataclass(frozen=True)
-class ByPrecision:
-    """Count each logger's rows by how little their scores vary."""
-
-
-@dataclass(frozen=True)
-class ByEvidence:
-    """Keep as much of each correction as the log supports."""
+    settings: tuple[float, ...] = ()  # those to choose among, if the user named some
 
 
 @dataclass(frozen=True)
@@ -102,44 +72,37 @@ class Estimator:
 
     scores: Callable[[Terms], tuple[Array, ...]]
     combine: Callable[..., Any] = lambda mean: mean
-    base: Base = Base.IPS  # whose default interval it is shown with; its name will do
+    base: str = "ips"  # the one of `BASES` whose default interval it is shown with
     biased: bool = False  # it may centre on something other than the policy's value
-    weighting: Weighting = Weighting.ROW
-    tuning: BySlope | ByPrecision | ByEvidence | None = None  # what the data must settle first
+    weighting: Weighting = "row"
+    # What the data must settle first: a family's setting by SLOPE, each logger's say by its
+    # precision, or how much of each correction to keep.
+    tuning: Family | Literal["precision", "auto"] | None = None
     note: str = ""
 
     def __post_init__(self) -> None:
-        check_choice("base", self.base, map(str, Base))
-        object.__setattr__(self, "base", Base(self.base))
+        check_choice("base", self.base, BASES)
 
     @property
     def uses_model(self) -> bool:
         """Whether it needs the job's reward model. Two weightings bring their own predictions."""
-        own = self.weighting in (Weighting.REFITTED, Weighting.SLOT_SUM)
-        return self.base.model_based and not own
+        return self.base in MODEL_BASED and self.weighting not in ("refitted", "additive")
 
 
 IPS = Estimator(lambda t: (scores.ips(t.weight, t.reward),))
-SNIPS = Estimator(lambda t: (scores.ips(t.weight, t.reward), t.weight), scores.snips, Base.SNIPS)
-DR = Estimator(lambda t: (scores.dr(t.weight, t.reward, t.predicted, t.direct),), base=Base.DR)
+SNIPS = Estimator(lambda t: (scores.ips(t.weight, t.reward), t.weight), scores.snips, "snips")
+DR = Estimator(lambda t: (scores.dr(t.weight, t.reward, t.predicted, t.direct),), base="dr")
 SNDR = Estimator(
-    lambda t: (t.direct, scores.ips(t.weight, t.residual), t.weight), scores.sndr, Base.SNDR
+    lambda t: (t.direct, scores.ips(t.weight, t.residual), t.weight), scores.sndr, "sndr"
 )
 # A model's error doesn't show in the model's own noise, so DM is shown with DR's interval.
-DM = Estimator(lambda t: (t.direct,), base=Base.DR, biased=True)
+DM = Estimator(lambda t: (t.direct,), base="dr", biased=True)
 BETA_IPS = Estimator(
     lambda t: (t.weight * t.reward, t.weight, t.weight**2 * t.reward, t.weight**2), scores.beta_ips
 )
-# Its weight can be negative, which the bounds don't allow. They see the same score regrouped, with
-# the mean ratio as the weight and (1 - L) r as a control variate in the place of a model.
-PSEUDO_INVERSE = Estimator(
-    lambda t: (scores.pseudo_inverse(t.weight * t.slots, t.slots, t.reward),),
-    base=Base.DR,
-    weighting=Weighting.SLOT_SUM,
-)
 
 PLAIN = {
-    "auto": replace(DR, tuning=ByEvidence()),
+    "auto": replace(DR, tuning="auto"),
     "ips": IPS,
     "snips": SNIPS,
     "dm": DM,
@@ -149,27 +112,27 @@ PLAIN = {
     # that it kept. With those chances in the place of the coin tosses, that is SNIPS.
     "replay": SNIPS,
     "beta_ips": BETA_IPS,
-    "mrdr": replace(DR, weighting=Weighting.REFITTED),
+    "mrdr": replace(DR, weighting="refitted"),
     # Several loggers
-    "balanced_ips": replace(IPS, weighting=Weighting.BALANCED),
-    "balanced_dr": replace(DR, weighting=Weighting.BALANCED),
-    "weighted_ips": replace(IPS, tuning=ByPrecision()),
-    "weighted_dr": replace(DR, tuning=ByPrecision()),
+    "balanced_ips": replace(IPS, weighting="balanced"),
+    "balanced_dr": replace(DR, weighting="balanced"),
+    "weighted_ips": replace(IPS, tuning="precision"),
+    "weighted_dr": replace(DR, tuning="precision"),
     # Many actions
-    "mips": replace(IPS, weighting=Weighting.EMBEDDED),
-    "snmips": replace(SNIPS, weighting=Weighting.EMBEDDED),
+    "mips": replace(IPS, weighting="embedded"),
+    "snmips": replace(SNIPS, weighting="embedded"),
     # Slates and episodes
-    "sips": replace(IPS, weighting=Weighting.WHOLE),
-    "snsips": replace(SNIPS, weighting=Weighting.WHOLE),
-    "rips": replace(IPS, weighting=Weighting.PREFIX),
-    "cascade_dr": replace(DR, weighting=Weighting.PREFIX),
-    "iips": replace(IPS, weighting=Weighting.SLOT),
-    "pbm": replace(IPS, weighting=Weighting.EXPOSURE),  # the position-based model
-    "pseudo_inverse": PSEUDO_INVERSE,
+    "sips": replace(IPS, weighting="whole"),
+    "snsips": replace(SNIPS, weighting="whole"),
+    "rips": replace(IPS, weighting="cascade"),
+    "cascade_dr": replace(DR, weighting="cascade"),
+    "iips": replace(IPS, weighting="item_position"),
+    "pbm": replace(IPS, weighting="position"),  # the position-based model
+    "pseudo_inverse": replace(DR, weighting="additive"),  # see `ope.core.scores`
     # Continuous actions
-    "kernel_ips": replace(IPS, weighting=Weighting.KERNEL),
-    "kernel_snips": replace(SNIPS, weighting=Weighting.KERNEL),
-    "kernel_dr": replace(DR, weighting=Weighting.KERNEL),
+    "kernel_ips": replace(IPS, weighting="kernel"),
+    "kernel_snips": replace(SNIPS, weighting="kernel"),
+    "kernel_dr": replace(DR, weighting="kernel"),
 }
 
 
@@ -235,4 +198,4 @@ def find(name: str) -> Estimator:
     members = [family.make(setting) for setting in settings or [1.0]]
     if len(settings) == 1:
         return members[0]
-    return replace(members[0], tuning=BySlope(family, settings))
+    return replace(members[0], tuning=family._replace(settings=settings))

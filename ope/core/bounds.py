@@ -77,14 +77,14 @@ def gaffke(scores: Array, count: Array, floor: float, level: float) -> float:
 def user_scores(totals: Array, sizes: Array) -> Array:
     """One score for each user, whose mean is the mean per row: the jackknife's pseudo-values.
 
-    pull = (the user's total - their rows * mean) / (all other rows)
+    influence = (the user's total - their rows * mean) / (all other rows)
 
     is how far the mean would move if that user were left out. A bound on these scores carries a
     result over to other users.
     """
     mean, rows = totals.sum() / sizes.sum(), sizes.sum()
-    pull = (totals - sizes * mean) / np.maximum(rows - sizes, 1e-9 * rows)
-    return np.asarray(mean + (len(sizes) - 1) * (pull - pull.mean()))
+    influence = (totals - sizes * mean) / np.maximum(rows - sizes, 1e-9 * rows)
+    return np.asarray(mean + (len(sizes) - 1) * (influence - influence.mean()))
 
 
 def _edge(holds: Callable[[float], bool], inside: float, outside: float) -> float:

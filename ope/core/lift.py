@@ -50,15 +50,13 @@ def safe_share(worst_loss: float, tolerated_loss: float) -> float:
     return 1.0 if worst_loss <= tolerated_loss else tolerated_loss / worst_loss
 
 
-def repeat_weights(user: Array, action: Array, propensity: Array, lag: int = 1) -> Array:
-    """The weights of the policy "do what this user got `lag` rows ago", for rows in their order.
+def repeat_weights(action: Array, propensity: Array, lags: int) -> Array:
+    """The weights of the policy "do as in one of the last `lags` rows", in the rows after those.
 
-    If each action is drawn afresh they average at most 1. If actions stick to users, more.
+    If each action is drawn afresh they average at most 1. If actions stick, more.
     """
-    order = np.argsort(user, kind="stable")
-    user, action, propensity = user[order], action[order], propensity[order]
-    weights = (action[lag:] == action[:-lag]) / propensity[lag:]
-    return np.asarray(weights[user[lag:] == user[:-lag]])
+    repeats = sum(action[lags:] == action[lags - lag : -lag] for lag in range(1, lags + 1))
+    return np.asarray(repeats / lags / propensity[lags:])
 
 
 def carryover_scores(user: Array, difference: Array, residual: Array, lags: int) -> Array:

@@ -78,18 +78,15 @@ def plackett_luce_marginals(log_rates: Array, slate: Array) -> Array:
     rates[rows, np.where(slate >= 0, slate, slate[:, :1])] = 0
 
     # The trapezoid rule in log time, until the last slot is all but sure to be filled.
-    step, end = (
-        0.95 / max(slots, 10) ** 0.5,
-        np.log((slots + 6 * slots**0.5 + 15) / slowest.clip(1e-300)),
-    )
+    step = 0.95 / max(slots, 10) ** 0.5
+    end = np.log((slots + 6 * slots**0.5 + 15) / slowest.clip(1e-300))
     time = np.exp(np.linspace(-7, end, int((end.max() + 7) / step) + 2))  # points x requests
     rung = np.zeros((slots, *time.shape), np.float32)
     rung[0] = 1
     others = _without_each(_with_clocks(rung, rates.T[rates.any(axis=0)], time), shown.T, time)
     density = shown.T[:, None] * time * np.exp(-shown.T[:, None] * time) * np.log(time[1] / time[0])
-    result = np.stack(
-        [np.einsum("ktn,tn->nk", *pair) for pair in zip(others, density, strict=True)], 1
-    )
+    each = [np.einsum("ktn,tn->nk", *pair) for pair in zip(others, density, strict=True)]
+    result = np.stack(each, axis=1)
     result[:, :, 0] = shown
     return result
 

@@ -97,14 +97,6 @@ def kernel_mass(gap: Array, bandwidth: float) -> Array:
     return np.asarray(0.75 * u - 0.25 * u**3)
 
 
-# Slates and episodes use `ips` and `dr` with the weights in `ope.core.scores`, or else this.
-
-
-def pseudo_inverse(total_ratio: Array, slots: int, reward: Array) -> Array:
-    """(the sum of the slots' weights - L + 1) r, for the reward r of a whole slate of L slots."""
-    return np.asarray((total_ratio - slots + 1) * reward)
-
-
 # Slates and episodes: the weight that each step's reward gets.
 #
 # Step l has the ratio w_l of the candidate's probability to the logger's, given earlier steps.
@@ -113,6 +105,10 @@ def pseudo_inverse(total_ratio: Array, slots: int, reward: Array) -> Array:
 # cascade (RIPS)       W_l = w_1 ... w_l. Cascade DR adds the direct term W_(l-1) d_l
 # item and position    the ratio of the marginal probabilities of that item in that slot (IIPS)
 # position-based       the ratio of the item's `exposure` under each ranker
+#
+# The pseudo-inverse is (the sum of the L marginal ratios - L + 1) r, for a whole slate's reward r.
+# That weight can be negative, which the bounds don't allow. So it is regrouped as `dr`, with the
+# mean ratio as the weight and the control variate (1 - L) r in the place of a model.
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,11 +141,6 @@ class Steps:
         for power in range(int(self.step.max(initial=0)).bit_length()):
             combine(result, np.roll(result, 2**power), out=result, where=self.step > 2**power)
         return result
-
-
-def prefix_weights(steps: Steps, ratio: Array) -> Array:
-    """W_l = w_1 ... w_l. At an episode's last step, that is the weight of the whole episode."""
-    return np.asarray(steps.before(np.multiply, ratio) * ratio)
 
 
 def one_weight(steps: Steps, weights: Array, after_end: Array, longest: int) -> Array:

@@ -7,7 +7,7 @@ cluster, by the same code and with the same result.
 from __future__ import annotations
 
 from dataclasses import dataclass, fields, replace
-from functools import cache
+from functools import cache, cached_property
 from math import exp, factorial
 from typing import Any, Self
 
@@ -102,7 +102,7 @@ class Moments(Mergeable):
         """mean = sum of totals / sum of sizes"""
         return np.asarray(self.totals[:-1] / self.totals[-1])
 
-    @property
+    @cached_property
     def covariance(self) -> Array:
         """sum of d d' / (sum of sizes)^2, where d = a unit's totals - its size * the means"""
         assert self.products is not None
@@ -143,7 +143,7 @@ class UnitTotals:
                 np.add.at(total, places, row)
         return UnitTotals(((every_group if grouped else kept, totals),), grouped)
 
-    @property
+    @cached_property
     def table(self) -> Array:
         """Scores x units. The last row holds their sizes."""
         ((_, table),) = self.added_up().pieces

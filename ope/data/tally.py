@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 import numpy as np
 
@@ -81,7 +81,11 @@ class Sums(Mergeable, Generic[Facts]):
 
     def covariance(self, first: Hashable, second: Hashable) -> float:
         """The covariance of two averages. It needs a tally with `products`."""
-        return float(self._covariance[self.columns[first], self.columns[second]])
+        return float(self._moments.covariance[self.columns[first], self.columns[second]])
+
+    def covariances(self, keys: Sequence[Hashable]) -> Array:
+        """That of each pair of some averages."""
+        return np.array([[self.covariance(a, b) for a in keys] for b in keys])
 
     def replicates(self, key: Hashable) -> Array:
         """An average in each bootstrap resample."""
@@ -99,17 +103,12 @@ class Sums(Mergeable, Generic[Facts]):
         return Histogram.from_bins(bin_scores(scores - mean)).moved(1, mean)
 
     @cached_property
-    def _unit_table(self) -> Array:
-        assert self.by_unit is not None
-        return self.by_unit.table
-
-    @cached_property
     def _moments(self) -> Moments:
         return self.by_row or Moments.of(self._unit_table, products=True)
 
-    @cached_property
-    def _covariance(self) -> Array:
-        return self._moments.covariance
+    @property
+    def _unit_table(self) -> Array:
+        return cast(UnitTotals, self.by_unit).table
 
 
 def tally(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
@@ -15,7 +15,7 @@ from ope.data.chunk import Chunk
 from ope.data.log import Log
 from ope.data.schema import ACTION, ROW
 from ope.errors import InputError, Option, check_between
-from ope.estimators import ByEvidence, Estimator, Weighting
+from ope.estimators import Estimator
 from ope.evaluation.job import Job
 from ope.models.crossfit import training_log
 from ope.models.reward import needs_fitting
@@ -35,7 +35,7 @@ class Blurred(BoundPolicy):
     edges: Array
     bandwidth: float
     tried: int = 1
-    whole = False  # the bins are for the model, and say nothing of the logger's reach
+    whole = False  # the bins are for the model, and say nothing of the logger's support
 
     def probabilities(self, chunk: Chunk) -> Array:
         gaps = self.edges - self._bids(chunk)[:, None]
@@ -51,21 +51,18 @@ class Blurred(BoundPolicy):
 def candidates_are_bids(
     log: Log, candidates: Mapping[str, Any], named: Collection[Estimator], bandwidth: float | None
 ) -> bool:
-    """Whether candidates give continuous actions. A column could also hold their densities.
-
-    It is asked only if the log's actions are continuous, or the user wants a kernel.
-    """
-    kernel = bandwidth is not None or any(e.weighting is Weighting.KERNEL for e in named)
-    if log.labels:
-        raise InputError("A kernel needs continuous actions: ", Option("continuous", True), ".")
-    if kernel or any(isinstance(c, Chooses | Real) for c in candidates.values()):
-        return True
+    """Whether candidates give continuous actions. A column could also hold their densities."""
+    kernel = bandwidth is not None or any(e.weighting == "kernel" for e in named)
+    if kernel and log.labels:
+        raise InputError(f"A kernel needs continuous actions: {Option('continuous', True)}.")
+    if log.labels or kernel or any(isinstance(c, Chooses | Real) for c in candidates.values()):
+        return not log.labels
     column = next((c for c in candidates.values() if isinstance(c, str)), None)
-    if column and all(e.tuning == ByEvidence() for e in named):
+    if column and all(e.tuning == "auto" for e in named):
         bids = Option("chooses", column, python=f"ope.Chooses({column!r})")
         density = Option("probability", column, python=f"ope.Probability({column!r})")
         doubt = "The candidate's column could hold its actions or its density at the logged action."
-        raise InputError(f"{doubt} Say which: ", bids, " or ", density, ".")
+        raise InputError(f"{doubt} Say which: {bids} or {density}.")
     return False
 
 
@@ -109,9 +106,8 @@ def _tuned(log: Log, policy: Blurred) -> Blurred:
 
 
 def described(job: Job) -> Job:
-    """Where bids were blurred, say so: what was evaluated is not quite the candidate."""
-    if not isinstance(policy := job.policy, Blurred):
-        return job
+    """Say that the bids were blurred: what was evaluated is not quite the candidate."""
+    policy = cast(Blurred, job.policy)
     blurred = f"value of the policy with its bids blurred by up to {policy.bandwidth:.3g}"
     tuned = f"The bandwidth {policy.bandwidth:.3g} was chosen to balance bias against noise."
     aim, notes = job.aim.replace("policy value", blurred), job.notes + (tuned,) * (policy.tried > 1)

@@ -6,6 +6,7 @@ weights average at most 1. "Repeat this id's last action" is such a policy, and 
 
 from __future__ import annotations
 
+import math
 import re
 from functools import reduce
 from weakref import WeakKeyDictionary
@@ -29,7 +30,7 @@ from ope.data.schema import (
     USER,
 )
 from ope.errors import Message, Option
-from ope.evaluation.frequencies import contradiction, repeats, sticks
+from ope.evaluation.frequencies import contradiction, repeats, sampled, sticks
 
 BARE_IDS = ("id", "uuid")  # these may as well be a user's
 SLOT_NAME = r"(slot|rank|step|pos|position)(_?(id|index|number))?"
@@ -66,9 +67,8 @@ def _repeats(log: Log, top: pl.DataFrame) -> Message | None:
     """Rows that share a request, or else a time, and have the same action too often for chance."""
     request = REQUEST if REQUEST in log.columns else _request_column(log, top)
     column = request or (TIME if TIME in log.columns else _unique_column(log, top))
-    if column is None or (
-        column == TIME and log.schema.name(TIME) == log.schema.name(log.schema.unit)
-    ):
+    time_is_unit = log.schema.name(TIME) == log.schema.name(log.schema.unit)
+    if column is None or (column == TIME and time_is_unit):
         return None
     slots = [c for c in log.columns if c == POSITION or re.fullmatch(SLOT_NAME, plain_name(c))]
     units = [role for role in (USER, EPISODE) if role in log.columns and not request]
@@ -89,14 +89,13 @@ def _repeats(log: Log, top: pl.DataFrame) -> Message | None:
         return None
     count, name = round(same * again / later), log.schema.name(column)
     counted = "1 row repeats" if count == 1 else f"{count:,} rows repeat"
-    slotted = Message("slots of one request, give ", Option("position", blank="COLUMN"))
-    shared = Message("separate decisions that share one draw, give ", Option("user", name))
+    mend = f"separate decisions that share one draw, give {Option('user', name)}"
+    if units or (request and plain_name(name) not in BARE_IDS):
+        mend = f"slots of one request, give {Option('position', blank='COLUMN')}"
     return Message(
-        f"{'About ' * (again > later)}{counted} an earlier row's {name!r}, action and "
-        "propensity. A join or a copied file does that, and a decision that counts twice biases "
-        "the result. Keep one row for each decision, with its rewards added up. If the rows are ",
-        slotted if units or (request and plain_name(name) not in BARE_IDS) else shared,
-        ".",
+        f"{'About ' * (again > later)}{counted} an earlier row's {name!r}, action and propensity. "
+        "A join or a copied file does that, and a decision that counts twice biases the result. "
+        f"Keep one row for each decision, with its rewards added up. If the rows are {mend}."
     )
 
 
@@ -109,9 +108,8 @@ def _request_column(log: Log, top: pl.DataFrame) -> str | None:
     """The column that is named like a decision's id. A bare "id" is the last resort."""
     named = [c for c in _free_columns(log, top) if is_request_id(c)]
     ids = [name for name in named if 20 * top[name].n_unique() > top.height]
-    return max(
-        ids, key=lambda name: (plain_name(name) not in BARE_IDS, top[name].n_unique()), default=None
-    )
+    specific = [name for name in ids if plain_name(name) not in BARE_IDS]
+    return max(specific or ids, key=lambda name: top[name].n_unique(), default=None)
 
 
 def _unique_column(log: Log, top: pl.DataFrame) -> str | None:
@@ -129,9 +127,7 @@ def _sharing(log: Log, columns: list[str]) -> tuple[pl.DataFrame, int]:
     first, *rest = map(log.key, columns)
     mixed = reduce(lambda key, other: key.hash() ^ other.fill_null(0), rest, first)
     key = pl.when(first.is_not_null()).then(mixed).alias("key")
-    every = -(-len(log) // MOST_KEYS)
-    sampled = pl.col("key") <= pl.lit((2**64 - 1) // every, pl.UInt64)
-    keys = log.frame.select(key).filter(sampled).collect()["key"].to_numpy(writable=True)
+    keys = sampled(log, key, MOST_KEYS).collect()["key"].to_numpy(writable=True)
     keys.sort()
     again = keys[1:][keys[1:] == keys[:-1]]
     if not len(again):
@@ -139,7 +135,7 @@ def _sharing(log: Log, columns: list[str]) -> tuple[pl.DataFrame, int]:
     chosen = pl.col("key").is_in(pl.Series(again[:MOST_REPEATS]).unique().implode())
     facts = [ROW, ACTION, PROPENSITY, REWARD, *{COUNT} & set(log.columns)]
     found = log.frame.select(key, *facts, unit=pl.col(log.schema.unit).hash()).filter(chosen)
-    return found.head(2**20).collect(), every * len(again)
+    return found.head(2**20).collect(), math.ceil(len(log) / MOST_KEYS) * len(again)
 
 
 def _sticks(log: Log, rows: pl.DataFrame) -> bool:
@@ -184,9 +180,7 @@ def _unnamed_unit(log: Log, top: pl.DataFrame) -> Message | None:
                 "propensities allow, so they aren't independent. If the action is drawn once for "
                 f"each, as in an A/B test, give {Option('user', name)}. If a join has repeated "
                 "the rows, keep one for each decision. If the column only describes the action, "
-                "give ",
-                silence,
-                ".",
+                f"give {silence}."
             )
     return None
 

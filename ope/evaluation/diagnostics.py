@@ -19,14 +19,13 @@ SMALLEST_GAP = 0.0005  # in support, for it to be mentioned
 
 
 @dataclass(frozen=True)
-class Overlap(Mergeable):
+class WeightSums(Mergeable):
     """One policy's sums. A tally holds them under its name, beside its column of weights."""
 
-    rows: int
     weight: float
     squared_weight: float
     seen_weights: Extent
-    assumed_weights: Extent  # those to allow for, if they are products or ratios of several
+    allowed_weights: Extent  # those to allow for: more, if they are products or ratios of several
     propensities: Extent
     rewarded: int  # rows with a weight and a reward other than zero
     unsupported: float  # the policy's mass on actions that the logger is known not to take
@@ -37,8 +36,8 @@ class Overlap(Mergeable):
 
 
 @dataclass(frozen=True)
-class Reach:
-    """How far a log reaches into a policy: up to what weight, and how much lies beyond."""
+class Overlap:
+    """How far a log overlaps a policy: up to what weight, and how much lies beyond."""
 
     heaviest: float
     heavier: float  # the policy's mass on actions with larger weights, as far as is known
@@ -46,22 +45,22 @@ class Reach:
     estimated: float = 0.0  # the estimate of that
 
     @classmethod
-    def of(cls, sums: Sums[Any], name: str, level: float) -> Reach:
+    def of(cls, sums: Sums[Any], name: str, level: float) -> Overlap:
         """A gap that only the weights show counts if it is clear."""
-        found: Overlap = sums.facts[name]
-        seen = max(found.seen_weights.high, found.assumed_weights.high, 1)
+        found: WeightSums = sums.facts[name]
+        seen = found.allowed_weights.high
         unsupported = estimated = gap_in_support(sums, name)
-        if estimated > found.unsupported / found.rows:  # as much as the weights leave room for
+        if estimated > found.unsupported / sums.rows:  # as much as the weights leave room for
             unsupported = 1 - lower(sums, (name, "weight"), 0, level)
         if found.mass_by_weight is None:
             return cls(seen, 0.0, unsupported, estimated)
         # A propensity may be rounded, and a bin is up to 3% wide.
-        heavier = found.mass_by_weight[bin_of(np.array(1.01 * seen)) + 1 :].sum() / found.rows
+        heavier = found.mass_by_weight[bin_of(np.array(1.01 * seen)) + 1 :].sum() / sums.rows
         return cls(1.05 * seen, float(heavier), unsupported, estimated)
 
     @property
     def beyond(self) -> float:
-        """All the mass that is out of reach."""
+        """All the mass that is beyond the overlap."""
         return self.heavier + self.unsupported
 
     def plausible_weight(self, rows: int) -> float:
@@ -78,29 +77,21 @@ def gap_in_support(sums: Sums[Any], name: str) -> float:
     It is the mass that is known to be there, unless the weights clearly average less than that
     can explain. Then it is 1 less their average.
     """
-    found: Overlap = sums.facts[name]
-    key, known = (name, "weight"), found.unsupported / found.rows
+    found: WeightSums = sums.facts[name]
+    key, known = (name, "weight"), found.unsupported / sums.rows
     if found.mass_by_weight is not None or sums.mean(key) >= 0.999 - known:
         return known
-    heaviest = max(found.seen_weights.high, found.assumed_weights.high, 1)
-    clear = -lower(sums, key, -heaviest, 0.001, sign=-1) < 0.999 - known
+    clear = -lower(sums, key, -found.allowed_weights.high, 0.001, sign=-1) < 0.999 - known
     return 1 - sums.mean(key) if clear else known
-
-
-def impossible_weights(sums: Sums[Any], name: str) -> bool:
-    """Whether the weights average clearly more than 1, which true probabilities can't cause."""
-    key = name, "weight"
-    return sums.mean(key) > 1.001 and lower(sums, key, 0, 1e-5) > 1.001
 
 
 def diagnostics(sums: Sums[Any], name: str) -> dict[str, Any]:
     """How much of the log speaks for a policy."""
-    found: Overlap = sums.facts[name]
-    mean_weight = sums.mean((name, "weight"))
-    spread = found.squared_reward - found.reward**2 / found.rows
+    found: WeightSums = sums.facts[name]
+    spread = found.squared_reward - found.reward**2 / sums.rows
     return {
         "ess": effective_sample_size(found.weight, found.squared_weight),
-        "mean_weight": mean_weight,
+        "mean_weight": sums.mean((name, "weight")),
         "max_weight": found.seen_weights.high,
         "rewarded_rows": found.rewarded,
         "unsupported": gap_in_support(sums, name),
@@ -117,9 +108,8 @@ def cautions(sums: Sums[Any], name: str, found: dict[str, Any], whose: str = "po
             "exploration, or borrow from another domain with COPE."
         )
     elif found["unsupported"] >= SMALLEST_GAP:
-        notes.append(
-            f"{found['unsupported']:.1%} of the {whose} is on actions that the log doesn't cover."
-        )
+        gap = found["unsupported"]
+        notes.append(f"{gap:.1%} of the {whose} is on actions that the log doesn't cover.")
     if sums.units < min(sums.rows, FEWEST_EFFECTIVE_ROWS):
         notes.append(f"Each user counts once, and the log has only {sums.units}.")
     elif sums.by_unit is not None and sums.largest_share > max(0.1, 10 / sums.units):
@@ -130,15 +120,12 @@ def cautions(sums: Sums[Any], name: str, found: dict[str, Any], whose: str = "po
     return notes
 
 
-def too_few_rows(ess: float) -> str:
-    return f"The effective sample size ({ess:.0f}) is too small to conclude anything."
-
-
 def weight_faults(sums: Sums[Any], name: str, whose: str = "candidate") -> list[str]:
-    """Why a policy's weights can't be true, if they can't."""
-    if not impossible_weights(sums, name):
+    """Why a policy's weights can't be true, if they average clearly more than 1."""
+    mean = sums.mean((name, "weight"))
+    if not (mean > 1.001 and lower(sums, (name, "weight"), 0, 1e-5) > 1.001):
         return []
     return [
-        f"The weights average {sums.mean((name, 'weight')):.3g}, not 1: the propensities or the "
+        f"The weights average {mean:.3g}, not 1: the propensities or the "
         f"{whose}'s probabilities are wrong, or rows were lost (a sample ratio mismatch)."
     ]

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from ope.core import Array
+from ope.core.scores import Steps
 from ope.data.chunk import Chunk
 from ope.data.frames import by_key, by_share, stored
 from ope.data.labels import plain_name
@@ -26,17 +27,18 @@ from ope.data.schema import (
     USER,
 )
 from ope.errors import InputError, Option
+from ope.evaluation.frequencies import sampled
+from ope.evaluation.job import Job
 from ope.policies.base import BoundPolicy, Policy
 
-STEP, AGAIN = "ope:step", "ope:again"  # a row's place in its episode; whether its action repeats
 LENGTH = "ope:length"  # an episode's number of steps
-FIRST = "ope:first"  # the ROW of its episode's first step
-ABOVE = "ope:above {}"  # the action so many rows up
+ABOVE = "ope:above"  # in a ranking, a list of the actions of the earlier steps
+ORDER, ODD = "ope:order", "ope:odd"  # what steps are sorted by; whether a position is amiss
 EACH = "ope:each"  # starts the name of a list with a number for each step
 SLATE_NAME = r".*(req|request|impression|slate|page|query|search|list)_?(id|uuid|key)?|(uu)?id"
 SLOT_NAME = r"(slot|rank|pos|position)(_?(id|index|number))?"
 SAMPLE_ROWS = 200_000
-COPIES = 4  # of a bucket's rows, that sorting and grouping them may hold at once
+COPIES = 2  # of a bucket's rows, that sorting and grouping them may hold at once
 
 Columns = dict[str, Array]
 
@@ -49,9 +51,22 @@ def has_steps(log: Log) -> bool:
     """
     if EPISODE not in log.columns:
         return SLATE in log.columns or _refuse_unnamed_slates(log)
-    shared = pl.col(EPISODE).hash().n_unique() < pl.len()
-    found = by_key(log.frame.select(EPISODE), pl.col(EPISODE), lambda f: f.select(shared), len(log))
-    return bool(found.collect().to_series().any())
+    return _any_alike(log, EPISODE)
+
+
+def are_rankings(log: Log) -> bool:
+    """Whether each step seems to have chosen among the actions left: no episode repeats one."""
+    may_be = bool(log.labels) and log.fixed_logger is None
+    return may_be and _any_alike(log, EPISODE) and not _any_alike(log, EPISODE, ACTION)
+
+
+def _any_alike(log: Log, *columns: str) -> bool:
+    """Whether two rows agree in these columns. If any do, the first rows nearly always show it."""
+    keys, key = log.frame.select(key=pl.struct(columns).hash()), pl.col("key")
+    alike = key.n_unique() < pl.len()
+    if keys.head(SAMPLE_ROWS).select(alike).collect().item():
+        return True
+    return bool(by_key(keys, key, lambda rows: rows.select(alike), len(log)).max().collect().item())
 
 
 def _refuse_unnamed_slates(log: Log) -> bool:
@@ -66,8 +81,7 @@ def _refuse_unnamed_slates(log: Log) -> bool:
     ids = [c for c in own if c in repeated or re.fullmatch(SLATE_NAME, plain_name(c))]
     keys = {c: log.key(c) for c in [REQUEST] * (REQUEST in log.columns) + ids if c != slot}
     for column, key in keys.items():
-        sample = log.frame.select(key=key, place=place).drop_nulls()
-        rows = sample.filter(pl.col("key") % (1 + len(log) // SAMPLE_ROWS) == 0).collect()
+        rows = sampled(log, key, SAMPLE_ROWS, place).drop_nulls().collect()
         # A user's or a segment's rows often share a position. A slate's never do.
         later, clashes = rows.height - rows["key"].n_unique(), rows.height - rows.n_unique()
         if later >= (1 if column == REQUEST else 20) and clashes <= later / 100:
@@ -83,62 +97,44 @@ def _refuse_unnamed_slates(log: Log) -> bool:
     return False
 
 
-def numbered(log: Log) -> tuple[Log, bool]:
-    """The rows with their STEP, and whether they are rankings: no episode repeats an action.
+def by_episode(
+    job: Job, score: Callable[[Chunk], Columns], totals: Iterable[str], *, above: bool
+) -> pl.LazyFrame:
+    """A row for each episode, in the order that they began in the source.
 
-    An episode is ordered by position, or else by time, or else as in the source.
+    An episode is ordered by position, or else by time, or else as in the source. Each of `score`'s
+    columns becomes a list, and the log's columns in `totals` are added up. With `above`, the chunks
+    that are scored have the column ABOVE.
     """
-    order = next(column for column in (POSITION, TIME, ROW) if column in log.columns)
-    if EPISODE not in log.columns:
-        raise InputError("Name each row's slate: ", Option("episode", blank="COLUMN"), ".")
+    log = job.log
+    order, odd = pl.col(TIME if TIME in log.columns else ROW), pl.lit(False)
+    if POSITION in log.columns:  # the steps must be the log's first positions, each once
+        positions = log.select(pl.col(POSITION).unique().sort()).to_series()
+        order = pl.lit(positions).search_sorted(pl.col(POSITION))
+        odd = (pl.col(ORDER).n_unique() < pl.len()) | (pl.col(ORDER).max() >= pl.len())
+    first, summed, key = inherited(log), pl.col(*totals), pl.col(EPISODE)
 
-    may_rank, key = bool(log.labels) and log.fixed_logger is None, pl.col(EPISODE).hash()
+    def steps(chunk: Chunk) -> pl.DataFrame:
+        return chunk.frame.select(key.hash(), ORDER, first, summed).with_columns(**score(chunk))
 
-    def number(rows: pl.LazyFrame) -> pl.LazyFrame:
-        index, starts = pl.int_range(pl.len()), key.ne_missing(key.shift())
-        again = ~pl.struct(key, ACTION).hash().is_first_distinct() if may_rank else pl.lit(True)
-        step = index - pl.when(starts).then(index).forward_fill()
-        found = {STEP: step.cast(pl.Int32), FIRST: pl.when(starts).then(ROW).forward_fill()}
-        return rows.sort(key, order, maintain_order=True).with_columns(again.alias(AGAIN), **found)
+    def gather(rows: pl.LazyFrame) -> pl.LazyFrame:
+        if above:
+            actions = pl.col(ACTION).sort_by(ORDER, ROW).implode().over(key)
+            step = pl.col(ORDER).rank("ordinal").over(key) - 1
+            rows = rows.with_columns(actions.list.head(step).alias(ABOVE))
+        scores = kept_scores(replace(job, log=log.with_frame(rows)), steps)
+        parts = first.first(), summed.sum(), pl.len().alias(LENGTH), pl.selectors.starts_with(EACH)
+        return scores.sort(ORDER, maintain_order=True).group_by(key).agg(*parts, odd.alias(ODD))
 
-    frame = by_key(log.frame, pl.col(EPISODE), number, COPIES * len(log))
-    if order == POSITION:
-        _check_positions(log, frame)
-    last, repeats = frame.select(pl.col(STEP).max(), pl.col(AGAIN).any()).collect().row(0)
-    rankings = bool(last and not repeats)
-    above = {ABOVE.format(k): pl.col(ACTION).shift(k) for k in range(1, last * rankings + 1)}
-    return log.with_frame(frame.drop(AGAIN).with_columns(**above)), rankings
-
-
-def _check_positions(log: Log, frame: pl.LazyFrame) -> None:
-    """Refuse an episode whose steps aren't the log's first positions, each once."""
-    positions = log.select(pl.col(POSITION).unique().sort()).to_series()
-    place = pl.lit(positions).search_sorted(pl.col(POSITION))
-    odd = frame.filter(pl.col(STEP) != place).select(ROW, EPISODE).bottom_k(1, by=ROW).collect()
-    for row, episode in odd.rows():
+    episodes = by_key(log.frame.with_columns(order.alias(ORDER)), key, gather, COPIES * len(log))
+    if (row := episodes.filter(ODD).select(pl.min(ROW)).collect().item()) is not None:
+        episode = log.where(pl.col(ROW) == row).select(EPISODE).item()
         raise InputError(
             f"Episode {episode!r} skips or repeats a position, near "
             f"{log.schema.row_name(row)}. Each needs all of its steps, once."
         )
-
-
-def by_episode(log: Log, score: Callable[[Chunk], Columns], totals: Iterable[str]) -> pl.LazyFrame:
-    """A row for each episode of a `numbered` log, in the order that they began in the source.
-
-    Each of `score`'s columns becomes a list, and the log's columns in `totals` are added up.
-    """
-    first, summed = inherited(log), pl.col(*totals)
-
-    def steps(chunk: Chunk) -> pl.DataFrame:
-        chunk = replace(chunk, frame=chunk.frame.sort(ROW))  # as policies expect their rows
-        return chunk.frame.select(FIRST, STEP, first, summed).with_columns(**score(chunk))
-
-    def gather(rows: pl.LazyFrame) -> pl.LazyFrame:
-        parts = first.first(), summed.sum(), pl.len().alias(LENGTH), pl.selectors.starts_with(EACH)
-        return rows.sort(FIRST, STEP).group_by(FIRST, maintain_order=True).agg(*parts).drop(FIRST)
-
-    place = pl.col(FIRST) / (log.select(pl.col(ROW).max()).item() + 1)
-    return by_share(kept_scores(log, steps), place, gather, COPIES * len(log))
+    place = pl.col(ROW) / (log.select(pl.max(ROW)).item() + 1)
+    return by_share(episodes.drop(EPISODE, ODD), place, lambda rows: rows.sort(ROW), len(log))
 
 
 def inherited(log: Log) -> pl.Expr:
@@ -146,9 +142,10 @@ def inherited(log: Log) -> pl.Expr:
     return pl.col(*{ROW, USER, TIME, COUNT} & {*log.columns})
 
 
-def kept_scores(log: Log, score: Callable[[Chunk], pl.DataFrame]) -> pl.LazyFrame:
+def kept_scores(job: Job, score: Callable[[Chunk], pl.DataFrame]) -> pl.LazyFrame:
     """Every chunk's frame of scores, one after another, on disk if they are many."""
-    return stored(map(pl.concat, log.summaries(lambda chunk: [score(chunk)], by_action=True)))
+    batches = job.log.summaries(lambda chunk: [score(chunk)], by_action=job.needs_tables())
+    return stored(map(pl.concat, batches))
 
 
 def total_range(episodes: Log, low: float, high: float) -> tuple[float, float]:
@@ -164,8 +161,13 @@ def step_name(term: str, policy: str = "") -> str:
     return f"{EACH} {term}:{policy}"
 
 
+def layout(chunk: Chunk) -> Steps:
+    """Where each episode's steps lie in the arrays of `per_step`."""
+    return chunk.once(LENGTH, lambda _: Steps(chunk[LENGTH].astype(np.intp)))
+
+
 def per_step(chunk: Chunk, term: str, policy: str = "") -> Array:
-    """That column as one array, laid out as `ope.core.scores.Steps`. If it is absent, zeros."""
+    """A column that `step_name` names, as one array. If it is absent, zeros."""
     column = step_name(term, policy)
     if column not in chunk.frame:
         return np.zeros(chunk[LENGTH].sum())
@@ -190,9 +192,9 @@ class WithoutReplacement(BoundPolicy):
 
     def probabilities(self, chunk: Chunk) -> Array:
         unused = np.ones((len(chunk), chunk.width), dtype=bool)
-        for back in range(1, chunk[STEP].max() + 1):
-            shown = chunk.codes(chunk.frame[ABOVE.format(back)])
-            unused &= (chunk.places != shown[:, None]) | (chunk[STEP] < back)[:, None]
+        for place in range(chunk.frame.select(pl.col(ABOVE).list.len().max()).item()):
+            shown = chunk.codes(chunk.frame[ABOVE].list.get(place, null_on_oob=True))
+            unused &= chunk.places != shown[:, None]
         narrowed = _Narrowed(chunk.frame, chunk.labels, chunk.own, chunk.slots, unused=unused)
         given = np.broadcast_to(self.policy.on(narrowed), unused.shape)
         left = given * unused

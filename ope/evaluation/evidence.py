@@ -6,7 +6,6 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf, sqrt
-from statistics import NormalDist
 from typing import Any
 
 from ope.core.bounds import betting, gaffke
@@ -18,54 +17,35 @@ FEWEST_USERS = 5  # fewer say nothing of any other user
 
 @dataclass(frozen=True)
 class Evidence:
-    """Scores, the lowest that one could be, and a charge for actions out of their reach."""
+    """Scores, the lowest that one could be, and an allowance for unsupported actions."""
 
     scores: Histogram
     floor: float
-    charge: float = 0.0
+    allowance: float = 0.0
     depth: float = 1.0  # rows may fall to this many times `floor`, which stakes are measured by
 
     @classmethod
-    def of_rows(
-        cls, sums: Sums[Any], key: Hashable, floor: float, *, sign: int = 1, charge: float = 0.0
-    ) -> Evidence:
-        """A column's rows times `sign`, and the worst row that is not yet seen."""
-        scores = sums.histogram(key).moved(sign)
-        return cls(scores, min(floor * sums.heaviest_row, scores.mean.min()), charge)
+    def of_users(cls, sums: Sums[Any], key: Hashable, sign: int, mirror: float) -> list[Evidence]:
+        """A column's totals by user times `sign`, if rows belong to users.
 
-    @classmethod
-    def of_users(
-        cls,
-        sums: Sums[Any],
-        key: Hashable,
-        *,
-        sign: int = 1,
-        charge: float = 0.0,
-        mirror: float = 0.5,
-    ) -> list[Evidence]:
-        """A column's totals by user, if rows belong to users.
-
-        Totals have no true floor. The worst user not yet seen is taken to pull the mean down as
-        far as any has, or by `mirror` times as far as any has pulled it up.
+        Totals have no true floor. The worst user not yet seen is taken to move the mean down as
+        far as any has, or by `mirror` times as far as any has moved it up.
         """
         if sums.by_unit is None:
             return []
         scores = sums.unit_histogram(key).moved(sign)
-        pulls = scores.mean - scores.average
-        worst = max(-pulls.min(), mirror * pulls.max()) if sums.units >= FEWEST_USERS else 1e30
-        return [cls(scores, scores.average - worst, charge)]
+        influence = scores.mean - scores.average
+        worst = (
+            max(-influence.min(), mirror * influence.max()) if sums.units >= FEWEST_USERS else 1e30
+        )
+        return [cls(scores, scores.average - worst)]
 
     def lower(self, level: float, *, anytime: bool = False) -> float:
         """A number that exceeds the true mean with probability at most `level`."""
         scores, count = self.scores.at_edges(self.depth * self.floor)
         if anytime:
-            return float(betting(scores, count, self.floor, level, self.depth) - self.charge)
-        return float(gaffke(scores, count, self.depth * self.floor, level) - self.charge)
-
-    def normal_lower(self, level: float) -> float:
-        """The usual normal bound, which promises nothing."""
-        reach = -NormalDist().inv_cdf(level) * self.scores.standard_error
-        return float(self.scores.average - reach - self.charge)
+            return float(betting(scores, count, self.floor, level, self.depth) - self.allowance)
+        return float(gaffke(scores, count, self.depth * self.floor, level) - self.allowance)
 
     def recentred(self, mean: float, scale: float) -> Evidence:
         """The same evidence, spread out by `scale` about a new mean."""
@@ -121,21 +101,25 @@ def z_score(sums: Sums[Any], *keys: Hashable) -> float:
     """The sum of some scores' means in standard errors, clustered by user; 0 if they are absent."""
     if not all(key in sums.columns for key in keys):
         return 0.0
-    variance = sum(sums.covariance(a, b) for a in keys for b in keys)
-    return sum(map(sums.mean, keys)) / sqrt(max(variance, 1e-24))
+    return sum(map(sums.mean, keys)) / sqrt(max(sums.covariances(keys).sum(), 1e-24))
 
 
 def lower(
     sums: Sums[Any],
     key: Hashable,
-    floor: float,
+    floor: float | None,
     level: float,
     *,
     sign: int = 1,
     anytime: bool = False,
     mirror: float = 0.5,
 ) -> float:
-    """A lower bound on a column's mean, times `sign`: the lower of those by rows and by users."""
-    rows = [(Evidence.of_rows(sums, key, floor, sign=sign), 1.0)]
-    users = Evidence.of_users(sums, key, sign=sign, mirror=mirror)
-    return LowerBound(rows, users, level, anytime).value
+    """A lower bound on a column's mean, times `sign`: the lower of those by rows and by users.
+
+    `floor` is the worst row that is not yet seen. Without one, only the users count.
+    """
+    found = Evidence.of_users(sums, key, sign, mirror)
+    if floor is not None:
+        scores = sums.histogram(key).moved(sign)
+        found.append(Evidence(scores, min(floor * sums.heaviest_row, scores.mean.min())))
+    return min((evidence.lower(level, anytime=anytime) for evidence in found), default=inf)

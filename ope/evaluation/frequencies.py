@@ -6,6 +6,7 @@ some rows only lower these sums, so missing support and a changing catalogue pas
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -79,10 +80,10 @@ def sticks(rows: pl.DataFrame, usual: float, lags: int = 1) -> bool:
 
 def repeats(rows: pl.DataFrame, lags: int = 1) -> tuple[Array, Array]:
     """The weights of "do as in one of this key's last rows", and what each row counts for."""
-    key, action = rows["key"].to_numpy(), rows[ACTION].hash().to_numpy()
-    share = repeat_weights(key, np.zeros(len(key)), 1 / shares(rows), lags)
-    each = (repeat_weights(key, action, rows[PROPENSITY].to_numpy(), k + 1) for k in range(lags))
-    return np.mean([weights[len(weights) - len(share) :] for weights in each], axis=0), share
+    rows = rows.select("key", pl.col(ACTION).hash(), PROPENSITY, share=shares(rows))
+    key, action, stated, share = map(pl.Series.to_numpy, rows.sort("key", maintain_order=True))
+    same = key[lags:] == key[:-lags]
+    return repeat_weights(action, stated, lags)[same], share[lags:][same]
 
 
 def sticks_to_users(log: Log) -> bool:
@@ -138,11 +139,16 @@ def contradiction(log: Log) -> Message | None:
     )
 
 
+def sampled(log: Log, key: pl.Expr, size: int, *columns: str | pl.Expr) -> pl.LazyFrame:
+    """About `size` rows: all those of some values of a 64-bit hash, which comes as "key"."""
+    highest = pl.lit((2**64 - 1) // math.ceil(len(log) / size), pl.UInt64)
+    return log.frame.select(*columns, key=key).filter(pl.col("key") <= highest)
+
+
 def _sample(log: Log, key: pl.Expr, size: int = SAMPLE) -> pl.DataFrame:
-    """All the rows of some keys, in order of time and then shuffled, since a file may be sorted."""
-    kept = pl.col("key") <= pl.lit((2**64 - 1) // -(-len(log) // size), pl.UInt64)
+    """Sampled rows in order of time and then shuffled, since a file may be sorted."""
     facts = [ACTION, PROPENSITY, *{COUNT, TIME} & set(log.columns)]
-    rows = log.frame.select(*facts, ROW, key=key).filter(kept).collect(engine="streaming")
+    rows = sampled(log, key, size, ROW, *facts).collect(engine="streaming")
     return rows.with_columns(draw=scatter(pl.col(ROW))).sort(*{TIME} & set(facts), "draw")
 
 
@@ -182,8 +188,6 @@ def _first_contradiction(log: Log, rows: pl.DataFrame) -> str | None:
         for cut in CUTS:
             owed = left * (likely & (stated - error > cut))
             if is_positive(share * (owed - (unlikely & (stated - error < 1 - cut))), 3 * len(CUTS)):
-                return (
-                    f"beside the rows above {cut:g}, too few rows of other actions are below "
-                    f"{1 - cut:g}"
-                )
+                few = f"too few rows of other actions are below {1 - cut:g}"
+                return f"beside the rows above {cut:g}, {few}"
     return None

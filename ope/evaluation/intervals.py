@@ -8,69 +8,91 @@ same bound on the users' totals.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import product
 from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from ope.core import Array
 from ope.core import scores as formulas
 from ope.core.sums import Extent, Mergeable, Tails
 from ope.data.log import Log
 from ope.data.sampling import scatter
 from ope.data.schema import ROW
 from ope.data.tally import Scores, Sums
-from ope.estimators import PLAIN, Base, Estimator, Terms
-from ope.evaluation.diagnostics import Reach
+from ope.estimators import MODEL_BASED, PLAIN, SELF_NORMALISED, Terms
+from ope.evaluation.diagnostics import Overlap, diagnostics
+from ope.evaluation.episodes import LENGTH
 from ope.evaluation.evidence import lower
 from ope.evaluation.frequencies import sticks_to_users
-from ope.evaluation.job import Job, score_keys
+from ope.evaluation.job import Job, Pair, score_keys
 
 PILOT_ROWS = 20_000
 
-Intervals = dict[tuple[str, str], tuple[float, float]]  # by policy and estimator
+Ends = tuple[float, float]
 
 
 def intervals(
     job: Job, kind: str | None, tail: float, resamples: int, seed: int
-) -> tuple[Sums, Intervals]:
-    """One pass over a job's log, and an interval of this kind for each estimate."""
+) -> tuple[Sums, Callable[[str, str], Any]]:
+    """One pass over a job's log, and what gives a policy's and an estimator's interval."""
     values = _value_scores(job) if kind == "safe" else {}
-    bases: dict[str, Estimator] = {base: PLAIN[base] for _, base in values}
-    every = replace(job, estimators={**bases, **job.estimators})
-    scores = list(values.values())
-    sums = every.tally(scores, resamples=resamples, seed=seed, products=kind == "normal")
-    sticky = bool(values) and sticks_to_users(job.log)
+    job = replace(job, estimators={base: PLAIN[base] for _, base in values} | {**job.estimators})
+    z, stepwise = -NormalDist().inv_cdf(tail), LENGTH in job.log.columns
+    products = kind == "normal" or stepwise
+    sums = job.tally([*values.values()], resamples=resamples, seed=seed, products=products)
+    by_user = bool(values) and sticks_to_users(job.log)
 
     def interval(policy: str, name: str) -> Any:
-        value, base = job.value(sums, policy, name), job.estimators[name].base
+        value, estimator = job.value(sums, policy, name), job.pairs[policy, name]
         if kind == "safe":
-            centre = every.value(sums, policy, base)
-            low, high = values[policy, base].interval(sums, centre, job.log, tail, sticky=sticky)
+            if stepwise and estimator.biased and (span := _auto_span(job, sums, policy, name, z)):
+                return span
+            centre, score = job.value(sums, policy, estimator.base), values[policy, estimator.base]
+            low, high = score.interval(sums, centre, job.log, tail, by_user=by_user)
             return np.fmin(low, value), np.fmax(high, value)
         if kind == "normal":
-            half_width = -NormalDist().inv_cdf(tail) * job.standard_error(sums, policy, name)
-            return value - half_width, value + half_width
+            return _normal(job, sums, policy, name, z)
         if kind == "bootstrap" and np.isfinite(value):
             return np.nanquantile(job.replicates(sums, policy, name), [tail, 1 - tail])
         return np.nan, np.nan
 
-    return sums, {(p, e): interval(p, e) for p in job.policies for e in job.estimators}
+    return sums, interval
 
 
-def _value_scores(job: Job) -> dict[tuple[str, Base], ValueScore]:
+def _normal(job: Job, sums: Sums, policy: str, name: str, z: float) -> Array:
+    """An estimate, less and plus `z` standard errors."""
+    return job.value(sums, policy, name) + job.standard_error(sums, policy, name) * np.r_[-z, z]
+
+
+def _auto_span(job: Job, sums: Sums, policy: str, name: str, z: float) -> Ends | None:
+    """The default interval of `auto` on slates or episodes, if there are enough for normal ones.
+
+    Its own normal interval leaves out its bias, and that of the self-normalised estimate leaves out
+    the heavy rows that didn't turn up. They seldom fail together, so it spans both.
+    """
+    found, normalised = diagnostics(sums, policy), _normal(job, sums, policy, "snips", z)
+    few = min(found["ess"] * 3, found["rewarded_rows"], sums.units) < 30
+    if few or found["unsupported"] or not np.ptp(normalised) > 1e-6 * abs(job.log.mean_reward):
+        return None
+    ends = [*_normal(job, sums, policy, name, 1.25 * z), *normalised]
+    span = np.clip(ends, *(job.log.reward_range or job.log.observed_range))
+    return span.min(), span.max()
+
+
+def _value_scores(job: Job) -> dict[Pair, ValueScore]:
     """The scores behind safe intervals. A small first pass finds where to expand ratios."""
-    bases = dict.fromkeys(estimator.base for estimator in job.estimators.values())
-    shifts = dict.fromkeys(((policy, base) for policy in job.policies for base in bases), 0.0)
-    ratios: dict[str, Estimator] = {b: PLAIN[b] for b in bases if b.self_normalised}
-    if ratios:
+    shifts = {(policy, estimator.base): 0.0 for (policy, _), estimator in job.pairs.items()}
+    if ratios := {base: PLAIN[base] for _, base in shifts if base in SELF_NORMALISED}:
         pilot = job.log.where(scatter(pl.col(ROW)) < PILOT_ROWS / len(job.log))
         sums = replace(job, log=pilot, estimators=ratios).tally(diagnose=False)
-        for policy, base in shifts:
-            if base in ratios:
-                *_, correction, weight = map(sums.mean, score_keys(sums, policy, base))
-                shifts[policy, base] = correction / weight if weight else 0.0
+        for pair in product(job.policies, ratios):
+            *_, correction, weight = map(sums.mean, score_keys(sums, *pair))
+            shifts[pair] = correction / weight if weight else 0.0
     rewards = job.log.mean_reward, job.log.observed_range
     return {pair: ValueScore(*pair, shift, *rewards) for pair, shift in shifts.items()}
 
@@ -93,38 +115,39 @@ class ValueScore:
     """
 
     policy: str
-    base: Base
+    base: str
     shift: float
     mean_reward: float
-    observed: tuple[float, float]  # the lowest and highest reward
+    observed: Ends  # the lowest and highest reward
 
     def add(self, terms: Terms, scores: Scores[dict[Any, Any]]) -> None:
         """Add a chunk's scores, and the extremes that an unseen row could reach."""
-        model: Any = (terms.predicted, terms.direct) if self.base.model_based else (0, 0)
+        model: Any = (terms.predicted, terms.direct) if self.base in MODEL_BASED else (0, 0)
         predicted, direct = model[0] + self.shift, model[1] + self.shift - self.mean_reward
         scores.bounded[self] = formulas.dr(terms.weight, terms.reward, predicted, direct)
         reward = np.clip(terms.reward, *self.observed)  # an episode's weighted total may exceed it
-        start = np.clip(model[0], *self.observed) if self.base.model_based else reward
+        start = np.clip(model[0], *self.observed) if self.base in MODEL_BASED else reward
         largest = abs(np.where(reward < start, *self.observed) - start).clip(1e-300)
         tails = map(Tails.of, (terms.reward - self.mean_reward, (reward - start) / largest))
         scores.facts[self] = _Extremes(Extent.of(predicted), Extent.of(direct), *tails)
 
-    def interval(
-        self, sums: Sums[Any], value: float, log: Log, tail: float, *, sticky: bool
-    ) -> tuple[float, float]:
-        """The interval around `value`, the base estimator's result."""
+    def interval(self, sums: Sums, value: float, log: Log, tail: float, *, by_user: bool) -> Ends:
+        """The interval around the base estimator's `value`. Actions may be drawn `by_user`."""
         found: _Extremes = sums.facts[self]
         possible = possible_rewards(log.reward_range, log.observed_range)
-        normaliser = sums.mean((self.policy, "weight")) if self.base.self_normalised else 1.0
+        normaliser = sums.mean((self.policy, "weight")) if self.base in SELF_NORMALISED else 1.0
         if not normaliser:
             return possible.low, possible.high
-        reach, errors = Reach.of(sums, self.policy, tail), found.errors.plausible(0, Extent(-1, 1))
-        unseen = replace(reach, heaviest=0).plausible_weight(sums.rows)  # for weights beyond those
+        overlap = Overlap.of(sums, self.policy, tail)
+        errors = found.errors.plausible(0, Extent(-1, 1))
+        unseen = replace(overlap, heaviest=0).plausible_weight(
+            sums.rows
+        )  # for weights beyond those
         rewards = found.rewards.plausible(self.mean_reward, possible)
         # Unsupported actions were credited with the prediction, and may earn either extreme.
         # A model's prediction there never shows in a row, so it may be anywhere in the range.
         known = Extent(*(log.reward_range or log.observed_range))
-        credited = found.predicted + known.moved(self.base.model_based, self.shift)
+        credited = found.predicted + known.moved(self.base in MODEL_BASED, self.shift)
 
         def lower_end(sign: int) -> float:
             """With a sign of -1, it is minus the upper end."""
@@ -134,21 +157,21 @@ class ValueScore:
             # shrink it, but not for weights beyond those seen, where the model is untested.
             share, lowest = -errors.moved(sign).low, (rewards + Extent(*self.observed)).moved(sign)
             tested = np.clip(share * (lowest.low - usual - share * (highest - usual)), miss, 0)
-            floor = found.direct.moved(sign).low + min(reach.heaviest * tested, unseen * miss)
-            mean, mirror = sign * sums.mean(self), 1.0 if sticky else 0.5
-            if sticky and sign < 0 and not self.base.self_normalised:
-                # A user who pulls the mean down by being in the other arm would have pulled it up
+            floor = found.direct.moved(sign).low + min(overlap.heaviest * tested, unseen * miss)
+            mean, mirror = sign * sums.mean(self), 1.0 if by_user else 0.5
+            if by_user and sign < 0 and self.base not in SELF_NORMALISED:
+                # A user who lowers the mean by being in the other arm would have raised it
                 # this many times as far from this one.
-                mirror = max(1.0, reach.heaviest - 1)
+                mirror = max(1.0, overlap.heaviest - 1)
             bound = lower(sums, self, floor, tail, sign=sign, mirror=mirror)
             overrated = max(credited.moved(sign).high - known.moved(sign).low, 0)
             centre = min(sign * value, mean + usual)
-            return centre - (mean - bound) / min(normaliser, 1) - reach.unsupported * overrated
+            return centre - (mean - bound) / min(normaliser, 1) - overlap.unsupported * overrated
 
         low, high = np.clip([lower_end(1), -lower_end(-1)], possible.low, possible.high)
         return float(low), float(high)
 
 
-def possible_rewards(known: tuple[float, float] | None, seen: tuple[float, float]) -> Extent:
+def possible_rewards(known: Ends | None, seen: Ends) -> Extent:
     """The range if it is known. If not, a reward may be twice as far from 0 as any so far."""
     return Extent(*known) if known else Extent(*seen) + Extent(*seen).moved(2)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,12 @@ from ope.data.tally import Scores, Sums, tally
 from ope.errors import InputError
 from ope.estimators import Estimator, Terms, find
 from ope.evaluation import checks
-from ope.evaluation.diagnostics import Overlap
+from ope.evaluation.diagnostics import WeightSums
 from ope.models.reward import CrossFitted, RewardModel, as_model, refuse_leaks
 from ope.policies.base import Policy
 from ope.policies.candidates import as_policies, check_available, disagrees, known_logger, named
+
+Pair = tuple[str, str]  # the names of a policy and an estimator
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,14 +41,9 @@ class Job:
     densities: bool = False  # the actions are continuous, though they may have been put in bins
     aim: str = "policy value"  # what an interval covers, with any assumption behind that
     notes: tuple[str, ...] = ()
-    tuning_notes: Mapping[tuple[str, str], str] = field(default_factory=dict)
+    tuned: Mapping[Pair, Estimator] = field(default_factory=dict)  # with each policy's own setting
     faults: tuple[str, ...] = ()  # of the log itself
     tried: int = 1  # how many such jobs this one was picked from; they share the error rate
-
-    @classmethod
-    def of(cls, log: Log, model: RewardModel | None = None) -> Job:
-        """A job with no policy yet, for a caller who only wants `terms` and `diagnose`."""
-        return cls(log, {}, {}, model, known_logger(log))
 
     @classmethod
     def prepare(cls, log: Log, candidates: Any, names: Sequence[str], model: Any) -> Job:
@@ -57,9 +55,8 @@ class Job:
             wide = wide.widen(model.labels)
         elif any(estimator.uses_model for estimator in estimators.values()):
             model = CrossFitted.fit(log)
-        refuse_leaks(
-            log, [*((f"Policy {n!r}", p) for n, p in policies.items()), ("The reward model", model)]
-        )
+        fitted = [(f"Policy {name!r}", policy) for name, policy in policies.items()]
+        refuse_leaks(log, [*fitted, ("The reward model", model)])
         # A logger that the propensities imply tells nothing more about a column of probabilities.
         useful = log.fixed_logger is None or any(policy.whole for policy in policies.values())
         logger = known_logger(log) if useful else None
@@ -83,6 +80,16 @@ class Job:
         """The policy of a job that has only one."""
         (policy,) = self.policies.values()
         return policy
+
+    @cached_property
+    def pairs(self) -> dict[Pair, Estimator]:
+        """The estimator behind each estimate."""
+        every = product(self.policies, self.estimators)
+        return {pair: self.tuned.get(pair, self.estimators[pair[1]]) for pair in every}
+
+    def alone(self) -> dict[str, Job]:
+        """A job for each policy."""
+        return {name: replace(self, policies={name: p}) for name, p in self.policies.items()}
 
     # One chunk
 
@@ -129,12 +136,11 @@ class Job:
         # A density of 1 is no sign of a logger that never explores.
         discrete = self.schema.labels and not self.densities
         scores.bounded[name, "weight"] = weight
-        scores.facts[name] = Overlap(
-            rows=len(weight),
+        scores.facts[name] = WeightSums(
             weight=weight.sum(),
             squared_weight=float(weight @ weight),
             seen_weights=Extent.of(weight),
-            assumed_weights=Extent(0, heaviest if terms.coverage else 0),
+            allowed_weights=Extent(0, max(weight.max(), heaviest if terms.coverage else 0, 1)),
             propensities=Extent.of(terms.chunk[PROPENSITY] if discrete else 0),
             rewarded=int(np.count_nonzero(weight * reward)),
             unsupported=float(unsupported.sum()),
@@ -171,8 +177,8 @@ class Job:
                 terms = self.terms(chunk, self.policies[policy])
                 if diagnose:
                     self.diagnose(policy, terms, scores, by_weight=bool(extra))
-                for name, estimator in self.estimators.items():
-                    for place, column in enumerate(estimator.scores(terms)):
+                for name in self.estimators:
+                    for place, column in enumerate(self.pairs[policy, name].scores(terms)):
                         scores.means[policy, name, place] = column
                 for more in extra:
                     if more.policy == policy:
@@ -201,18 +207,14 @@ class Job:
         keys = score_keys(sums, policy, name)
         nudged = np.array([sums.mean(key) for key in keys])[:, None] + 1e-20j * np.eye(len(keys))
         slopes = self._combine(name, nudged).imag * 1e20  # complex-step derivatives
-        covariance = np.array([[sums.covariance(a, b) for a in keys] for b in keys])
         with np.errstate(invalid="ignore"):  # an undefined ratio has an undefined error
-            return float(np.sqrt(np.maximum(slopes @ covariance @ slopes, 0)))
+            return float(np.sqrt(np.maximum(slopes @ sums.covariances(keys) @ slopes, 0)))
 
     def _combine(self, name: str, means: Iterable[Any]) -> Array:
         with np.errstate(invalid="ignore", divide="ignore"):
             return np.asarray(self.estimators[name].combine(*means))
 
 
-def score_keys(sums: Sums, policy: str, name: str) -> list[tuple[str, str, int]]:
+def score_keys(sums: Sums, policy: str, name: str) -> list[Hashable]:
     """The keys of an estimator's score columns."""
-    keys: list[tuple[str, str, int]] = []
-    while (policy, name, len(keys)) in sums.columns:
-        keys.append((policy, name, len(keys)))
-    return keys
+    return [key for key in sums.columns if isinstance(key, tuple) and key[:2] == (policy, name)]

@@ -16,7 +16,15 @@ from ope.data.schema import AVAILABLE, REWARD, ROW, SLATE, SLOT_REWARDS
 from ope.data.tally import Scores, tally
 from ope.errors import InputError, Message, Option
 from ope.estimators import Weighting
-from ope.evaluation.episodes import LENGTH, Columns, inherited, kept_scores, per_step, step_name
+from ope.evaluation.episodes import (
+    LENGTH,
+    Columns,
+    inherited,
+    kept_scores,
+    layout,
+    per_step,
+    step_name,
+)
 from ope.evaluation.job import Job
 
 LOGGER = "ope:logger"
@@ -29,14 +37,14 @@ def by_request(
 ) -> pl.LazyFrame:
     """A ranked log's rows with each slot's ratios, for every policy of a job, as lists."""
     log, weightings, curve = job.log, {*weightings}, np.array(job.log.schema.examination)
-    if Weighting.SLOT_SUM in weightings:
+    if "additive" in weightings:
         raise InputError("The pseudo-inverse needs slots that are filled independently.")
-    if Weighting.EXPOSURE in weightings and not len(curve):
-        raise InputError("The position-based model needs its curve: ", Option("examination"), ".")
-    if job.logger is None and weightings != {Weighting.EXPOSURE}:
+    if "position" in weightings and not len(curve):
+        raise InputError(f"The position-based model needs its curve: {Option('examination')}.")
+    if job.logger is None and weightings != {"position"}:
         logger = Option("logger", "softmax:SCORES:temperature=T", python="logger=ope.Softmax(...)")
-        raise InputError("Say how the slates were drawn: ", logger, ".")
-    by_slot = bool(weightings & {Weighting.SLOT, Weighting.EXPOSURE})
+        raise InputError(f"Say how the slates were drawn: {logger}.")
+    by_slot = bool(weightings & {"item_position", "position"})
     each = [_by_slot(log, column, source, by_slot) for column, source in outcomes.items()]
     kept = [inherited(log), pl.col(*outcomes), pl.col(SLATE).list.len().alias(LENGTH), *each]
 
@@ -45,7 +53,7 @@ def by_request(
         rows = chunk.frame.select(*kept).with_columns(**tables)
         return rows.with_columns(pl.col(*tables).arr.to_list().list.head(pl.col(LENGTH)))
 
-    return kept_scores(log, score)
+    return kept_scores(job, score)
 
 
 def _by_slot(log: Log, column: str, source: str, needed: bool) -> pl.Expr:
@@ -56,7 +64,7 @@ def _by_slot(log: Log, column: str, source: str, needed: bool) -> pl.Expr:
         each = pl.col(source).list.gather(pl.col(SLATE)).cast(pl.List(pl.Float64))
     elif needed:
         whole = f"{log.schema.name(source)!r} belongs to the whole request, but weighing by slot "
-        raise InputError(whole, "needs it for each item. Leave out ", Option("click_model"), ".")
+        raise InputError(f"{whole}needs it for each item. Leave out {Option('click_model')}.")
     else:  # it may depend on every slot, so it goes with the last
         each = pl.col(SLATE).list.eval(1.0 * (pl.int_range(pl.len()) == pl.len() - 1))
     scale = pl.when(each.list.sum() != 0).then(pl.col(column) / each.list.sum()).otherwise(1)
@@ -146,26 +154,25 @@ def _departures(requests: Log, names: list[str]) -> dict[object, float]:
     """In standard errors: how far the slates shown differ from those redrawn, in several ways."""
     longest = requests.select(pl.col(LENGTH).max()).item()
 
-    def layout(chunk: Chunk) -> tuple[Steps, Array, Array, Array]:
-        steps = Steps(chunk[LENGTH].astype(np.intp))
+    def placed(chunk: Chunk) -> tuple[Steps, Array, Array, Array]:
+        steps = layout(chunk)
         height = steps.spread(steps.lengths - 1) / 2 - steps.step
         return steps, height, per_step(chunk, "shown"), per_step(chunk, "redrawn")
 
     def raised(chunk: Chunk) -> Array:
         """How much higher each item stood than the logger would have it, in half the requests."""
-        steps, height, shown, again = layout(chunk)
+        steps, height, shown, again = placed(chunk)
         height = height * steps.spread(_first_half(chunk))
         return np.bincount(shown, height, BUCKETS) - np.bincount(again, height, BUCKETS)
 
     def score(chunk: Chunk) -> Scores[None]:
-        steps, height, shown, again = layout(chunk)
+        steps, height, shown, again = placed(chunk)
         odds = per_step(chunk, "log odds", LOGGER)
         found: dict[object, Array] = {slot: odds * (steps.step == slot) for slot in range(longest)}
         found |= {"overall": odds, "order": odds * height}
         # Do the items that stood too high in one half of the requests do so in the other?
-        found["items"] = (
-            height * (lifted[shown] - lifted[again]) * steps.spread(~_first_half(chunk))
-        )
+        held_out = height * steps.spread(~_first_half(chunk))
+        found["items"] = held_out * (lifted[shown] - lifted[again])
         for name in names:  # what a candidate likes and the logger doesn't matters most
             lean = per_step(chunk, "log odds", name) - odds
             found |= {(name, "overall"): lean, (name, "order"): lean * height}
@@ -174,10 +181,9 @@ def _departures(requests: Log, names: list[str]) -> dict[object, float]:
     lifted = requests.reduce(raised)
     sums = tally(requests, score, products=True)
     # The mean square stands for the variance, so that a few requests can't set off an alarm.
-    spread = {
-        key: sums.covariance(key, key) + sums.mean(key) ** 2 / sums.units for key in sums.columns
-    }
-    return {key: sums.mean(key) / (spread[key] + 1e-18) ** 0.5 for key in spread}
+    means = np.array([sums.mean(key) for key in sums.columns])
+    spread = sums.covariances([*sums.columns]).diagonal() + means**2 / sums.units
+    return dict(zip(sums.columns, means / np.sqrt(spread + 1e-18), strict=True))
 
 
 def _first_half(chunk: Chunk) -> Array:

@@ -14,10 +14,9 @@ from ope.data.log import Log
 from ope.data.schema import REWARD, SLATE
 from ope.data.tally import Scores, tally
 from ope.errors import Message, Option
-from ope.estimators import Weighting
 from ope.evaluation.episodes import LENGTH, Columns, has_steps, kept_scores, step_name, total_range
 from ope.evaluation.job import Job
-from ope.evaluation.sequences import CLICK_MODELS, scored, terms_of, unmatched
+from ope.evaluation.sequences import scored, terms_of, unmatched, weighting_of
 from ope.policies.base import Policy
 from ope.policies.builtin import Greedy, Softmax, Uniform
 from ope.policies.candidates import known_logger
@@ -79,35 +78,35 @@ def per_request(
         return None
     sources = dict(outcomes) if isinstance(outcomes, Mapping) else {c: c for c in outcomes}
     model, logger, ranked = log.schema.click_model, known_logger(log), SLATE in log.columns
-    job, _ = scored(Job(log, policies, {}, logger=logger), [CLICK_MODELS[model]], {}, sources)
+    weighting = weighting_of(log)
+    job, _ = scored(Job(log, policies, {}, logger=logger), [weighting], {}, sources)
     weights: dict[str, Policy] = {name: PerRow(pl.col(WEIGHT.format(name))) for name in policies}
     longest, sources = job.log.select(pl.col(LENGTH).max()).item(), {REWARD: REWARD} | sources
 
     def weigh(chunk: Chunk) -> pl.DataFrame:
         columns: Columns = {}
         for name, column in product(weights, sources):
-            own = terms_of(name, weights[name], CLICK_MODELS[model], longest, column, chunk)
-            whole = terms_of(name, weights[name], Weighting.WHOLE, longest, column, chunk)
+            own = terms_of(name, weights[name], weighting, longest, column, chunk)
+            whole = terms_of(name, weights[name], "whole", longest, column, chunk)
             columns |= {WEIGHT.format(name): own.weight, WHOLE.format(name): whole.weight}
             columns[OUTCOME.format(column, name)] = own.reward
         return chunk.frame.select(~pl.selectors.list()).with_columns(**columns)
 
     totals = log.reward_range and job.log.reward_range
-    rows = job.log.with_frame(kept_scores(job.log, weigh), stated_range=totals)
+    rows = job.log.with_frame(kept_scores(job, weigh), stated_range=totals)
     sorts = logger is None or (isinstance(logger, Greedy) and not logger.epsilon)
     faults, objections, blends = [*job.faults], {}, {}
     for name, policy in policies.items():
         alone = Job(rows, {name: weights[name]}, {})
-        faults += filter(None, [unmatched(alone, CLICK_MODELS[model], [policy, logger])])
+        faults += filter(None, [unmatched(alone, weighting, [policy, logger])])
         if model and not sorts and (objection := _objection(rows, name, sources)):
             objections[name] = objection
         if ranked and not model and (blend := _blend(rows, name, logger, policy)):
             blends[name] = blend
     assumption = f"{ASSUMPTIONS[model]} (click model {model!r})" if model else None
     explores = ranked and not sorts and isinstance(logger, Softmax | Uniform | Greedy)
-    supported = (
-        explores and not job.log.select(pl.col(step_name("ruled out")).explode().any()).item()
-    )
+    ruled_out = pl.col(step_name("ruled out")).explode().any()
+    supported = explores and not job.log.select(ruled_out).item()
     unit = "request" if ranked else "episode"
     return Requests(rows, weights, unit, supported, assumption, (*faults[:1],), objections, blends)
 
@@ -120,9 +119,8 @@ def _objection(rows: Log, name: str, outcomes: Mapping[str, str]) -> Message | N
     for column, source in outcomes.items():
         own = pl.col(OUTCOME.format(column, name))
         value = rows.select((weight * own).mean()).item()
-        gaps = rows.with_columns(
-            (whole * (pl.col(column) - value) - weight * (own - value)).alias(GAP)
-        )
+        difference = whole * (pl.col(column) - value) - weight * (own - value)
+        gaps = rows.with_columns(difference.alias(GAP))
         sums = tally(gaps, lambda chunk: Scores(None, {GAP: chunk[GAP]}), products=True)
         gap, error = sums.mean(GAP), sums.covariance(GAP, GAP) ** 0.5
         if abs(gap) > CONTRADICTION * error + 1e-9:
@@ -142,6 +140,8 @@ def _blend(rows: Log, name: str, logger: Policy | None, candidate: Policy) -> Me
     an effective sample of a third of the requests. No reward is looked at.
     """
     variance = rows.select(pl.col(WHOLE.format(name)).clip(1e-300).log().var()).item() or 0
+    if variance <= 1.5:
+        return None
     share = next((alpha for alpha in BLENDS if alpha**2 * variance <= 1), BLENDS[-1])
     blend: dict[str, float] = {}
     for policy, part in ((logger, 1 - share), (candidate, share)):
@@ -150,10 +150,8 @@ def _blend(rows: Log, name: str, logger: Policy | None, candidate: Policy) -> Me
         scale = part / policy.temperature * (-1 if policy.lower_is_better else 1)
         for column, coefficient in policy.model.blend.items():
             blend[column] = float(f"{blend.get(column, 0) + scale * coefficient:.4g}")
-    advice = Message(
+    ranker = Option("softmax", blend, python=f"ope.Softmax({blend}, temperature=1)")
+    return Message(
         f"A ranker that takes {share:.0%} of the step from the old scores to the new has far "
-        "steadier weights, and may be certified where the whole step can't: ",
-        Option("softmax", blend, python=f"ope.Softmax({blend}, temperature=1)"),
-        ".",
+        f"steadier weights, and may be certified where the whole step can't: {ranker}."
     )
-    return advice if variance > 1.5 else None

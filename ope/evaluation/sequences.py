@@ -11,52 +11,49 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import product
-from statistics import NormalDist
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
 
 from ope.core import Array, auto
-from ope.core.scores import Steps, importance_weight, one_reward, one_weight, prefix_weights
+from ope.core.scores import importance_weight, one_reward, one_weight
 from ope.data.chunk import Chunk
 from ope.data.log import Log
-from ope.data.schema import ACTION, PROPENSITY, REWARD, SLATE
+from ope.data.schema import ACTION, EPISODE, PROPENSITY, REWARD, SLATE
 from ope.data.tally import Scores, tally
 from ope.errors import InputError, Message, Option
-from ope.estimators import IPS, SNIPS, Base, ByEvidence, Estimator, Terms, Weighting
+from ope.estimators import IPS, Estimator, Terms, Weighting
 from ope.evaluation import rankings
-from ope.evaluation.diagnostics import diagnostics
 from ope.evaluation.episodes import (
     LENGTH,
     Columns,
     WithoutReplacement,
+    are_rankings,
     by_episode,
-    numbered,
+    layout,
     per_step,
     step_name,
     total_range,
 )
-from ope.evaluation.intervals import Intervals
 from ope.evaluation.job import Job
 from ope.evaluation.tuning import auto_note
 from ope.policies.base import Policy
 from ope.policies.builtin import Greedy
 from ope.policies.candidates import Probability, as_policy
 
-AIMS = {
-    Weighting.WHOLE: "policy value",
-    Weighting.PREFIX: "policy value, if no step changes an earlier step's reward",
-    Weighting.SLOT: "policy value, if no slot changes another slot's reward",
-    Weighting.SLOT_SUM: "policy value, if a slate's reward is a sum of one term for each slot",
-    Weighting.EXPOSURE: "policy value, if a slot only changes how often its item is seen",
+AIMS: dict[Weighting, str] = {
+    "whole": "policy value",
+    "cascade": "policy value, if no step changes an earlier step's reward",
+    "item_position": "policy value, if no slot changes another slot's reward",
+    "additive": "policy value, if a slate's reward is a sum of one term for each slot",
+    "position": "policy value, if a slot only changes how often its item is seen",
 }
-CLICK_MODELS = {
-    None: Weighting.WHOLE,
-    "cascade": Weighting.PREFIX,
-    "item_position": Weighting.SLOT,
-    "position": Weighting.EXPOSURE,
-}
+
+
+def weighting_of(log: Log) -> Weighting:
+    """That of the log's click model. With none, slates and episodes are weighed whole."""
+    return cast(Weighting, log.schema.click_model or "whole")
 
 
 def jobs(
@@ -68,7 +65,7 @@ def jobs(
     for (name, policy), (weighting, estimators) in product(job.policies.items(), groups.items()):
         reweigh = partial(terms_of, name, policy, weighting, longest, REWARD)
         one = replace(steps, policies={name: policy}, reweigh=reweigh, aim=AIMS[weighting])
-        autos = [key for key, estimator in estimators.items() if estimator.tuning == ByEvidence()]
+        autos = [key for key, estimator in estimators.items() if estimator.tuning == "auto"]
         settled = {**estimators, **{key: _auto(one, weighting, longest) for key in autos}}
         if ranks and (fault := unmatched(one, weighting, [policy, job.logger])):
             settled = {
@@ -91,27 +88,26 @@ def scored(
     ranks, notes = SLATE in log.columns, []
     if ranks:
         rows = rankings.by_request(job, weightings, outcomes)
+    elif EPISODE not in log.columns:
+        raise InputError(f"Name each row's slate: {Option('episode', blank='COLUMN')}.")
     else:
         marginals = {name: _marginals(log, name, weightings, known) for name in job.policies}
-        (steps, ranks), among_left = numbered(log), job
-        if ranks and any(policy.whole for policy in job.policies.values()):
+        ranks, among_left = are_rankings(log), job
+        if above := ranks and any(policy.whole for policy in job.policies.values()):
             policies = {n: WithoutReplacement(p) if p.whole else p for n, p in job.policies.items()}
             logger = job.logger and WithoutReplacement(job.logger)
             among_left = replace(job, policies=policies, logger=logger)
             notes = ["None repeats an action, so the policy is taken to choose among those left."]
-        score = partial(_step_scores, among_left, marginals, Weighting.SLOT_SUM in weightings)
-        rows = by_episode(steps, score, outcomes)
+        score = partial(_step_scores, among_left, marginals, "additive" in weightings)
+        rows = by_episode(among_left, score, outcomes, above=above)
     rows = rows.with_columns(pl.lit(0.0).alias(ACTION), pl.lit(1.0).alias(PROPENSITY))
     whole = log.with_frame(rows, logger=None, fixed_logger=None, items=None)
     whole = whole.with_schema(context=(), labels=(), extra_labels=())
-    whole = replace(
-        whole, stated_range=total_range(whole, *(log.reward_range or log.observed_range))
-    )
-    notes.insert(
-        0, f"Values are totals over a slate or episode, of which there are {len(whole):,}."
-    )
+    totals = total_range(whole, *(log.reward_range or log.observed_range))
+    whole = replace(whole, stated_range=totals)
+    note = f"Values are totals over a slate or episode, of which there are {len(whole):,}."
     faults = rankings.logger_faults(job, whole) if SLATE in log.columns else job.faults
-    return replace(job, log=whole, notes=tuple(notes), faults=faults), ranks
+    return replace(job, log=whole, notes=(note, *notes), faults=faults), ranks
 
 
 def _marginals(
@@ -120,11 +116,11 @@ def _marginals(
     """A candidate's chance of each logged item in its slot, and the logger's, if they are given."""
     own, logger = known.get("marginals"), known.get("logger_marginals")
     both = [own.get(name) if isinstance(own, Mapping) else own, logger]
-    if Weighting.EXPOSURE in weightings:
-        raise InputError("The position-based model needs a ranked log: ", Option("rank"), ".")
+    if "position" in weightings:
+        raise InputError(f"The position-based model needs a ranked log: {Option('rank')}.")
     if all(given is not None for given in both):
         return [as_policy(log, Probability(c) if isinstance(c, str) else c) for c in both]
-    if {Weighting.SLOT, Weighting.SLOT_SUM} & {*weightings}:
+    if {"item_position", "additive"} & {*weightings}:
         raise InputError(
             f"Weighing by slot needs the chance of each logged item in its slot, for {name!r} and "
             f"for the logger: {Option('marginals', blank='COLUMN')} and "
@@ -140,7 +136,9 @@ def _step_scores(
     found = {step_name(REWARD): chunk[REWARD]}
     for name, policy in job.policies.items():
         terms = job.terms(chunk, policy)
-        own = {"ratio": terms.weight, "unsupported": job.coverage(name, terms)[0]}
+        own = {"ratio": terms.weight}
+        if policy.whole:
+            own["unsupported"] = job.coverage(name, terms)[0]
         if job.model is not None:
             own |= {"predicted": terms.predicted, "direct": terms.direct}
         if marginals[name]:
@@ -153,7 +151,7 @@ def _step_scores(
 
 def _check_marginals(offered: Array, needed: Array) -> None:
     if not offered.all():
-        raise InputError(Option("logger_marginals"), " is 0 for an item that the logger showed.")
+        raise InputError(f"{Option('logger_marginals')} is 0 for an item that the logger showed.")
     if not np.allclose(offered, needed, rtol=1e-3):
         raise InputError(
             "The pseudo-inverse here needs a logger that fills each slot independently, but "
@@ -165,31 +163,31 @@ def terms_of(
     name: str, policy: Policy, weighting: Weighting, longest: int, outcome: str, chunk: Chunk
 ) -> Terms:
     """One policy's terms for each slate or episode of a `scored` log."""
-    steps, own = Steps(chunk[LENGTH].astype(np.intp)), partial(per_step, chunk, policy=name)
+    steps, own = layout(chunk), partial(per_step, chunk, policy=name)
     zeros, before = np.zeros(len(chunk)), steps.before(np.multiply, own("ratio"))
     unsupported = steps.total(before * own("unsupported"))
-    weights, reward = prefix_weights(steps, own("ratio")), chunk[outcome]
+    weights, reward = before * own("ratio"), chunk[outcome]
     weight, predicted, direct = weights[steps.last], zeros, zeros
-    if weighting is Weighting.PREFIX:
+    if weighting == "cascade":
         weight = one_weight(steps, weights, weight, longest)
         predicted = one_reward(steps, weights, weight, own("predicted"))
         direct = steps.total(before * own("direct"))
-    elif weighting is Weighting.EXPOSURE:  # these average 1 if each slot counts by its examination
+    elif weighting == "position":  # these average 1 if each slot counts by its examination
         weights, seen = own("exposure"), per_step(chunk, "examination")
         weight = steps.total(weights * seen) / steps.total(seen)
-    elif weighting is not Weighting.WHOLE:
+    elif weighting != "whole":
         weights, unsupported = own("marginal"), steps.total(own("unsupported")) / longest
         weight = one_weight(steps, weights, zeros + 1, longest)
-    if weighting is Weighting.SLOT_SUM:  # regrouped for the bounds: see `PSEUDO_INVERSE`
+    if weighting == "additive":  # regrouped for the bounds: see `ope.core.scores`
         predicted = direct = (1 - longest) * reward
-    elif weighting is not Weighting.WHOLE:
+    elif weighting != "whole":
         reward = one_reward(steps, weights, weight, per_step(chunk, outcome))
-    return Terms(reward, weight, predicted, direct, chunk, policy, (unsupported, 0), longest)
+    return Terms(reward, weight, predicted, direct, chunk, policy, (unsupported, 0))
 
 
 def unmatched(job: Job, weighting: Weighting, rankers: Iterable[Any]) -> Message | None:
     """Why there is no estimate, if a sorted ranker's slates all but never turn up in the log."""
-    if weighting not in (Weighting.WHOLE, Weighting.PREFIX) or len(job.log) < 100:
+    if weighting not in ("whole", "cascade") or len(job.log) < 100:
         return None
     ((name, sums),) = job.gather(lambda t: np.array([t.weight.sum(), np.sum(t.weight > 0)])).items()
     mean, matched = sums / len(job.log)
@@ -203,61 +201,38 @@ def unmatched(job: Job, weighting: Weighting, rankers: Iterable[Any]) -> Message
     )
 
 
-def auto_intervals(job: Job, tail: float) -> Intervals:
-    """The default interval of `auto`, where the log is large enough for normal intervals.
-
-    Its own normal interval leaves out its bias, and that of the self-normalised estimate leaves out
-    the heavy rows that didn't turn up. They seldom fail together, so it spans both.
-    """
-    autos = {name: estimator for name, estimator in job.estimators.items() if estimator.biased}
-    if not autos:
-        return {}
-    both, (policy,) = replace(job, estimators={**autos, "": SNIPS}), job.policies
-    sums, z = both.tally(products=True), -NormalDist().inv_cdf(tail)
-    found = diagnostics(sums, policy)
-
-    def ends(name: str, errors: float) -> Array:
-        half_width = errors * both.standard_error(sums, policy, name)
-        return both.value(sums, policy, name) + np.array([-half_width, half_width])
-
-    few = min(found["ess"] * 3, found["rewarded_rows"], sums.units) < 30
-    if few or found["unsupported"] or not np.ptp(ends("", z)) > 1e-6 * abs(job.log.mean_reward):
-        return {}
-    rewards = job.log.reward_range or job.log.observed_range
-    spans = {name: np.clip([*ends(name, 1.25 * z), *ends("", z)], *rewards) for name in autos}
-    return {(policy, name): (span.min(), span.max()) for name, span in spans.items()}
-
-
 def _auto(job: Job, weighting: Weighting, longest: int) -> Estimator:
     """The start plus a share of each reading, or else the estimator of the user's click model."""
-    if weighting not in (Weighting.WHOLE, Weighting.PREFIX):
+    if weighting not in ("whole", "cascade"):
         return replace(IPS, note="This estimate rests on the log's click model.")
     (name,), log = job.policies, job.log
     by_slot = step_name("marginal", name) in log.columns
-    effects = auto.EFFECTS if weighting is Weighting.WHOLE else auto.FORWARD
+    effects = auto.EFFECTS if weighting == "whole" else auto.FORWARD
     names = [*effects, *auto.CONTROLS] + [auto.BY_SLOT] * by_slot
 
-    def layout(chunk: Chunk) -> tuple[Steps, list[Array]]:
+    def terms(chunk: Chunk) -> list[Array]:
         ratio, *model = (per_step(chunk, term, name) for term in ("ratio", "predicted", "direct"))
-        return Steps(chunk[LENGTH].astype(np.intp)), [ratio, per_step(chunk, REWARD), *model]
+        return [ratio, per_step(chunk, REWARD), *model]
 
     def profile_sums(chunk: Chunk) -> Array:
         count = np.ones(len(chunk)) if chunk.count is None else chunk.count
-        return auto.Profile.sums(*layout(chunk), count, longest)
+        return auto.Profile.sums(layout(chunk), terms(chunk), count, longest)
 
     def readings(chunk: Chunk) -> Columns:
-        return auto.readings(*layout(chunk), per_step(chunk, "marginal", name), profile)
+        return auto.readings(
+            layout(chunk), terms(chunk), per_step(chunk, "marginal", name), profile
+        )
 
     with np.errstate(all="ignore"):
         profile = auto.Profile.of(log.reduce(profile_sums))
         shares, correction = _shares(log, readings, names, profile.independent_variances())
 
-    def scores(terms: Terms) -> tuple[Array]:
-        found = readings(terms.chunk)
+    def scores(given: Terms) -> tuple[Array]:
+        found = readings(given.chunk)
         return (sum((share * found[n] for n, share in shares.items()), found[auto.START]),)
 
     note = auto_note(correction, modelled=job.model is not None)
-    return Estimator(scores, base=Base.SNIPS, biased=True, note=note)
+    return Estimator(scores, base="snips", biased=True, note=note)
 
 
 def _shares(
@@ -267,8 +242,8 @@ def _shares(
 
     def score(chunk: Chunk) -> Scores[None]:
         found: dict[Any, Array] = readings(chunk) | {REWARD: chunk[REWARD]}
-        powers = {(n, k): found[n] ** k for n in (REWARD, *auto.CONTROLS) for k in (2, 4)}
-        return Scores(None, means=found | powers)
+        found |= {(name, 2): found[name] ** 2 for name in (REWARD, *auto.CONTROLS)}
+        return Scores(None, found | {(name, 4): found[name, 2] ** 2 for name in auto.CONTROLS})
 
     sums = tally(log, score, products=True)
     variances = {n: np.maximum(sums.covariance(n, n), floors.get(n, 0) / sums.units) for n in names}
@@ -276,7 +251,7 @@ def _shares(
         square, fourth = np.array([sums.mean((name, 2)), sums.mean((name, 4))])
         variances[name] = variances[name] * (1 + 2 * fourth / square**2 / sums.rows) + auto.STILL**2
     names = [name for name in names if np.isfinite(variances[name])]  # weights can overflow
-    noise = np.array([[sums.covariance(a, b) for a in names] for b in [auto.START, *names]])
+    noise = sums.covariances([auto.START, *names])[:, 1:]
     np.fill_diagonal(noise[1:], [(1 + auto.STILL) * variances[name] for name in names])
     means, square = np.array([*map(sums.mean, names)]), sums.mean((REWARD, 2))
     unit = max(square - sums.mean(REWARD) ** 2, auto.STILL**2 * square, 1e-100)

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from inspect import signature
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,18 +15,12 @@ from ope.data.log import Log
 from ope.data.schema import SLATE
 from ope.data.tally import checked_resamples
 from ope.errors import InputError, Option, check_between, check_choice, listing
-from ope.estimators import PLAIN, ByEvidence, Estimator, Weighting, find
+from ope.estimators import PLAIN, Estimator, Weighting, find
 from ope.evaluation import bids, sequences, weights
-from ope.evaluation.diagnostics import (
-    FEWEST_EFFECTIVE_ROWS,
-    cautions,
-    diagnostics,
-    too_few_rows,
-    weight_faults,
-)
-from ope.evaluation.episodes import LENGTH, has_steps
+from ope.evaluation.diagnostics import FEWEST_EFFECTIVE_ROWS, cautions, diagnostics, weight_faults
+from ope.evaluation.episodes import has_steps
 from ope.evaluation.intervals import intervals
-from ope.evaluation.job import Job
+from ope.evaluation.job import Job, Pair
 from ope.evaluation.tuning import tuned
 from ope.models.crossfit import sample
 from ope.models.reward import CrossFitted
@@ -39,6 +34,7 @@ if TYPE_CHECKING:
 AUTO_CELLS, AUTO_TRAINING_ROWS = 20_000_000, 100_000
 HIDDEN_GAPS = ", over the actions that the logger could take"
 UNDEFINED = "The policy takes too few of the logged actions, so this estimate is undefined."
+TOO_FEW = "The effective sample size ({:.0f}) is too small to conclude anything."
 OUT_OF_RANGE = "The estimate is outside the rewards' range: a few large weights outweigh the rest."
 
 Known = Mapping[str, Any]  # `evaluate`'s options from `loggers` to `bandwidth`
@@ -108,7 +104,7 @@ def evaluate(
     known = {"loggers": loggers, "embedding": embedding, "bandwidth": bandwidth}
     known |= {"marginals": marginals, "logger_marginals": logger_marginals}
     pairs, jobs = _jobs(log, candidates, estimators, reward_model, known)
-    found: dict[tuple[str, str], Any] = {}
+    found: dict[Pair, Any] = {}
     for job in jobs:
         found |= _records(job, interval, (1 - confidence) / 2 / job.tried, resamples, seed)
     return pd.DataFrame([found[pair] for pair in pairs])
@@ -152,44 +148,44 @@ def bootstrap(
     import pandas as pd
 
     resamples = checked_resamples(resamples, seed)
-    found: dict[tuple[str, str], Any] = {}
+    found: dict[Pair, Any] = {}
     signature(evaluate).bind(log, candidates, **known)  # refuses a mistyped option
     pairs, jobs = _jobs(log, candidates, estimators, reward_model, known)
     for job in jobs:
         sums = job.tally(resamples=resamples, seed=seed)
-        found |= {(p, e): job.replicates(sums, p, e) for p in job.policies for e in job.estimators}
+        found |= {pair: job.replicates(sums, *pair) for pair in job.pairs}
     table = pd.DataFrame({pair: found[pair] for pair in pairs})
     return table.rename_axis(index="resample", columns=["policy", "estimator"])
 
 
 def _jobs(
     log: Log, candidates: Any, asked: str | Sequence[str] | None, model: Any, known: Known
-) -> tuple[list[tuple[str, str]], list[Job]]:
+) -> tuple[list[Pair], list[Job]]:
     """The table's rows, and the jobs that fill them in as few passes as their weights allow."""
     as_policies(log, {})  # refuses anything but a log
     # Continuous actions have no table of probabilities, so a dict of numbers holds bids.
     by_name = not log.labels and isinstance(candidates, Mapping) and candidates
     candidates = {str(n): c for n, c in candidates.items()} if by_name else named(candidates)
     estimators = {name: find(name) for name in ([asked] if isinstance(asked, str) else asked or ())}
-    bandwidth, natural = known.get("bandwidth"), Weighting.ROW
-    kernel = any(estimator.weighting is Weighting.KERNEL for estimator in estimators.values())
-    bidding = kernel or bandwidth is not None or not log.labels
-    if bidding and bids.candidates_are_bids(log, candidates, estimators.values(), bandwidth):
+    bandwidth = known.get("bandwidth")
+    natural: Weighting = "row"
+    bidding = bids.candidates_are_bids(log, candidates, estimators.values(), bandwidth)
+    if bidding:
         log, candidates = bids.smoothed(log, candidates, model, bandwidth)
-        natural = Weighting.KERNEL
+        natural = "kernel"
     if has_steps(log):
-        natural = sequences.CLICK_MODELS[log.schema.click_model]
+        natural = sequences.weighting_of(log)
     estimators = estimators or {n: find(n) for n in _defaults(natural, model is not None, known)}
     groups: dict[Weighting, dict[str, Estimator]] = {}
     for name, estimator in estimators.items():
         groups.setdefault(_weighting(name, estimator, natural, known), {})[name] = estimator
 
     _, policies = as_policies(log, candidates)
-    fixed = [name for name in estimators if estimators[name].tuning != ByEvidence()]
+    fixed = [name for name in estimators if estimators[name].tuning != "auto"]
     modelled = model is not None or any(estimators[name].uses_model for name in fixed)
     if SLATE in log.columns and (modelled or any(value is not None for value in known.values())):
-        reason = " or marginals: its weights are worked out from the rankers' scores."
-        raise InputError("A ranked log takes no ", Option("reward_model"), reason)
+        reason = "its weights are worked out from the rankers' scores"
+        raise InputError(f"A ranked log takes no {Option('reward_model')} or marginals: {reason}.")
     unasked = None if modelled or len(fixed) == len(estimators) else _model_for_auto(log, policies)
     job = Job.prepare(log, policies, fixed, unasked or model)
 
@@ -197,19 +193,18 @@ def _jobs(
     jobs = sequences.jobs(job, by_step, known) if by_step else []
     for weighting, group in groups.items():
         jobs += _reweighted(replace(job, estimators=group), weighting, model, known)
-    jobs = [tuned(one) if any(e.tuning for e in one.estimators.values()) else one for one in jobs]
-    pairs = [(policy, name) for policy in policies for name in estimators]
-    return pairs, list(map(bids.described, jobs)) if bidding else jobs
+    pairs = list(product(policies, estimators))
+    return pairs, [tuned(bids.described(one) if bidding else one) for one in jobs]
 
 
 def _defaults(natural: Weighting, model: bool, known: Known) -> list[str]:
     """`auto`, and then the standard estimators that the log and the options allow."""
-    if natural is Weighting.EXPOSURE:
+    if natural == "position":
         allowed: dict[str, Any] = {"pbm": True}
     elif natural in sequences.AIMS:
-        by_slot = natural is Weighting.SLOT or known.get("marginals") is not None
+        by_slot = natural == "item_position" or known.get("marginals") is not None
         allowed = {"sips": True, "rips": True, "cascade_dr": model, "iips": by_slot}
-    elif natural is Weighting.KERNEL:
+    elif natural == "kernel":
         allowed = {"kernel_ips": True, "kernel_snips": True, "kernel_dr": model}
     else:
         allowed = {"ips": True, "snips": True, "dm": model, "dr": model}
@@ -220,17 +215,17 @@ def _defaults(natural: Weighting, model: bool, known: Known) -> list[str]:
 def _weighting(name: str, estimator: Estimator, natural: Weighting, known: Known) -> Weighting:
     """How an estimator is weighed on this kind of log. One that would misread it is refused."""
     own = estimator.weighting
-    if estimator.tuning == ByEvidence():
-        return Weighting.BALANCED if natural is Weighting.ROW and known.get("loggers") else natural
+    if estimator.tuning == "auto":
+        return "balanced" if natural == "row" and known.get("loggers") else natural
     if natural in sequences.AIMS and own not in sequences.AIMS:
         fitting = [other for other in PLAIN if PLAIN[other].weighting in sequences.AIMS]
         raise InputError(
             f"Estimator {name!r} takes each row as a decision of its own, but this log's rows "
             f"are steps of slates or episodes. Choose from {listing(['auto', *fitting])}."
         )
-    if natural is Weighting.KERNEL and own not in (Weighting.ROW, Weighting.KERNEL):
+    if natural == "kernel" and own not in ("row", "kernel"):
         raise InputError(f"Estimator {name!r} needs discrete actions. Use 'kernel_dr'.")
-    return natural if own is Weighting.ROW else own
+    return natural if own == "row" else own
 
 
 def _model_for_auto(log: Log, policies: Mapping[str, Policy]) -> CrossFitted | None:
@@ -247,24 +242,21 @@ def _model_for_auto(log: Log, policies: Mapping[str, Policy]) -> CrossFitted | N
 
 def _reweighted(job: Job, weighting: Weighting, model: Any, known: Known) -> list[Job]:
     """Policies share a job where rows keep their weights. Otherwise each has one of its own."""
-    alone = [replace(job, policies={name: policy}) for name, policy in job.policies.items()]
-    loggers = known.get("loggers")
-    if weighting is Weighting.BALANCED:
+    alone, loggers = job.alone().values(), known.get("loggers")
+    if weighting == "balanced":
         return [weights.balanced(one, loggers) for one in alone]
-    if weighting is Weighting.EMBEDDED:
+    if weighting == "embedded":
         return [weights.embedded(one, known.get("embedding"), loggers) for one in alone]
-    if weighting is Weighting.REFITTED:
+    if weighting == "refitted":
         return [weights.more_robust(one, model) for one in alone]
-    return [job] if weighting is Weighting.ROW else alone
+    return [job] if weighting == "row" else list(alone)
 
 
 def _records(
     job: Job, interval: str | None, tail: float, resamples: int, seed: int
-) -> dict[tuple[str, str], dict[str, Any]]:
+) -> dict[Pair, dict[str, Any]]:
     """A job's rows of the table, by policy and estimator."""
     sums, ends = intervals(job, interval, tail, resamples, seed)
-    if interval == "safe" and LENGTH in job.log.columns:
-        ends |= sequences.auto_intervals(job, tail)
     lowest, highest = job.log.reward_range or job.log.observed_range
     records = {}
     for policy in job.policies:
@@ -273,13 +265,14 @@ def _records(
         notes += ["The propensities are estimated."] * job.log.estimated
         notes += [*cautions(sums, policy, found), *job.notes]
         if found["ess"] < FEWEST_EFFECTIVE_ROWS:
-            notes.append(too_few_rows(found["ess"]))
+            notes.append(TOO_FEW.format(found["ess"]))
         gaps_known = found["unsupported"] or (job.logger and job.policies[policy].whole)
         aim = job.aim if gaps_known else job.aim + HIDDEN_GAPS
-        for name, estimator in job.estimators.items():
-            value, (low, high) = job.value(sums, policy, name), map(float, ends[policy, name])
+        for name in job.estimators:
+            estimator, value = job.pairs[policy, name], job.value(sums, policy, name)
+            low, high = map(float, ends(policy, name))
             covers = "estimator's own mean" if estimator.biased and interval != "safe" else aim
-            own = [estimator.note, job.tuning_notes.get((policy, name), "")]
+            own = [estimator.note]
             if np.isnan(value):
                 own = [UNDEFINED]
             elif not lowest - 1e-9 <= value <= highest + 1e-9:

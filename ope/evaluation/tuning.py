@@ -3,49 +3,31 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from ope.core import Array, auto
 from ope.core.sums import Extent
 from ope.data.schema import PROPENSITY
-from ope.estimators import DR, Base, ByEvidence, ByPrecision, BySlope, Estimator, Terms
-from ope.evaluation.job import Job
+from ope.estimators import DR, Estimator, Family, Terms
+from ope.evaluation.job import Job, Pair
 from ope.evaluation.weights import logger_shares, made_by
 
 
 def tuned(job: Job) -> Job:
-    """The job with every open setting settled, and a note of each choice."""
-    estimators = dict(job.estimators)
-    notes: dict[tuple[str, str], str] = {}
-    alone = {name: replace(job, policies={name: policy}) for name, policy in job.policies.items()}
+    """The job with every open setting settled for each policy, and a note of each choice."""
+    settled: dict[Pair, Estimator] = {}
     for name, estimator in job.estimators.items():
-        match estimator.tuning:
-            case None:
-                continue
-            case ByEvidence():
-                chosen = _by_evidence(job)
-            case BySlope() as rule:
-                chosen = {policy: _by_slope(alone[policy], rule) for policy in alone}
-            case ByPrecision():
-                chosen = {policy: _by_precision(alone[policy], estimator) for policy in alone}
-        estimators[name] = _as_one(job, chosen)
-        notes |= {(policy, name): chosen[policy].note for policy in chosen}
-    return replace(job, estimators=estimators, tuning_notes=notes)
+        if estimator.tuning == "auto":
+            settled |= {(policy, name): found for policy, found in _auto(job).items()}
+        elif estimator.tuning:
+            rule = _by_precision if estimator.tuning == "precision" else _by_slope
+            settled |= {(policy, name): rule(one, estimator) for policy, one in job.alone().items()}
+    return replace(job, tuned=settled)
 
 
-def _as_one(job: Job, chosen: dict[str, Estimator]) -> Estimator:
-    """One estimator that scores each policy by its own setting, so that all share a pass."""
-    policies = job.policies
-
-    def scores(terms: Terms) -> tuple[Array, ...]:
-        name = next(name for name, policy in policies.items() if policy is terms.policy)
-        return chosen[name].scores(terms)
-
-    return replace(next(iter(chosen.values())), scores=scores, tuning=None, note="")
-
-
-def _by_evidence(job: Job) -> dict[str, Estimator]:
+def _auto(job: Job) -> dict[str, Estimator]:
     """`auto` for every policy, from one pass."""
     modelled = job.model is not None
 
@@ -57,7 +39,7 @@ def _by_evidence(job: Job) -> dict[str, Estimator]:
         correction = coefficients @ sums.fit - (0 if modelled else sums.fit[0])
         return Estimator(
             lambda t: DR.scores(replace(t, weight=coefficients @ features(t))),
-            base=Base.DR if modelled else Base.SNIPS,
+            base="dr" if modelled else "snips",
             biased=True,
             note=auto_note(correction / sums.logged[0, 0], modelled=modelled),
         )
@@ -81,21 +63,20 @@ def slope(values: Array, widths: Array) -> int:
     order = np.argsort(-widths, kind="stable")
     for count, place in enumerate(order):
         wider = order[:count]
-        if (
-            abs(values[place] - values[wider]) > widths[place] + (6**0.5 - 1) * widths[wider]
-        ).any():
+        allowed = widths[place] + (6**0.5 - 1) * widths[wider]
+        if (abs(values[place] - values[wider]) > allowed).any():
             return int(order[count - 1])
     return int(order[-1])
 
 
-def _by_slope(job: Job, rule: BySlope) -> Estimator:
+def _by_slope(job: Job, estimator: Estimator) -> Estimator:
     """SLOPE's choice among a family's settings, by their 80% intervals."""
     from scipy.special import stdtrit
 
-    (make, power), (policy,) = rule.family, job.policies
-    tried = {f"{x:.12g}": make(x) for x in rule.settings or _ladder(job)[::-1] ** power}
+    (make, power, settings), (policy,) = cast(Family, estimator.tuning), job.policies
+    tried = {f"{x:.12g}": make(x) for x in settings or _ladder(job)[::-1] ** power}
     job = replace(job, estimators=tried)
-    sums = job.tally(products=True)
+    sums = job.tally(products=True, diagnose=False)
     values = np.array([job.value(sums, policy, name) for name in tried])
     errors = np.array([job.standard_error(sums, policy, name) for name in tried])
     # An error of zero only shows that too few rows count, and it would agree with nothing.

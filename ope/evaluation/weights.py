@@ -12,7 +12,7 @@ import polars as pl
 from ope.core import Array
 from ope.core.scores import importance_weight
 from ope.data.chunk import Chunk
-from ope.data.labels import as_labels, label
+from ope.data.labels import as_labels, label, places_in
 from ope.data.log import Log
 from ope.data.schema import ACTION, COUNT, DOMAIN, PROPENSITY, ROW
 from ope.errors import InputError, Option, listing
@@ -33,10 +33,8 @@ def _decisions(log: Log) -> pl.Expr:
 def logger_shares(log: Log) -> dict[str, float]:
     """Each logger's share of the decisions."""
     if DOMAIN not in log.columns:
-        raise InputError(
-            "Name the column that says which logger made each row: "
-            f"{Option('domain', blank='COLUMN')}."
-        )
+        domain = Option("domain", blank="COLUMN")
+        raise InputError(f"Name the column that says which logger made each row: {domain}.")
     sizes = dict(log.frame.group_by(_LOGGER).agg(_decisions(log)).sort(DOMAIN).collect().rows())
     return {name: size / sum(sizes.values()) for name, size in sizes.items()}
 
@@ -97,17 +95,14 @@ def embedded(job: Job, embedding: str | None, loggers: Mapping[Any, Any] | None)
     policy = job.policy
     pooled = Pooled(job.log, loggers) if loggers else None
     if not isinstance(embedding, str):
-        raise InputError(
-            "MIPS needs the column of each action's category: "
-            f"{Option('embedding', blank='COLUMN')}."
-        )
+        wanted = Option("embedding", blank="COLUMN")
+        raise InputError(f"MIPS needs the column of each action's category: {wanted}.")
     if not (pooled.whole if pooled else job.logger):
-        raise InputError(
-            "MIPS needs the logger's probability of every action: "
-            f"{Option('logger', blank='POLICY')}."
-        )
+        wanted = Option("logger", blank="POLICY")
+        raise InputError(f"MIPS needs the logger's probability of every action: {wanted}.")
     log = job.log.widen(pooled.labels) if pooled else job.log
     column, categories, table = _categories(log, embedding)
+    likeliest = table.argmax(axis=1)
 
     def make(chunk: Chunk) -> Terms:
         logging = pooled.own(chunk) if pooled else job.logging(chunk)
@@ -117,10 +112,7 @@ def embedded(job: Job, embedding: str | None, loggers: Mapping[Any, Any] | None)
             for matrix in (policy.on(chunk), logging)
         )
         ratio = importance_weight(wanted, offered)
-        if column is None:
-            seen = table.argmax(axis=1)[chunk.action]
-        else:
-            seen = as_labels(chunk.frame[column]).cast(categories).to_physical().to_numpy()
+        seen = places_in(chunk.frame[column], categories) if column else likeliest[chunk.action]
         weight = ratio[np.arange(len(chunk)) if len(ratio) > 1 else 0, seen]
         unsupported = (1 - chunk.expect(wanted, offered > 0)).round(9).clip(0)
         terms = job.terms(chunk, policy)
@@ -130,26 +122,21 @@ def embedded(job: Job, embedding: str | None, loggers: Mapping[Any, Any] | None)
     return replace(job, log=log, reweigh=make, aim=aim)
 
 
-def _categories(log: Log, name: str) -> tuple[str | None, pl.Enum, Array]:
+def _categories(log: Log, name: str) -> tuple[str | None, list[str], Array]:
     """The log's column of categories (None if the items have it), and P(category | action)."""
     if log.items is not None and name in log.items.columns:
         column, pairs = None, log.items.select(ACTION, category=name, decisions=1)
     else:
         column = log.column(name)
         pairs = log.frame.group_by(ACTION, category=column).agg(_decisions(log)).collect()
-    labels = pl.Enum(log.labels + log.schema.extra_labels)
-    known = pairs.drop_nulls().filter(
-        pl.col(ACTION).cast(pl.String).is_in(labels.categories.implode())
-    )
+    labels = log.labels + log.schema.extra_labels
+    known = pairs.drop_nulls().filter(pl.col(ACTION).cast(pl.String).is_in(labels))
     if {*log.taken()} - {*known[ACTION]} or (column and pairs["category"].has_nulls()):
         raise InputError(f"Column {name!r} must give a category for every logged action.")
-    found = as_labels(known["category"])
-    categories = pl.Enum(found.unique().sort())
-    table = np.zeros((len(labels.categories), len(categories.categories)))
-    places = known[ACTION].cast(pl.String).cast(labels), found.cast(categories)
-    np.add.at(
-        table, tuple(p.to_physical().to_numpy() for p in places), known["decisions"].to_numpy()
-    )
+    categories = as_labels(known["category"]).unique().sort().to_list()
+    table = np.zeros((len(labels), len(categories)))
+    places = places_in(known[ACTION], labels), places_in(known["category"], categories)
+    np.add.at(table, places, known["decisions"].to_numpy())
     return column, categories, table / table.sum(axis=1, keepdims=True).clip(1e-300)
 
 

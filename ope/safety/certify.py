@@ -25,7 +25,7 @@ from ope.evaluation.requests import per_request
 from ope.models.reward import CrossFitted, as_model, needs_fitting, refuse_leaks
 from ope.policies.base import Policy
 from ope.policies.builtin import Fixed, Uniform
-from ope.policies.candidates import as_policies, as_policy, named
+from ope.policies.candidates import as_policies, as_policy, known_logger, named
 from ope.policies.columns import Distribution, Probability
 from ope.safety.advice import advised, ask
 from ope.safety.certificate import Certificate
@@ -202,7 +202,8 @@ def certify(
         check_between("expected_lift", expected_lift, 0, needs[0].range.span, ends=False)
 
     # Overlap is known if the user states it, or the log has both policies and the logger in full.
-    job, least = Job.of(rows), min_propensity or least_of_two(rows, policies.values())
+    job = Job(rows, {}, {}, logger=known_logger(rows))
+    least = min_propensity or least_of_two(rows, policies.values())
     arms = Arms.of(rows, job, policies) if USER in rows.columns and sticks_to_users(log) else None
     rival = policies.get(BASELINE, job.logger)
     tables = {n: bool(job.logger and rival and rival.whole and policies[n].whole) for n in given}

@@ -14,12 +14,13 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from statistics import NormalDist
 from typing import Any
 
 from ope.core.lift import residuals, score_floor, unsupported_allowance
 from ope.core.sums import Extent, Histogram, Tails
 from ope.data.tally import Sums
-from ope.evaluation.diagnostics import Reach
+from ope.evaluation.diagnostics import Overlap
 from ope.evaluation.evidence import Evidence, LowerBound, lower
 from ope.safety.outcome import Outcome
 from ope.safety.requirements import Requirement
@@ -64,10 +65,10 @@ class Judge:
         return tails.plausible(self.need.sign * self.need.mean, self.range)
 
     @cached_property
-    def overlap(self) -> list[Reach]:
+    def overlap(self) -> list[Overlap]:
         """How far the log overlaps the candidate and, unless that is the logger, the baseline."""
         names = [name for name in (self.name, BASELINE) if name in self.sums.facts]
-        return [Reach.of(self.sums, name, self.level) for name in names]
+        return [Overlap.of(self.sums, name, self.level) for name in names]
 
     @cached_property
     def estimate(self) -> float:
@@ -84,11 +85,11 @@ class Judge:
         kind = "adjusted" if self.anytime and (*self.key, "adjusted") in sums.facts else "estimate"
         floor = self._floor(kind, [max(r.heaviest, stated or 0) for r in self.overlap], self.range)
         control = sums.facts[*self.key, kind, "control"]
-        charge = self.allowance([each.beyond for each in self.overlap], control)
+        beyond = self.allowance([each.beyond for each in self.overlap], control)
         # For a cost, the heaviest weight can meet the whole range, so bolder stakes are no use.
-        adjusted = self._rows(kind, floor, charge, (stated or 1) if self.need.sign < 0 else 1)
-        charge = self.allowance([each.unsupported for each in self.overlap])
-        users = Evidence.of_users(sums, self.key, charge=charge, mirror=1)
+        adjusted = self._rows(kind, floor, beyond, (stated or 1) if self.need.sign < 0 else 1)
+        gap = self.allowance([each.unsupported for each in self.overlap])
+        users = [replace(e, allowance=gap) for e in Evidence.of_users(sums, self.key, 1, mirror=1)]
         if self.visits:  # a user keeps one arm, so only users are a fair bet, but a row can be bad
             worst = adjusted.floor * adjusted.depth * sums.units / sums.rows
             users = [replace(e, floor=min(e.floor, e.scores.average + worst)) for e in users]
@@ -106,12 +107,10 @@ class Judge:
 
     def approximate(self, need: Requirement, sign: int, level: float, anytime: bool) -> float:
         """A bound on `sign` times a mean score, for any plausible row but not any possible one."""
-        sums, key = self.sums, (self.name, need)
-        weights = [each.plausible_weight(sums.rows) for each in self.overlap]
-        floor = self._floor("estimate", weights, self.plausible, sign)
-        rows = [] if need.per_user else [(Evidence.of_rows(sums, key, floor, sign=sign), 1.0)]
-        bound = LowerBound(rows, Evidence.of_users(sums, key, sign=sign), level, anytime)
-        return bound.value - self.allowance([r.unsupported for r in self.overlap], None, sign)
+        weights = [each.plausible_weight(self.sums.rows) for each in self.overlap]
+        floor = None if need.per_user else self._floor("estimate", weights, self.plausible, sign)
+        bound = lower(self.sums, (self.name, need), floor, level, sign=sign, anytime=anytime)
+        return bound - self.allowance([r.unsupported for r in self.overlap], None, sign)
 
     def outcome(self, delta: float, outcomes: int, provable: bool) -> Outcome:
         """The findings in the column's own units."""
@@ -125,7 +124,8 @@ class Judge:
         ends = {s: min(self.approximate(bare, s, delta / 2, False), s * gain) for s in (1, -1)}
         # Propensities that are all a little low lift the plain score, but not the estimate. So the
         # bound is never above the usual normal one.
-        normal = Evidence.of_rows(sums, self.key, 0).normal_lower(self.level)
+        scores = sums.histogram(self.key)
+        normal = scores.average + NormalDist().inv_cdf(self.level) * scores.standard_error
         value = min(self.bound.value, math.inf if self.visits else normal)
         proved = self.anytime or (self.largest_weight is None and sums.by_unit is None)
         losing = self.estimate < 0 and not self.identical
@@ -152,7 +152,7 @@ class Judge:
         floor = score_floor(difference, residuals(reward, control))
         return float(floor + min(offset.moved(sign).low, 0))
 
-    def _rows(self, kind: str, floor: float, charge: float, ranges: float) -> Evidence:
+    def _rows(self, kind: str, floor: float, allowance: float, ranges: float) -> Evidence:
         """A score's rows. Stakes can't depend on the rows, so a stake is so many `ranges`."""
         sums, stake = self.sums, -self.range.span * self.sums.heaviest_row
         scores = sums.histogram(self.key)
@@ -160,4 +160,4 @@ class Judge:
             scores = Histogram.from_bins(sums.facts[*self.key, kind])
             scores = scores.moved(sums.heaviest_row / sums.row_weights.high)
         floor = min(floor * sums.heaviest_row, scores.mean.min(), 1e-9 * stake)
-        return Evidence(scores, stake * ranges, charge, depth=floor / stake / ranges)
+        return Evidence(scores, stake * ranges, allowance, depth=floor / stake / ranges)

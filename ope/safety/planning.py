@@ -66,7 +66,7 @@ def _foreseen(judge: Judge, mean: float, share: float) -> LowerBound:
         part = min(1, judge.bound.errors[0] ** 2 / variance) or 1
         scale = math.sqrt((1 + added / variance) * (1 - part * saved))
         deeper = replace(evidence, floor=evidence.floor / (1 - share))
-        return deeper.recentred(mean + evidence.charge, scale)
+        return deeper.recentred(mean + evidence.allowance, scale)
 
     return judge.bound.changed(change)
 

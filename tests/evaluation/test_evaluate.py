@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import ope
-from ope.estimators import NAMES, Weighting, find
+from ope.estimators import NAMES, find
 
 WORLD = ope.Simulator(4, rate=0.3, seed=0)
 LOGGER, POLICY = np.array([0.6, 0.25, 0.1, 0.05]), np.array([0.1, 0.1, 0.3, 0.5])
@@ -81,7 +81,7 @@ def test_the_bootstrap_matches_a_plain_loop_and_resamples_users(copies):
     np.testing.assert_allclose(ours.corr(), np.corrcoef(draws.T), atol=0.06)
 
 
-BY_ROW = Weighting.ROW, Weighting.BALANCED, Weighting.EMBEDDED
+BY_ROW = "row", "balanced", "embedded"
 SINGLE = [name for name in NAMES if find(name).weighting in BY_ROW]
 
 
