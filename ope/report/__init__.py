@@ -1,7 +1,7 @@
 """Reports: a notebook run by papermill, then saved as one page that needs no network.
 
 `writing` runs the `notebook` made from `template`, whose cells call `sections`, `crosschecks` and
-`provenance`.
+`provenance`. Each of those computes a section, and `pages` fills in its template from `html/`.
 """
 
 from __future__ import annotations

@@ -1,66 +1,67 @@
-"""HTML from the templates in `html/`. Whatever they are given is escaped.
+"""HTML from the templates in `html/`, which hold the pages' layout and prose.
 
-Every chart is a table with a drawing in one column. The text and the drawing are made from the same
-numbers, so they can't disagree. Places are in percent, so a chart fits a phone or a printed page,
-and labels are text that the browser sets, in any script.
+Whatever a template is given is escaped, so a user's text stays text.
 """
+
+from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
 from decimal import ROUND_FLOOR
-from functools import cache
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ope.safety.outcome import percent, stated
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from ope.errors import listing
+from ope.safety.certificate import HEADLINES
+from ope.safety.outcome import digits, percent, stated
 from ope.settings.files import MARK
+from ope.settings.names import by_name, shareable
+from ope.settings.spelling import many
+
+if TYPE_CHECKING:
+    from ope.settings.analysis import Analysis
+
+PAGES = Environment(loader=PackageLoader("ope.report", "html"), autoescape=True)
+PAGES.undefined = StrictUndefined
+PAGES.trim_blocks = PAGES.lstrip_blocks = True
+PAGES.globals.update(mark=MARK, headlines=HEADLINES, by_name=by_name, many=many)
+PAGES.filters.update(digits=digits, stated=stated, listing=listing, shareable=shareable)
+PAGES.filters.update(commas="{:,.0f}".format, share=lambda alpha: percent(alpha, ROUND_FLOOR))
+PAGES.tests["finite"] = math.isfinite
 
 
-class Range(NamedTuple):
-    """A row of a chart: an estimate with its interval, and the text before and after them."""
+class Chart(NamedTuple):
+    """Estimates with their intervals, on one axis with a reference line."""
 
-    before: Sequence[str]
-    value: float
-    low: float
-    high: float
-    after: Sequence[str] = ()
+    rows: Sequence[Sequence[float]]  # each is an estimate, then its interval's two ends
+    write: Callable[[float], str]
+    line: float = 0
+    signed: bool = True  # as changes are written
 
-
-def ranges(
-    headings: list[str], rows: list[Range], line: float, write: Callable[[float], str], caption: str
-) -> None:
-    """Show a table that draws each row's estimate and interval, against a dashed line."""
-    known = [line, *(x for row in rows for x in (row.value, row.low, row.high) if math.isfinite(x))]
-    ends = min(known), max(known)
-
-    def place(value: float) -> float:
-        return round(100 * (value - ends[0]) / (ends[1] - ends[0] or 1), 2)
-
-    drawing = {"line": line, "ends": ends, "place": place, "write": write}
-    part("ranges", headings=headings, rows=rows, caption=caption, **drawing)
+    @property
+    def ends(self) -> tuple[float, float]:
+        """The least and the greatest number to be drawn."""
+        known = list(filter(math.isfinite, chain([self.line], *self.rows)))
+        return min(known), max(known)
 
 
-def part(name: str, **values: Any) -> None:
-    """Show one part of a report, as the output of a notebook's cell."""
+def section(name: str, analysis: Analysis, **values: Any) -> None:
+    """Show one section of a report. Its template also gets the settings and the certificate."""
+    from ope import show
+
+    usual = {"analysis": analysis, "settings": analysis.settings, "result": analysis.certificate}
+    output(render(f"{name}.html", show=show, **usual | values))
+
+
+def output(markup: str) -> None:
+    """Make some HTML the output of a notebook's cell, in which dollar signs are no formula."""
     from IPython.display import display
 
-    markup = render(f"{name}.html", **values)
     display({"text/html": f'<div class="ope mathjax_ignore">{markup}</div>'}, raw=True)
 
 
 def render(template: str, **values: Any) -> str:
     """One template, filled in."""
-    return str(_templates().get_template(template).render(**values))
-
-
-@cache
-def _templates() -> Any:
-    from jinja2 import Environment, PackageLoader, StrictUndefined
-    from markdown_it import MarkdownIt
-
-    loader = PackageLoader("ope.report", "html")
-    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
-    templates.trim_blocks = templates.lstrip_blocks = True
-    templates.globals.update(mark=MARK, markdown=MarkdownIt().render)
-    templates.filters.update(stated=stated, share=lambda alpha: percent(alpha, ROUND_FLOOR))
-    templates.tests["finite"] = math.isfinite
-    return templates
+    return PAGES.get_template(template).render(**values)

@@ -4,29 +4,27 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ope.errors import InputError
 from ope.report import notebook
+from ope.report.notebook import Kernel
 from ope.report.pages import render
 from ope.safety.certificate import Certificate
 from ope.settings import files, names
 from ope.settings.parameters import attempt_each
-from ope.settings.spelling import in_options
 
 INDEX = "index.html"
 
 
-@dataclass(frozen=True)
-class Written:
+class Written(NamedTuple):
     """A report that was written."""
 
     page: str  # its file's name
     certificate: Certificate
-    title: str
-    size: str
+    held_out: bool  # whether policies were learned, and judged on the other rows
+    thin: bool  # whether too few rows bear on the candidate
 
     @property
     def lines(self) -> list[str]:
@@ -40,28 +38,24 @@ class Written:
 
 def write_page(out: Path, settings: Mapping[str, Any], *, named: bool) -> Written:
     """Write one report. A page that the user hasn't `named` replaces only an earlier report."""
-    _check(out, settings, named=named)
     with notebook.started_kernel() as kernel:
-        return _write(kernel, out, settings, index=None)
+        return _write(kernel, out, settings, named=named, index=None)
 
 
 def write_pages(folder: Path, runs: dict[str, Any]) -> dict[str, Written | Exception]:
     """Write each run's report, and an index. A run that fails is listed there with its error."""
 
     def write(name: str, settings: Mapping[str, Any]) -> Written:
-        _check(folder / pages[name], settings, named=False)
-        return _write(kernel, folder / pages[name], settings, index=INDEX)
+        return _write(kernel, folder / pages[name], settings, named=False, index=INDEX)
 
     files.check_output(folder / INDEX, ".html", {}, named=False)
     pages = _page_names(runs)
-    with (
-        notebook.started_kernel() as kernel
-    ):  # one for all, since starting it is most of a report's time
+    # One kernel serves them all, since starting it is most of a report's time.
+    with notebook.started_kernel() as kernel:
         results = attempt_each(runs, write)
     written = {name: each for name, each in results.items() if isinstance(each, Written)}
     failures = {name: _reason(results[name], runs[name]) for name in runs if name not in written}
-    index = render(INDEX, title="Reports compared", written=written, failures=failures)
-    files.write({folder / INDEX: index})
+    files.write({folder / INDEX: render(INDEX, written=written, failures=failures)})
     return results
 
 
@@ -77,24 +71,21 @@ def _page_names(reports: Iterable[str]) -> dict[str, str]:
     return pages
 
 
-def _reason(error: Exception, settings: Any) -> str:
-    """Why a run failed, for a page that others will read."""
-    if not isinstance(error, InputError):
-        return "ope failed unexpectedly. The command's own output has the details."
-    return names.without_folders(in_options(error.message), {} if error is settings else settings)
+def _reason(error: Exception, settings: Any) -> str | None:
+    """Why a run failed, if that is fit for a page that others will read."""
+    known = {} if error is settings else settings
+    return names.shareable(error.message, known) if isinstance(error, InputError) else None
 
 
-def _check(out: Path, settings: Mapping[str, Any], *, named: bool) -> None:
-    files.check_output(out, ".html", settings, named=named)
-    files.check_output(out.with_suffix(".ipynb"), ".ipynb", settings, named=False)
-
-
-def _write(kernel: Any, out: Path, settings: Mapping[str, Any], index: str | None) -> Written:
+def _write(kernel: Kernel, out: Path, settings: Any, *, named: bool, index: str | None) -> Written:
     import nbformat
 
+    files.check_output(out, ".html", settings, named=named)
+    files.check_output(out.with_suffix(".ipynb"), ".ipynb", settings, named=False)
     executed = notebook.execute(kernel, settings)
-    found = kernel.fetch("sections.result(analysis)")
+    written = Written(out.name, **kernel.fetch("sections.summary(analysis)"))
     notebook.make_shareable(executed, settings, out.parent)
-    page = render("report.html", cells=executed.cells, index=index, title=found["title"])
+    about = {"result": written.certificate, "settings": settings, "index": index}
+    page = render("report.html", cells=executed.cells, **about)
     files.write({out.with_suffix(".ipynb"): nbformat.writes(executed), out: page})
-    return Written(out.name, **found)
+    return written

@@ -8,6 +8,7 @@ from typing import Any
 
 from ope.errors import InputError
 from ope.settings.files import PATHS, inputs, paths
+from ope.settings.spelling import in_options
 
 FOLDER_HELP = "The options of `ope report`, and the folder that holds the files they name"
 
@@ -44,8 +45,9 @@ def way_up(start: Path, settings: Mapping[str, Any]) -> str:
     return "."
 
 
-def without_folders(text: str, settings: Mapping[str, Any]) -> str:
-    """A message, less the folders of the files that the settings name."""
+def shareable(message: str, settings: Mapping[str, Any]) -> str:
+    """A message in the command's words, less the folders of the files that the settings name."""
+    text = in_options(message)
     given = [paths(settings, name) for name in PATHS if settings.get(name)]
     folders = {str(_folder_of([path])) for each in given for path in each} - {".", os.sep}
     for folder in sorted(folders, key=len, reverse=True):

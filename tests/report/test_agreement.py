@@ -12,7 +12,6 @@ import polars as pl
 import pytest
 from bs4 import BeautifulSoup
 from click.testing import CliRunner
-from IPython.core.formatters import DisplayFormatter
 
 import ope
 from ope.cli import main
@@ -64,15 +63,16 @@ def page_of(settings):
     """The sections that speak of the decision, as the kernel would make them."""
     analysis, outputs = Analysis(**settings), []
 
-    def keep(shown, raw=False):
-        outputs.append({"data": shown if raw else DisplayFormatter().format(shown)[0]})
+    def keep(shown, raw):
+        outputs.append({"data": shown})
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("IPython.display.display", keep)
         for section in ("decision", "evidence", "over_time", "candidates", "segments"):
             getattr(sections, section)(analysis)
     cells = [{"outputs": outputs, "metadata": {"tags": []}, "source": ""}]
-    return BeautifulSoup(render("report.html", cells=cells, index=None, title=""), "html.parser")
+    about = {"result": analysis.certificate, "settings": settings, "index": None}
+    return BeautifulSoup(render("report.html", cells=cells, **about), "html.parser")
 
 
 def number(text):
