@@ -14,7 +14,7 @@ import click
 
 import ope
 from ope.cli import output
-from ope.cli.parsing import Command, Group
+from ope.cli.parsing import Group
 from ope.cli.running import DONE, NOT_CERTIFIED, complain
 from ope.errors import InputError, Message, Option
 from ope.settings import files
@@ -25,9 +25,10 @@ if TYPE_CHECKING:
 
 ESTIMATES, CERTIFICATE = {"Estimates": ESTIMATING}, {"The certificate": CERTIFYING}
 WITHOUT_OWN = {"Without a log or a candidate of your own": BUILT_IN}
+HELP = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 
 
-@click.group(cls=Group, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=Group, context_settings=HELP)
 @click.version_option(ope.__version__, prog_name="ope")
 def main() -> None:
     """Off-policy evaluation: from a log and a candidate policy to "is it safe to ship?".
@@ -46,7 +47,7 @@ def main() -> None:
     """
 
 
-@main.command(cls=Command, groups={"Output": ["--json", "--out"], **ESTIMATES, **WITHOUT_OWN})
+@main.command(groups={"Output": ["--json", "--out"], **ESTIMATES, **WITHOUT_OWN})
 def evaluate(settings: dict[str, Any]) -> int:
     """Estimate each candidate's value, with intervals.
 
@@ -69,9 +70,7 @@ def evaluate(settings: dict[str, Any]) -> int:
     return DONE
 
 
-@main.command(
-    cls=Command, groups={"Runs": ["--json", "--parameters"], **CERTIFICATE, **WITHOUT_OWN}
-)
+@main.command(groups={"Runs": ["--json", "--parameters"], **CERTIFICATE, **WITHOUT_OWN})
 def certify(settings: dict[str, Any]) -> int:
     """Decide whether to ship a candidate, reject it or wait for more rows.
 
@@ -96,7 +95,7 @@ def certify(settings: dict[str, Any]) -> int:
     return DONE if result.certified else NOT_CERTIFIED
 
 
-@main.command(cls=Command, groups={"Output": OUTPUT, **CERTIFICATE, **ESTIMATES, **WITHOUT_OWN})
+@main.command(groups={"Output": OUTPUT, **CERTIFICATE, **ESTIMATES, **WITHOUT_OWN})
 def report(settings: dict[str, Any]) -> int:
     """Write the decision and its evidence as one page to share.
 
@@ -128,7 +127,7 @@ def report(settings: dict[str, Any]) -> int:
     return DONE
 
 
-@main.command(cls=Command, groups={"Domains": [*ACROSS, "--loggers", "--confidence", "--json"]})
+@main.command(groups={"Domains": [*ACROSS, "--loggers", "--confidence", "--json"]})
 def across(settings: dict[str, Any]) -> int:
     """Estimate a value in one domain with the help of others (COPE).
 

@@ -5,23 +5,17 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from ope.cli.running import run
+from ope.cli.running import as_program, run
 from ope.settings.options import CANDIDATES, EVERY, NUMBERS, READING, given, name_of
 
 SEVERAL_NUMBERS = [option.opts for option in EVERY.values() if option.type is NUMBERS]
-ONE_GOAL = " Choose one goal, and protect the others with --guardrail COLUMN:fall=0.01."
-
-
-class Group(click.Group):
-    """Commands whose patterns stay patterns: on Windows, Click would match them against files."""
-
-    def main(self, *args: Any, **more: Any) -> Any:
-        return super().main(*args, windows_expand_args=False, max_content_width=100, **more)
+MENDS = {"reward": " Choose one goal, and protect the others with --guardrail COLUMN:fall=0.01."}
 
 
 class Command(click.Command):
@@ -49,12 +43,23 @@ class Command(click.Command):
         for option, times in Counter(options).items():
             if times > 1 and not option.multiple:  # Click would keep the last, in silence
                 twice = f"{option.opts[0]} takes one value, but is given more than once."
-                raise click.UsageError(twice + ONE_GOAL * (option.name == "reward"), ctx)
+                raise click.UsageError(twice + MENDS.get(str(option.name), ""), ctx)
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> None:
         assert self.callback is not None
         ctx.exit(run(self.callback, given(ctx.params)))
+
+
+class Group(click.Group):
+    """The commands. Called from Python with its words, one leaves the caller's process alone."""
+
+    command_class = Command
+
+    def main(self, args: Any = None, *others: Any, **more: Any) -> Any:
+        # On Windows, Click would match a pattern of columns against the names of files.
+        work = partial(super().main, args, *others, windows_expand_args=False, **more)
+        return as_program(work) if args is None else work()
 
 
 def _with_numbers_joined(args: list[str]) -> list[str]:

@@ -10,7 +10,6 @@ import shutil
 import signal
 import sys
 import tempfile
-import threading
 import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -25,34 +24,40 @@ from ope.settings.spelling import in_options
 
 DONE, NOT_CERTIFIED, BAD_INPUT, CRASHED, INTERRUPTED = 0, 1, 2, 3, 130
 STOPS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
-Work = Callable[[dict[str, Any]], int]
 
 
-def run(command: Work, settings: dict[str, Any]) -> int:
-    """The command's status. No failure gives 1, which is a verdict.
+def as_program(work: Callable[[], Any]) -> Any:
+    """Do a process's only work, which Ctrl-C or `kill` ends at once, together with the process.
 
     Python handles a signal only on the main thread, between calls into compiled code. So the work
-    is done on another thread, while this one waits for it or for Ctrl-C or `kill`.
+    is done on another thread, while this one waits for it or for the signal.
     """
     atexit.register(gc.freeze)  # or else Python ends with a long search for cycles
-    may_handle = threading.current_thread() is threading.main_thread()
-    stops = [stop for stop in STOPS if may_handle and signal.getsignal(stop) == signal.SIG_DFL]
-    try:
-        for stop in stops:
+    for stop in STOPS:
+        if signal.getsignal(stop) == signal.SIG_DFL:  # `nohup` has its own plans
             signal.signal(stop, signal.default_int_handler)
-        job = ThreadPoolExecutor(1).submit(_with_standard_input, command, settings)
+    try:
+        job = ThreadPoolExecutor(1).submit(work)
         while not job.done():
             wait([job], timeout=0.1)  # on Windows, an endless wait can't be interrupted
-        return job.result()
     except KeyboardInterrupt:
         logging.disable()  # papermill would report the kernel that we stop
         atexit._run_exitfuncs()  # they delete temporary files; a usual exit would wait for the work
         os._exit(INTERRUPTED)
+    return job.result()
+
+
+def run(command: Callable[[dict[str, Any]], int], settings: dict[str, Any]) -> int:
+    """The command's status. No failure gives 1, which is a verdict."""
+    try:
+        if settings.get("log") != "-":
+            return command(settings)
+        with tempfile.TemporaryDirectory(prefix="ope-") as folder:
+            return command(settings | {"log": _save_standard_input(folder)})
+    except KeyboardInterrupt:
+        return INTERRUPTED
     except BaseException as error:  # a panic in compiled code is not an Exception
         return complain(error, settings)
-    finally:
-        for stop in stops:
-            signal.signal(stop, signal.SIG_DFL)
 
 
 def complain(error: BaseException, settings: dict[str, Any], where: str = "") -> int:
@@ -75,15 +80,12 @@ def _hint(error: InputError, settings: dict[str, Any]) -> str:
     return f" To give several, repeat {EVERY[wrong[0]].opts[0]}." if wrong else ""
 
 
-def _with_standard_input(command: Work, settings: dict[str, Any]) -> int:
+def _save_standard_input(folder: str) -> str:
     """A log of `-` becomes a file, since it may be read twice, or by a report's kernel."""
-    if settings.get("log") != "-":
-        return command(settings)
-    with tempfile.TemporaryDirectory(prefix="ope-") as folder:
-        try:
-            with Path(folder, "stdin").open("wb") as copy:
-                shutil.copyfileobj(sys.stdin.buffer, copy)
-        except OSError as error:
-            where = f"Can't copy standard input to {tempfile.gettempdir()} ({error.strerror})"
-            raise OSError(f"{where}. Set TMPDIR to a folder with room, or give a file") from error
-        return command(settings | {"log": copy.name})
+    try:
+        with Path(folder, "stdin").open("wb") as copy:
+            shutil.copyfileobj(sys.stdin.buffer, copy)
+    except OSError as error:
+        where = f"Can't copy standard input to {tempfile.gettempdir()} ({error.strerror})"
+        raise OSError(f"{where}. Set TMPDIR to a folder with room, or give a file") from error
+    return copy.name

@@ -345,6 +345,19 @@ def test_a_long_computation_stops_at_once(stop):
             child.kill()
 
 
+def test_an_interruption_spares_a_notebook_that_called_the_command(monkeypatch):
+    def interrupted(*args, **options):
+        signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(ope, "evaluate", interrupted)
+    monkeypatch.setattr("os._exit", pytest.fail)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        assert run("evaluate log.csv --candidate new_p").exit_code == 130
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
 def test_a_full_standard_output_gives_one_message():
     words = [sys.executable, "-m", "ope", "certify", "log.csv", "--candidate", "new_p"]
