@@ -14,7 +14,6 @@ import textwrap
 from base64 import b64encode
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise, product
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
@@ -22,7 +21,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ope.errors import InputError
+from ope.errors import check_choice
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -77,11 +76,8 @@ def check_parameters() -> None:
     # papermill puts its values in a cell with this comment, straight after the chapter's own.
     for declared, given in pairwise(shell.user_ns["In"] if shell else []):
         if given.startswith("# Parameters\n"):
-            known = _assigned(declared)
-            if unknown := [each for each in _assigned(given) if each not in known]:
-                raise InputError(
-                    f"No parameter named {', '.join(unknown)}. Choose from: {', '.join(known)}."
-                )
+            for parameter in _assigned(given):
+                check_choice("parameter", parameter, _assigned(declared))
             return
 
 
@@ -143,12 +139,8 @@ def escape(text: object) -> str:
     '&#60;b&#62;&#42;new&#42;'
     """
     line = " ".join(str(text).splitlines())
-    coded = re.sub(r"""[\\`*_{}\[\]<>&#|~$!@:=+"']|^\s*-""", _entities, line)
+    coded = re.sub(r"""[\\`*_{}\[\]<>&#|~$!@:=+"']|^[\s-]""", lambda m: f"&#{ord(m[0])};", line)
     return coded.replace("&#36;", "<span>&#36;</span>")  # MathJax pairs no dollars across tags
-
-
-def _entities(match: re.Match[str]) -> str:
-    return "".join(f"&#{ord(character)};" for character in match[0])
 
 
 def escape_plot(text: object) -> str:
@@ -213,14 +205,10 @@ def table(
     rows, widths = list(zip(*columns, strict=True)), [max(map(len, each)) for each in columns]
     line = "  ".join(f"{{:{'>' * right}{w}}}" for right, w in zip(numeric, widths, strict=True))
     lines = [line.format(*row).rstrip() for row in rows]
-    head, *body = (
-        "<tr>" + "".join(map(partial(_cell, head=i == 0), row, numeric)) + "</tr>"
-        for i, row in enumerate(rows)
-    )
-    markup = (
-        f'<div class="ope-table {_NO_MATH}" tabindex="0"><table>'
-        f"<thead>{head}</thead><tbody>\n" + "\n".join(body) + "\n</tbody></table></div>"
-    )
+    head = _row("th", rows[0], numeric)
+    body = "\n".join(_row("td", row, numeric) for row in rows[1:])
+    markup = f"<table><thead>{head}</thead><tbody>\n{body}\n</tbody></table>"
+    markup = f'<div class="ope-table {_NO_MATH}" tabindex="0">{markup}</div>'
     markup = _fold(caption, markup) if folded else _caption(caption) + markup
     _show("\n".join([caption, *lines] if caption else lines), {"text/html": markup})
 
@@ -230,12 +218,14 @@ def _fold(label: str, content: str) -> str:
     return f'<details class="ope-folded">{summary}{content}</details>'
 
 
-def _cell(text: str, right: bool, *, head: bool) -> str:
-    tag = "th" if head else "td"
-    style = "text-align:right" if right else "text-align:left"
-    if not head and (right or len(text) <= 16):
-        style += ";white-space:nowrap"
-    return f'<{tag} style="{style}">{html.escape(text)}</{tag}>'
+def _row(tag: str, texts: tuple[str, ...], numeric: list[bool]) -> str:
+    cells = ""
+    for text, right in zip(texts, numeric, strict=True):
+        style = "text-align:right" if right else "text-align:left"
+        if tag == "td" and (right or len(text) <= 16):
+            style += ";white-space:nowrap"
+        cells += f'<{tag} style="{style}">{html.escape(text)}</{tag}>'
+    return f"<tr>{cells}</tr>"
 
 
 def _caption(text: str) -> str:
@@ -298,11 +288,8 @@ def figure(fig: Figure, title: str, *, caption: str, alt: str) -> None:
     png = io.BytesIO()
     fig.savefig(png, format="png", dpi=160, facecolor="white", metadata={"Software": None})
     description = f"{title.rstrip('.')}. {alt}"
-    _show(
-        description,
-        {"image/png": b64encode(png.getvalue()).decode()},
-        {"image/png": {"alt": description, "width": round(105 * fig.get_figwidth())}},
-    )
+    about = {"alt": description, "width": round(105 * fig.get_figwidth())}
+    _show(description, {"image/png": b64encode(png.getvalue()).decode()}, {"image/png": about})
     _show(caption, {"text/html": _caption(caption)})
 
 

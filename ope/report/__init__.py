@@ -52,10 +52,8 @@ def _as_data(name: str, value: Any) -> Any:
         return f"{value // timedelta(microseconds=1)}us"
     if all(isinstance(each, str | PathLike | Real) for each in many(value)):
         return plain(value)
-    if name in ("log", "join", "events", "items"):
-        raise InputError(f"A report is made from files: save the {name} table, and give its path.")
     raise InputError(
-        Option(name),
-        " must be text or numbers, so that the report can be run again. Save a policy as columns, "
-        'policy.predict(log).add_prefix("p_"), and name them "p_*".',
+        f"{Option(name)} must be text or numbers, so that the report can be run again. Save a "
+        "table as a file, and give its path. Save a policy as columns, "
+        'policy.predict(log).add_prefix("p_"), and name them "p_*".'
     )

@@ -22,6 +22,7 @@ from ope.errors import InputError
 from ope.settings import files, names
 
 TEMPLATE = Path(__file__).with_name("template.py")
+KERNELSPEC = {"name": "python3", "display_name": "Python 3", "language": "python"}
 
 
 class Kernel(KernelManager):
@@ -44,8 +45,6 @@ class Kernel(KernelManager):
         asked = {"value": f"__import__('pickle').dumps({expression}).hex()"}
         ask = run_sync(self.connection.execute_interactive)
         found = ask("", silent=True, user_expressions=asked)["content"]["user_expressions"]["value"]
-        if found["status"] != "ok":
-            raise RuntimeError(f"{found['ename']} in the report's kernel: {found['evalue']}")
         return pickle.loads(bytes.fromhex(found["data"]["text/plain"].strip("'")))
 
 
@@ -86,17 +85,12 @@ def execute(kernel: Kernel, settings: Mapping[str, Any]) -> Any:
     if not kernel.is_alive():  # the run before may have used up the memory
         kernel.restart_kernel(now=True)
     template = jupytext.read(TEMPLATE, fmt="py:percent")
-    template.metadata.clear()
-    template.metadata.update(
-        kernelspec={"name": "python3", "display_name": "Python 3", "language": "python"},
-        ope=files.MARK,
-    )
+    template.metadata = {"kernelspec": KERNELSPEC, "ope": files.MARK}
     bar = sys.stderr.isatty() and {"desc": "Report", "unit": " cells", "leave": False}
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
+    parameters = {"settings": dict(settings)}
     try:
-        return papermill.execute_notebook(
-            template, None, {"settings": dict(settings)}, progress_bar=bar, km=kernel
-        )
+        return papermill.execute_notebook(template, None, parameters, progress_bar=bar, km=kernel)
     except papermill.PapermillExecutionError as error:
         if error.ename == InputError.__name__:
             raise InputError(kernel.fetch("__import__('sys').last_value.message")) from None

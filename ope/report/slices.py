@@ -37,9 +37,7 @@ def periods(analysis: Analysis) -> Iterator[Period]:
     first, last = question.log.select(first=time.min(), last=time.max()).row(0)
     span = (last - first) / PERIODS
     ends = [*(first + span * k for k in range(1, PERIODS)), last]
-    counts = question.log.select(**{str(k): (time <= end).sum() for k, end in enumerate(ends)}).row(
-        0
-    )
+    counts = question.log.select(pl.concat_list((time <= end).sum() for end in ends)).item()
     earlier, before, done = pl.lit(False), None, 0
     for end, count in zip(ends, counts, strict=True):
         left = counts[-1] - count
@@ -58,8 +56,8 @@ def segments(analysis: Analysis) -> dict[str, Certificate | None]:
     column = whole.column(name)
     whole.schema.check_known_beforehand([column], "The segment")
     if (count := analysis.count(column)) > MOST_SEGMENTS:
-        most = f" takes at most {MOST_SEGMENTS}."
-        raise InputError(f"Column {name!r} has {count:,} values; ", Option("segment"), most)
+        most = f"{Option('segment')} takes at most {MOST_SEGMENTS}"
+        raise InputError(f"Column {name!r} has {count:,} values; {most}.")
     if EPISODE in whole.columns and analysis.count(EPISODE, column) > analysis.size:
         raise InputError(f"Column {name!r} changes within an episode, so it is no segment.")
     if analysis.certificate.unit == "row":

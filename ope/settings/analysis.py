@@ -63,9 +63,8 @@ class Analysis:
         settings = self.settings
         columns = [*self._columns, *(settings[name] for name in COLUMNS if name in settings)]
         columns += [guardrail(text).column for text in many(settings.get("guardrail"))]
-        columns += [
-            x.split("=")[-1].replace("{domain}", "*") for x in many(settings.get("loggers"))
-        ]
+        for logger in many(settings.get("loggers")):
+            columns.append(logger.split("=")[-1].replace("{domain}", "*"))
         options = keywords_for(ope.read_log, self._values | {"columns": columns})
         if self.campaign:
             log = ope.load_obd(self.campaign, data_dir=settings.get("data_dir"), **options)
@@ -155,11 +154,11 @@ class Analysis:
         lines.append(f"No candidate was given, so {learned}.")
         linear = self.settings.get("reward_model", "linear") in ("linear", "logistic")
         if not set(whole.context) - {POSITION}:
-            alike = "They treat everyone alike, unless columns are named in "
-            lines.append(Message(alike, Option("context"), "."))
+            alike = f"They treat everyone alike, unless columns are named in {Option('context')}."
+            lines.append(Message(alike))
         elif linear and not self.settings.get("interactions"):
-            same = "As in the paper, the reward model prefers the same action in every context; "
-            lines.append(Message(same, Option("interactions", True), " lets it differ."))
+            same = "As in the paper, the reward model prefers the same action in every context"
+            lines.append(Message(f"{same}; {Option('interactions', True)} lets it differ."))
         return lines
 
     def about_estimates(self, said_elsewhere: Iterable[str]) -> list[str]:
@@ -191,18 +190,16 @@ class Analysis:
         """A setting that would change nothing was meant for something else."""
         settings = self.settings
         if ("log" in settings) == ("campaign" in settings):
-            choices = ", one of all, men and women."
-            raise InputError("Give either a log file or ", Option("campaign"), choices)
+            raise InputError(f"Give either a log file or {Option('campaign')}: all, men or women.")
         if "data_dir" in settings and not self.campaign:
-            needs = " says where a campaign is, so it needs "
-            raise InputError(Option("data_dir"), needs, Option("campaign"), ".")
+            raise InputError(f"{Option('data_dir')} also needs {Option('campaign')}.")
         if "reward_model" in settings:  # a wrong name is refused even if none is fitted
             needs_fitting(settings["reward_model"])
         for name in settings:
             check_choice("parameter", name, sorted([*EVERY, "log"]))
             if self.given and name in SHAPES and (kind := SHAPES[name]) not in settings:
-                also = Message(", or ", Option(kind)) if kind else ""
-                raise InputError(Option(name), " shapes the policies that are learned", also, ".")
+                also = f", or {Option(kind)}" if kind else ""
+                raise InputError(f"{Option(name)} shapes the policies that are learned{also}.")
 
 
 def _names(some: pd.DataFrame, table: pd.DataFrame) -> str:

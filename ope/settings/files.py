@@ -9,7 +9,7 @@ from typing import Any
 from ope.errors import InputError, Option
 from ope.settings.spelling import many
 
-PATHS = ("log", "join", "events", "items", "data_dir", "parameters")  # settings that name files
+PATHS = ("log", "join", "events", "items", "data_dir")  # settings that name files
 MARK = "made by ope report"
 
 
@@ -23,31 +23,27 @@ def inputs(settings: Mapping[str, Any]) -> list[Path]:
     found: list[Path] = []
     campaign = f"{settings.get('logger', 'random')}/{settings.get('campaign')}/*"
     for name in PATHS:
-        for match in (match for path in paths(settings, name) for match in _matches(path)):
-            found += [match, *sorted(match.rglob(campaign if name == "data_dir" else "*"))]
+        for path in paths(settings, name):
+            matches = [path] if path.exists() else glob.glob(str(path), recursive=True)  # noqa: PTH207
+            for match in sorted(map(Path, matches)):
+                found += [match, *sorted(match.rglob(campaign if name == "data_dir" else "*"))]
     return [path for path in found if path.is_file()]
-
-
-def _matches(path: Path) -> list[Path]:
-    if path.exists():
-        return [path]
-    return sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
 
 
 def check_output(
     path: Path, suffix: str, settings: Mapping[str, Any], *, named: bool = True
 ) -> None:
     """Refuse a place that would lose something. A file that the user hasn't named must be ours."""
-    another = (" Choose another ", Option("out"), ".")
+    another = f"Choose another {Option('out')}."
     if path.exists() and any(map(path.samefile, inputs(settings))):
-        raise InputError(f"{path} is an input.", *another)
+        raise InputError(f"{path} is an input. {another}")
     for log in map(Path.resolve, paths(settings, "log")):
         if log in path.resolve().parents or path.resolve().match(str(log)):
-            raise InputError(f"{path} would become part of the log.", *another)
+            raise InputError(f"{path} would become part of the log. {another}")
     if path.suffix.lower() != suffix or path.is_dir():
-        raise InputError(Option("out"), f" must name a {suffix} file, not {str(path)!r}.")
+        raise InputError(f"{Option('out')} must name a {suffix} file, not {str(path)!r}.")
     if not named and path.exists() and MARK.encode() not in path.read_bytes():
-        raise InputError(f"{path} exists and isn't a report.", *another)
+        raise InputError(f"{path} exists and isn't a report. {another}")
 
 
 def write(texts: Mapping[Path, str]) -> None:

@@ -48,9 +48,8 @@ def way_up(start: Path, settings: Mapping[str, Any]) -> str:
 def shareable(message: str, settings: Mapping[str, Any]) -> str:
     """A message in the command's words, less the folders of the files that the settings name."""
     text = in_options(message)
-    given = [paths(settings, name) for name in PATHS if settings.get(name)]
-    folders = {str(_folder_of([path])) for each in given for path in each} - {".", os.sep}
-    for folder in sorted(folders, key=len, reverse=True):
+    folders = {str(_folder_of([path])) for name in PATHS for path in paths(settings, name)}
+    for folder in sorted(folders - {".", os.sep}, key=len, reverse=True):
         text = text.replace(folder + os.sep, "")
     return text
 

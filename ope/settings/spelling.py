@@ -76,8 +76,8 @@ def policy(text: str, settings: Mapping[str, Any]) -> tuple[Any, list[str]]:
     scores, options = _mapping(name), keywords_for(make, settings) | own
     if kind == "softmax" and "temperature" not in options:
         how = Option("temperature", blank="X") if kind in settings else "its own :temperature=X"
-        why = ": the gap in scores that makes one item e times as likely as another."
-        raise InputError(f"{text!r} needs ", how, why)
+        why = "the gap in scores that makes one item e times as likely as another"
+        raise InputError(f"{text!r} needs {how}: {why}.")
     return make(scores, **options), [scores] if isinstance(scores, str) else list(scores)
 
 
@@ -108,7 +108,7 @@ def _loggers(texts: Any) -> str | dict[str, str]:
     if all("=" in text for text in loggers):
         return dict(text.split("=", 1) for text in loggers)
     if len(loggers) > 1:
-        raise InputError("Give each of ", Option("loggers"), " in the form DOMAIN=COLUMN.")
+        raise InputError(f"Give each of {Option('loggers')} in the form DOMAIN=COLUMN.")
     return str(loggers[0])
 
 

@@ -62,7 +62,7 @@ def with_papermill(chapter, folder, **parameters):
 
 
 def test_papermill_alone_refuses_an_unknown_parameter(tmp_path):
-    with pytest.raises(papermill.PapermillExecutionError, match=r"No parameter named campain\. "):
+    with pytest.raises(papermill.PapermillExecutionError, match=r"Unknown parameter 'campain'\. "):
         with_papermill("dataset", tmp_path, logger="bts", campain="men")
 
 
