@@ -13,7 +13,6 @@ import re
 import textwrap
 from base64 import b64encode
 from collections.abc import Mapping
-from dataclasses import dataclass
 from itertools import pairwise, product
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
@@ -293,22 +292,12 @@ def figure(fig: Figure, title: str, *, caption: str, alt: str) -> None:
     _show(caption, {"text/html": _caption(caption)})
 
 
-@dataclass(repr=False)
-class _Output:
-    """Rich in a notebook, plain text anywhere else."""
-
-    text: str
-    rich: dict[str, str]
-    metadata: dict[str, Any]
-
-    def __repr__(self) -> str:
-        return self.text
-
-    def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, str], dict[str, Any]]:
-        return {"text/plain": self.text, **self.rich}, self.metadata
-
-
 def _show(text: str, rich: dict[str, str], metadata: dict[str, Any] | None = None) -> None:
+    """Rich in a notebook, plain text anywhere else."""
+    from IPython.core.getipython import get_ipython
     from IPython.display import display
 
-    display(_Output(text, rich, metadata or {}))
+    if get_ipython():
+        display({"text/plain": text, **rich}, metadata=metadata, raw=True)
+    else:
+        print(text)

@@ -24,9 +24,8 @@ AWKWARD = [
 @pytest.fixture
 def shown(monkeypatch):
     bundles = []
-    monkeypatch.setattr(
-        "IPython.display.display", lambda x: bundles.append(x._repr_mimebundle_()[0])
-    )
+    monkeypatch.setattr("IPython.core.getipython.get_ipython", object)
+    monkeypatch.setattr("IPython.display.display", lambda bundle, **_: bundles.append(bundle))
     return bundles
 
 

@@ -8,7 +8,7 @@ work to do.
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -19,9 +19,6 @@ from ope.cli.running import DONE, NOT_CERTIFIED, complain
 from ope.errors import InputError, Message, Option
 from ope.settings import files
 from ope.settings.options import ACROSS, BUILT_IN, CERTIFYING, ESTIMATING, OUTPUT
-
-if TYPE_CHECKING:
-    from ope.settings.analysis import Analysis
 
 ESTIMATES, CERTIFICATE = {"Estimates": ESTIMATING}, {"The certificate": CERTIFYING}
 WITHOUT_OWN = {"Without a log or a candidate of your own": BUILT_IN}
@@ -57,9 +54,11 @@ def evaluate(settings: dict[str, Any]) -> int:
       ope evaluate log.csv --join scores.csv --on request_id --candidate v2_p --json
       ope evaluate log.csv --context device --context basket
     """
+    from ope.settings.analysis import Analysis
+
     if out := settings.get("out"):
         files.check_output(Path(out), ".csv", settings)
-    analysis = _analysis(settings)
+    analysis = Analysis(**settings)
     table = analysis.estimates
     if out:
         files.write({Path(out): output.as_csv(table)})
@@ -84,13 +83,16 @@ def certify(settings: dict[str, Any]) -> int:
       ope certify shop.csv --action item --propensity p --candidate new_p \\
           --reward click --guardrail revenue:fall=2%:range=0,200
     """
-    if "parameters" in settings:
-        from ope.settings.parameters import attempt_each
+    from ope.settings.analysis import Analysis
 
-        results = attempt_each(_runs(settings), lambda _, run: _analysis(run).certificate)
+    if "parameters" in settings:
+        from ope.settings.parameters import attempt_each, read_runs
+
+        runs = read_runs(Path(settings["parameters"]), settings)
+        results = attempt_each(runs, lambda _, run: Analysis(**run).certificate)
         failed = _answer_each(settings, results)
         return failed or (DONE if all(r.certified for r in results.values()) else NOT_CERTIFIED)
-    result = _analysis(settings).certificate
+    result = Analysis(**settings).certificate
     output.answer(settings, result.to_dict(), result.lines)
     return DONE if result.certified else NOT_CERTIFIED
 
@@ -115,13 +117,15 @@ def report(settings: dict[str, Any]) -> int:
         ours: {log: log.csv, candidate: new_p}
     """
     from ope.report.writing import INDEX, write_page, write_pages
+    from ope.settings.parameters import read_runs
 
+    shared = {k: v for k, v in settings.items() if k not in ("json", "out", "parameters")}
     if "parameters" in settings:
         folder = Path(settings.get("out", "reports"))
-        results = write_pages(folder, _runs(settings))
+        results = write_pages(folder, read_runs(Path(settings["parameters"]), shared))
         return _answer_each(settings, results, f"Wrote {folder / INDEX}.")
     out = Path(settings.get("out", "report.html"))
-    found = write_page(out, _without_output(settings), named="out" in settings).certificate
+    found = write_page(out, shared, named="out" in settings).certificate
     wrote = f"Wrote {out} and {out.with_suffix('.ipynb')}."
     output.answer(settings, found.to_dict(), [*found.lines, wrote])
     return DONE
@@ -137,7 +141,9 @@ def across(settings: dict[str, Any]) -> int:
     \b
       ope across log.csv --domain device --target tablet --candidate 'p_*' --context basket
     """
-    analysis = _analysis(settings)
+    from ope.settings.analysis import Analysis
+
+    analysis = Analysis(**settings)
     if len(analysis.given) != 1 or "target" not in settings:
         raise InputError(f"Give one {Option('candidate')}, and the domain as {Option('target')}.")
     options = analysis.keywords(ope.evaluate_across)
@@ -158,19 +164,3 @@ def _answer_each(settings: dict[str, Any], results: dict[str, Any], *last: str) 
             lines.append(Message("  " if place else f"{name}: ", line))
     output.answer(settings, data, [*lines, *last])
     return status
-
-
-def _runs(settings: dict[str, Any]) -> dict[str, Any]:
-    from ope.settings.parameters import read_runs
-
-    return read_runs(Path(settings["parameters"]), _without_output(settings))
-
-
-def _without_output(settings: dict[str, Any]) -> dict[str, Any]:
-    return {k: v for k, v in settings.items() if k not in ("json", "out", "parameters")}
-
-
-def _analysis(settings: dict[str, Any]) -> Analysis:
-    from ope.settings.analysis import Analysis
-
-    return Analysis(**_without_output(settings))

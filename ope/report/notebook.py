@@ -28,6 +28,7 @@ KERNELSPEC = {"name": "python3", "display_name": "Python 3", "language": "python
 class Kernel(KernelManager):
     """A kernel of this very interpreter, whatever kernels are registered. Reports can share one."""
 
+    client_class: Any = "jupyter_client.asynchronous.AsyncKernelClient"
     connection: Any = None
 
     def client(self, **options: Any) -> Any:
@@ -51,10 +52,7 @@ class Kernel(KernelManager):
 @contextmanager
 def started_kernel() -> Iterator[Kernel]:
     """A kernel, which is gone afterwards with all its temporary files."""
-    kernel = Kernel(
-        kernel_spec_manager=KernelSpecManager(kernel_dirs=[]),
-        client_class="jupyter_client.asynchronous.AsyncKernelClient",
-    )
+    kernel = Kernel(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
     # The kernel is killed, not closed, so its copies of the log go in a folder that is ours.
     with tempfile.TemporaryDirectory(prefix="ope-", ignore_cleanup_errors=True) as scratch:
         kernel.start_kernel(

@@ -61,13 +61,12 @@ def write_pages(folder: Path, runs: dict[str, Any]) -> dict[str, Written | Excep
 
 def _page_names(reports: Iterable[str]) -> dict[str, str]:
     """A file name for each report. No two are alike, even where case makes no difference."""
-    pages, used = {}, {INDEX}
+    pages: dict[str, str] = {}
     for name in reports:
         stem = re.sub(r"[^\w-]+", "-", name).strip("-")[:60] or "report"
-        while f"{stem}.html".casefold() in used:
+        while f"{stem}.html".casefold() in map(str.casefold, [INDEX, *pages.values()]):
             stem += "_"
         pages[name] = f"{stem}.html"
-        used.add(pages[name].casefold())
     return pages
 
 
