@@ -12,8 +12,9 @@ import polars as pl
 
 from ope.core import Array
 from ope.data.labels import places_in, repeats
-from ope.data.schema import AVAILABLE, CODE, COUNT, LOGGING, ROW
+from ope.data.schema import AVAILABLE, CODE, COUNT, LOGGING, ROW, Schema
 from ope.data.values import numbers
+from ope.errors import InputError
 
 T = TypeVar("T")
 
@@ -51,6 +52,11 @@ class Chunk:
         """The number of columns of a matrix."""
         return self.slots or len(self.labels)
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        """That of a matrix with all of its rows."""
+        return len(self), self.width
+
     @cached_property
     def action(self) -> Array:
         """Each row's action, as its place in `labels`."""
@@ -64,9 +70,7 @@ class Chunk:
     @cached_property
     def places(self) -> Array:
         """A matrix of the action that each cell stands for, as its place in `labels`, or -1."""
-        if not self.slots:
-            return np.arange(len(self.labels))[None, :]
-        return self._spread(self._offer_codes, -1)
+        return self._spread(self._offer_codes, -1) if self.slots else np.arange(self.width)[None]
 
     @cached_property
     def offers(self) -> Array:
@@ -140,10 +144,11 @@ class Chunk:
 
     def best(self, scores: Array) -> Array:
         """Each row's column with the highest score. Of equals, the label that sorts first wins."""
-        if not self.slots and (np.diff(self._ranks) > 0).all():
+        ranks = _ranks(_Key(self.labels))
+        if not self.slots and (np.diff(ranks) > 0).all():
             return np.asarray(scores.argmax(axis=1))
         top = (scores == scores.max(axis=1, keepdims=True)) & (self.places >= 0)
-        return np.where(top, self._ranks[self.places], len(self.labels)).argmin(axis=1)
+        return np.where(top, ranks[self.places], len(self.labels)).argmin(axis=1)
 
     def align(self, matrix: Array, labels: Sequence[str]) -> Array:
         """Put columns that follow `labels` in the chunk's order, with zeros for the others."""
@@ -155,7 +160,7 @@ class Chunk:
     def by_label(self, matrix: Array) -> Any:
         """A matrix as rows x labels, to be summed or multiplied. It may be a SciPy sparse array."""
         if not self.slots:
-            return np.broadcast_to(matrix, (len(self), self.width))
+            return np.broadcast_to(matrix, self.shape)
         from scipy import sparse
 
         cells = matrix[self.available], (self.available.nonzero()[0], self.places[self.available])
@@ -183,27 +188,30 @@ class Chunk:
         result: T = self._memo[token][0]
         return result
 
+    def refuse(self, schema: Schema, bad: Array, fault: str) -> None:
+        """Raise if any row is marked bad, and name the first."""
+        if bad.any():
+            raise InputError(f"{fault} in {schema.row_name(self[ROW][bad.argmax()])}.")
+
     def _spread(self, values: Array, fill: float) -> Array:
         """A value for each offer in the exploded list columns, as a matrix."""
-        values = values[self._counted]
-        if self.slots and len(values) == len(self) * self.slots:  # every row is full
-            return values.reshape(len(self), self.slots)
-        matrix = np.full(len(self) * self.width, fill, values.dtype)
-        matrix[self._cells] = values
-        return matrix.reshape(len(self), self.width)
+        cells, counted = self._cells
+        matrix = np.full(self.shape, fill, values.dtype)
+        matrix.ravel()[cells] = values[counted]
+        return matrix
 
     @cached_property
-    def _cells(self) -> Array:
-        """Where the offers that count go in a flattened matrix."""
+    def _cells(self) -> tuple[Array, Array | slice]:
+        """Where the offers go in a flattened matrix, and which of them do.
+
+        An item that a list names twice counts once. With LOGGING, reading has refused that.
+        """
+        rows, codes = self.offer_rows, self._offer_codes
+        again = () if LOGGING in self.frame else repeats(rows, codes)
+        counted = np.delete(np.arange(len(rows)), again) if len(again) else slice(None)
         if self.slots:
-            return np.flatnonzero(np.arange(self.slots) < self._lengths[:, None])[self._counted]
-        return np.asarray(self.offer_rows * self.width + self._offer_codes)[self._counted]
-
-    @cached_property
-    def _counted(self) -> Array | slice:
-        """An item that a list names twice counts once. With LOGGING, reading has refused that."""
-        again = () if LOGGING in self.frame else repeats(self.offer_rows, self._offer_codes)
-        return np.delete(np.arange(len(self.offer_rows)), again) if len(again) else slice(None)
+            return np.flatnonzero(np.arange(self.slots) < self._lengths[:, None])[counted], counted
+        return (rows * self.width + codes)[counted], counted
 
     @cached_property
     def _lengths(self) -> Array:
@@ -217,10 +225,6 @@ class Chunk:
     @cached_property
     def _offer_codes(self) -> Array:
         return self.codes(self.frame[AVAILABLE].explode())
-
-    @cached_property
-    def _ranks(self) -> Array:
-        return _ranks(self.labels)
 
 
 def chunks(
@@ -238,7 +242,8 @@ def chunks(
 
 def codes_in(column: pl.Series, labels: Sequence[str]) -> Array:
     """`places_in`, which for the few values of one request is quicker without Polars."""
-    if len(column) > FEW_LABELS or column.dtype not in (pl.String, pl.Int64, pl.Boolean):
+    as_written = column.dtype in (pl.String, pl.Categorical, pl.Int64, pl.Boolean)
+    if len(column) > FEW_LABELS or not as_written:
         return places_in(column, labels)
     place = _place_of(_Key(tuple(labels)))
     return np.array([-1 if v is None else place.get(str(v), -1) for v in column.to_list()], np.intp)
@@ -266,7 +271,7 @@ def _places(given: _Key, wanted: tuple[str, ...]) -> Array:
 
 
 @lru_cache(maxsize=16)
-def _ranks(labels: tuple[str, ...]) -> Array:
+def _ranks(key: _Key) -> Array:
     """Each label's place in an order that is the same in every log: whole numbers, then text."""
-    keys = [(0, int(text), text) if text.isdecimal() else (1, 0, text) for text in labels]
+    keys = [(0, int(text), text) if text.isdecimal() else (1, 0, text) for text in key.labels]
     return np.argsort(sorted(range(len(keys)), key=keys.__getitem__))

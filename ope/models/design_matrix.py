@@ -64,17 +64,17 @@ class Design:
 
         items = log.items if interactions else None
         items = pl.DataFrame({ACTION: log.labels}) if items is None else items
-        named = rows.select(as_labels(rows[ACTION]), REWARD)
-        counts = named[ACTION].value_counts().sort("count", ACTION, descending=True)
+        counts = rows[ACTION].value_counts().cast({ACTION: pl.String})
+        counts = counts.sort("count", ACTION, descending=True)
         taken = counts.select(ACTION).sort(ACTION).join(items, on=ACTION, how="left")
         action, rare = Encoder.fit(taken, items.columns), counts.clear()
         if AVAILABLE in log.columns:
             rare = counts.filter(pl.col("count") < FEWEST_ROWS) if trees else counts[MOST_PAIRED:]
         if trees:
             common = pl.when(~pl.col(ACTION).is_in(rare[ACTION].implode())).then(ACTION)
-            named = named.join(items, on=ACTION, how="left").with_columns(common)
+            named = rows.select(as_labels(rows[ACTION]), REWARD).join(items, on=ACTION, how="left")
             context, offer = context.ranked(rows, REWARD), offer.ranked(shown, REWARD)
-            action = action.ranked(named, REWARD)
+            action = action.ranked(named.with_columns(common), REWARD)
 
         affinities = _families(context.numeric, log.labels) if interactions else []
         unpaired, names = {f"action={text}" for text in rare[ACTION]}, action.names + offer.names
@@ -100,13 +100,10 @@ class Design:
     @property
     def categories(self) -> dict[int, int]:
         """For trees: the place of each feature that is a category, and its number of levels."""
-        found: dict[int, int] = {}
-        start = 0
+        sizes: list[int] = []
         for encoder in (self.context, self.action, self.offer):
-            sizes = map(len, encoder.levels.values())
-            found |= dict(enumerate(sizes, start + len(encoder.numeric)))
-            start += encoder.width
-        return found
+            sizes += [0 for _ in encoder.numeric] + [*map(len, encoder.levels.values())]
+        return {place: size for place, size in enumerate(sizes) if size}
 
     def logged(self, log: Log) -> Any:
         """The features of each row with the action that it took."""
@@ -119,7 +116,7 @@ class Design:
     def features(self, chunk: Chunk, rows: Array, columns: Array) -> Any:
         """The features of some cells of a chunk's matrix, given in the order of their rows."""
         context, places = self._context(chunk), chunk.places_among(self.labels)
-        item = [self.actions[np.broadcast_to(places, (len(chunk), chunk.width))[rows, columns]]]
+        item = [self.actions[np.broadcast_to(places, chunk.shape)[rows, columns]]]
         if self.offer.width:
             item.append(self._offers(chunk)[chunk.offers[rows, columns]])
         blocks = [context[rows], *item, *(t[rows, columns, None] for t in self._affinities(chunk))]
@@ -157,11 +154,8 @@ class Design:
         return chunk.once(self.context, lambda _: self.context.transform(chunk.frame))
 
     def _offers(self, chunk: Chunk) -> Any:
-        def encode(chunk: Chunk) -> Any:
-            named = Chunk(self.offer.named(chunk.frame), chunk.labels, chunk.own)
-            return self.offer.transform(exploded(named, self.offer.columns))
-
-        return chunk.once(self.offer, encode)
+        columns = self.offer.columns
+        return chunk.once(self.offer, lambda _: self.offer.transform(exploded(chunk, columns)))
 
     @cached_property
     def _paired_actions(self) -> Any:

@@ -12,9 +12,9 @@ import polars as pl
 from ope.core import Array
 from ope.data import values as cells
 from ope.data.chunk import Chunk, codes_in
-from ope.data.labels import as_labels, plain_name
+from ope.data.labels import as_labels, need
 from ope.data.schema import ACTION, AVAILABLE, POSITION
-from ope.errors import InputError, listing
+from ope.errors import InputError
 
 MOST_LEVELS = 100_000  # in one column of categories
 FEW_CELLS = 2**12  # a matrix this small is quicker dense
@@ -97,44 +97,32 @@ class Encoder:
 
     def transform(self, frame: pl.DataFrame) -> Any:
         """The matrix: a SciPy sparse array when it is mostly zeros, else a NumPy array."""
-        frame = self.named(frame)
-        rows, numbers = frame.height, _numbers(frame, self.numeric)
-        if self.one_hot and rows * self.width > FEW_CELLS:
-            filled = np.where(self.shift, rows, [np.count_nonzero(raw) for raw in numbers]).sum()
-            if rows * self.width > 4 * (filled + rows * len(self.levels)):
-                return self._sparse(frame, numbers)
-        matrix = np.zeros((rows, self.width), order="F")
-        for j, raw in enumerate(numbers):
-            matrix[:, j] = raw
-        scaled = matrix[:, : len(numbers)]
-        scaled -= self.shift
+        if lacking := {*self.columns} - {*frame.columns}:  # another log may spell them its own way
+            found = {name: need(name, frame.columns, "this log") for name in lacking}
+            frame = frame.with_columns(**found)
+        raw = _numbers(frame[self.numeric]) if self.numeric else np.empty((frame.height, 0))
+        if self.one_hot and frame.height * self.width > FEW_CELLS:
+            filled = raw != 0
+            filled[:, self.shift != 0] = True
+            if self.width > 4 * (np.count_nonzero(filled) / frame.height + len(self.levels)):
+                return self._sparse(frame, raw, filled)
+        matrix = np.zeros((frame.height, self.width), order="F")
+        scaled = np.subtract(raw, self.shift, out=matrix[:, : len(self.numeric)])
         scaled /= self.scale
         scaled[~np.isfinite(scaled)] = 0
         for at, place, value in self._categories(frame):
             matrix[at, place] = value
         return matrix
 
-    def named(self, frame: pl.DataFrame) -> pl.DataFrame:
-        """The frame with the columns that were fitted on, however another log spells them."""
-        lacking = sorted({*self.columns} - {*frame.columns})
-        if not lacking:
-            return frame
-        spelled = {plain_name(name): name for name in frame.columns}
-        if missing := [c.removeprefix("ope:") for c in lacking if plain_name(c) not in spelled]:
-            raise InputError(f"The model needs columns that this log lacks: {listing(missing)}.")
-        return frame.with_columns(frame[spelled[plain_name(name)]].alias(name) for name in lacking)
-
-    def _sparse(self, frame: pl.DataFrame, numbers: list[Array]) -> Any:
+    def _sparse(self, frame: pl.DataFrame, raw: Array, filled: Array) -> Any:
         from scipy import sparse
 
-        entries: list[Any] = []  # rows, matrix columns and values
-        for j, raw in enumerate(numbers):
-            at = np.flatnonzero(raw != (self.shift[j] or 0))  # a plain 0 keeps a narrow type narrow
-            entries.append((at, j, (raw[at] - self.shift[j]) / self.scale[j]))
-        entries = [np.broadcast_arrays(*entry) for entry in [*entries, *self._categories(frame)]]
-        row, column, data = map(np.concatenate, zip(*entries, strict=True))
-        data, cells = np.where(np.isfinite(data), data, 0), np.array([row, column], np.int32)
-        return sparse.csr_array((data, tuple(cells)), (len(frame), self.width))
+        column, row = np.divmod(np.flatnonzero(filled.T), frame.height)
+        scaled = (raw[row, column] - self.shift[column]) / self.scale[column]
+        numbers = row, column, np.where(np.isfinite(scaled), scaled, 0)
+        row, column, data = map(np.concatenate, zip(numbers, *self._categories(frame), strict=True))
+        places = row.astype(np.int32), column.astype(np.int32)
+        return sparse.csr_array((data, places), (frame.height, self.width))
 
     def _categories(self, frame: pl.DataFrame) -> Iterator[Any]:
         """Rows, matrix columns and values, for one column of categories after another."""
@@ -143,7 +131,7 @@ class Encoder:
             codes = _codes(frame.get_column(column), levels)
             if self.one_hot:
                 at = np.flatnonzero(codes >= 0)
-                yield at, start + codes[at], 1.0
+                yield at, start + codes[at], np.ones(len(at))
             else:
                 yield slice(None), start, np.where(codes < 0, len(levels) // 2 - 0.5, codes)
             start += len(levels) if self.one_hot else 1
@@ -154,24 +142,20 @@ def is_number(column: pl.Series) -> bool:
     return column.dtype.is_numeric() and column.name != POSITION
 
 
-def _numbers(frame: pl.DataFrame, columns: list[str]) -> list[Array]:
-    """`_numbers_in` for each column. One request's cells are much quicker to fetch as a row."""
-    row = frame.row(0, named=True) if frame.height == 1 else {}
-    plain = {name: cell for name, cell in row.items() if type(cell) in (int, float)}
-    return [np.array([plain[c]], float) if c in plain else _numbers_in(frame[c]) for c in columns]
+def _numbers(frame: pl.DataFrame) -> Array:
+    """Columns that were numbers in training, in one type as narrow as theirs. A gap is NaN."""
+    if not all(kind.is_integer() or kind.is_float() for kind in {*frame.dtypes}):
+        frame = pl.DataFrame([_as_numbers(column).alias(column.name) for column in frame])
+    # One request's cells are much quicker to fetch as a row.
+    return np.array(frame.rows(), float) if frame.height == 1 else frame.to_numpy()
 
 
-def _numbers_in(column: pl.Series) -> Array:
-    """A column that was numbers in training, with NaN for a gap."""
-    if column.dtype.is_numeric():
-        return column.to_numpy()
-    text = None if column.dtype.is_nested() else column.cast(pl.String)
+def _as_numbers(column: pl.Series) -> pl.Series:
     found = cells.numbers(column)
-    if text is None or (found.is_null() & ~text.str.contains(cells.MISSING)).any():
-        raise InputError(
-            f"The model was fitted on numbers, but {column.name!r} holds text or lists."
-        )
-    return found.to_numpy()
+    lost = found.null_count() > column.null_count()
+    if column.dtype.is_nested() or (lost and len(cells.filled(column)) > found.count()):
+        raise InputError(f"The model needs numbers, but {column.name!r} holds text or lists.")
+    return found
 
 
 def _codes(column: pl.Series, levels: tuple[str, ...]) -> Array:
@@ -185,6 +169,7 @@ def _codes(column: pl.Series, levels: tuple[str, ...]) -> Array:
 
 def exploded(chunk: Chunk, columns: list[str]) -> pl.DataFrame:
     """Some list columns, with a row for each offer."""
+    columns = [need(name, chunk.frame.columns, "this log") for name in columns]
     for column in columns:
         if AVAILABLE not in chunk.frame or chunk.uneven(column).any():
             raise InputError(f"Column {column!r} must list one value for each item on offer.")
