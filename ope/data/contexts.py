@@ -12,7 +12,7 @@ import polars as pl
 from ope.data import values
 from ope.data.chunk import Chunk, chunks
 from ope.data.labels import find, label, need
-from ope.data.schema import ACTION, AVAILABLE, POSITION, ROW, TIME
+from ope.data.schema import ACTION, AVAILABLE, POSITION, ROW, TIME, Schema
 from ope.data.values import time
 from ope.errors import InputError, Option
 
@@ -26,7 +26,7 @@ class Contexts:
     """
 
     def __init__(self, table: Any, roles: Mapping[str, str], labels: tuple[str, ...]) -> None:
-        self.index = getattr(table, "index", None)
+        self.schema = Schema((), index=getattr(table, "index", None))  # which names the rows
         if hasattr(table, "iloc") and table.ndim == 2 and len(table) == 1:  # quicker in one piece
             table = dict(zip(table.columns.tolist(), table.to_numpy(object)[0], strict=True))
         if isinstance(table, Mapping):
@@ -75,19 +75,13 @@ class Contexts:
         frame = pl.DataFrame(table, strict=False)
         return list(chunks(frame, labels, len(labels), CELLS))
 
-    def row_name(self, row: int) -> str:
-        """A row as a message names it."""
-        return f"row {row if self.index is None else self.index[row]}"
-
     def _read(self, name: str) -> pl.Series | list[Any]:
         column = self.table[self.keys[name]]
         dtype = getattr(column, "dtype", None)
         if isinstance(dtype, np.dtype) and dtype.kind in "biufM":
             return pl.Series(name, column.to_numpy())
-        if isinstance(column, pl.Series) and (
-            column.dtype.is_numeric() or column.dtype.is_temporal()
-        ):
-            return column
+        if isinstance(dtype, pl.DataType) and (dtype.is_numeric() or dtype.is_temporal()):
+            return pl.Series(column)
         return [_plain(cell) for cell in column]
 
     def _offers(self, name: str) -> list[list[str]]:
@@ -103,7 +97,7 @@ class Contexts:
         rows = rows if listed else values.lists(pl.Series(rows)).to_list()
         for place, row in enumerate(rows):
             if not (isinstance(row, list) and row) or None in row:
-                raise InputError(f"Column {name!r} lacks an item in {self.row_name(place)}.")
+                raise InputError(f"Column {name!r} lacks an item in {self.schema.row_name(place)}.")
         return [[label(item) for item in row] for row in rows]
 
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from ope.core import Array
 from ope.data.chunk import Chunk
@@ -27,18 +26,10 @@ class Matrix:
     @classmethod
     def check(cls, log: Log, table: Any, what: str) -> Matrix:
         """Line up a DataFrame by its index and column labels, or an array by position."""
-        if isinstance(table, pl.DataFrame):
-            labels = tuple(map(label, table.columns))
-        elif hasattr(table, "columns"):
-            labels, table = tuple(map(label, table.columns)), by_index(log, table, what)
-            unnamed = type(table.columns).__name__ == "RangeIndex"
-            if unnamed and set(labels) - set(log.labels) and set(log.labels) - set(labels):
-                raise InputError(
-                    f"{what} has columns numbered from 0, but the log's actions are "
-                    f"{listing(log.labels, 8)}. Name the columns, or give a plain array."
-                )
-        else:
-            labels = log.labels
+        columns = getattr(table, "columns", log.labels)
+        labels, known = tuple(map(label, columns)), {*log.labels}
+        if hasattr(table, "iloc") and table.ndim == 2:
+            table = by_index(log, table, what)
         try:
             values = np.atleast_2d(np.asarray(table, dtype=float))
         except (TypeError, ValueError) as error:
@@ -55,10 +46,11 @@ class Matrix:
             )
         if len(set(labels)) < len(labels):
             raise InputError(f"{what} names an action twice: {listing(labels)}.")
-        if not set(labels) & set(log.labels):
+        numbered = type(columns).__name__ == "RangeIndex"  # which may be no one's choice of names
+        if known.isdisjoint(labels) or (numbered and known - {*labels} and {*labels} - known):
             raise InputError(
                 f"{what} has columns {listing(labels, 8)}, but the log's actions are "
-                f"{listing(log.labels, 8)}."
+                f"{listing(log.labels, 8)}. Name the columns after those, or give a plain array."
             )
         matrix = cls(values, labels, rows)
         matrix.refuse(log, ~np.isfinite(values).all(axis=1), f"{what} has a missing value")
@@ -72,13 +64,8 @@ class Matrix:
 
     def rows_of(self, chunk: Chunk) -> Array:
         """The chunk's part of the table, in the chunk's order of labels."""
-        if len(self.values) == 1:
-            return chunk.align(self.values, self.labels)
-        places = np.searchsorted(self.rows, chunk[ROW])
-        together = places[-1] - places[0] == len(places) - 1
-        return chunk.align(
-            self.values[slice(places[0], places[-1] + 1) if together else places], self.labels
-        )
+        places = np.searchsorted(self.rows, chunk[ROW]) if len(self.values) > 1 else [0]
+        return chunk.once(self, lambda _: chunk.align(self.values[places], self.labels))
 
 
 def _at_positions(log: Log, values: Array, what: str) -> Array:

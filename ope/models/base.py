@@ -12,7 +12,7 @@ from ope.core import Array
 from ope.data.chunk import Chunk
 from ope.data.contexts import Contexts
 from ope.data.log import Log
-from ope.data.schema import ACTION, AVAILABLE, REWARD, Schema
+from ope.data.schema import ACTION, AVAILABLE, COUNT, REWARD, Schema
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -112,14 +112,9 @@ class RewardModel(Predictor):
         """
         from sklearn import metrics
 
-        model = self.bind(log)
-
-        def outcomes(chunk: Chunk) -> list[tuple[Array, ...]]:
-            count = np.ones(len(chunk)) if chunk.count is None else chunk.count
-            return [(chunk[REWARD], chunk.logged(model.rewards(chunk)), count)]
-
-        pieces = log.widen(model.labels).reduce(outcomes)
-        reward, predicted, count = map(np.concatenate, zip(*pieces, strict=True))
+        model, count = self.bind(log), row_weights(log)
+        reward = log.select(REWARD)[REWARD].to_numpy()
+        predicted = each_row(log.widen(model.labels), lambda c: c.logged(model.rewards(c)))
         constant = np.full(len(reward), np.average(reward, weights=count))
 
         def measure(metric: Callable[..., float], predictions: Array) -> float:
@@ -146,10 +141,6 @@ class _ModelByLabel(RewardModel):
     def rewards(self, chunk: Chunk) -> Array:
         return chunk.once((self.model, "by label"), lambda c: c.from_labels(self.model.rewards))
 
-    def bind(self, source: Source) -> RewardModel:
-        source.read_all()
-        return self
-
 
 def roles_of(schema: Schema) -> dict[str, str]:
     """The user's names for the columns with a role that choosing an action depends on."""
@@ -164,6 +155,17 @@ def listed_context(log: Log) -> list[str]:
     return [column for column in log.context if column in types and types[column].is_nested()]
 
 
+def each_row(log: Log, compute: Callable[[Chunk], Array]) -> Array:
+    """Something that is computed for the rows of each chunk, for all the rows of a log."""
+    return np.concatenate(log.reduce(lambda chunk: [compute(chunk)]))
+
+
+def row_weights(log: Log, weigh: Callable[[Chunk], Array] | None = None) -> Array | None:
+    """The log's own row weights times any others, or None if every row counts the same."""
+    own = log.select(COUNT)[COUNT].to_numpy() if COUNT in log.columns else None
+    return own if weigh is None else each_row(log, weigh) * (1 if own is None else own)
+
+
 def spread(chunk: Chunk, matrix: Array) -> Array:
     """A chunk's matrix as rows x labels."""
     table = chunk.by_label(matrix)
@@ -175,12 +177,11 @@ def as_table(source: Source, labels: Sequence[str], rows: Callable[[Chunk], Arra
     import pandas as pd
 
     if isinstance(source, Log):
-        pieces, index = source.reduce(lambda chunk: [rows(chunk)]), source.row_labels()
         columns = pd.Index([*source.actions, *source.schema.extra_labels])
-    else:
-        chunks, index = source.chunks(labels), source.index
-        pieces, columns = [rows(chunk) for chunk in chunks], as_actions(chunks[0].labels).view()
-    return pd.DataFrame(np.concatenate(pieces), index=index, columns=columns, copy=False)
+        return pd.DataFrame(each_row(source, rows), source.row_labels(), columns, copy=False)
+    chunks = source.chunks(labels)
+    table, columns = np.concatenate([*map(rows, chunks)]), as_actions(chunks[0].labels).view()
+    return pd.DataFrame(table, source.schema.index, columns, copy=False)
 
 
 @lru_cache(maxsize=16)

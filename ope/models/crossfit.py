@@ -63,7 +63,7 @@ class Folds(Generic[Model]):
     def predict(self, chunk: Chunk, predict: Callable[[Model, Chunk], Array]) -> Array:
         """Rows x actions, each row from its own model."""
         places = chunk.frame.select(self.which).to_series().to_numpy()
-        result = np.empty((len(chunk), chunk.width))
+        result = np.empty(chunk.shape)
         for place in np.unique(places):
             rows = places == place
             result[rows] = predict(self.models[place], chunk.where(rows))

@@ -46,7 +46,7 @@ class Frames:
         return self.schema.to_source(self._cells(chunk, rows, columns))
 
     def _cells(self, chunk: Chunk, rows: Array, columns: Array) -> pl.DataFrame:
-        places = np.broadcast_to(chunk.places, (len(chunk), chunk.width))[rows, columns]
+        places = np.broadcast_to(chunk.places, chunk.shape)[rows, columns]
 
         def cells(name: str) -> pl.Series:
             if name == ACTION:
@@ -93,7 +93,7 @@ class Fitted(RewardModel):
         names = {plain_name(column) for column in self.context}
         columns = [column for column in chunk.frame.columns if plain_name(column) in names]
         distinct, places = chunk.distinct(columns)
-        return np.asarray(self._ask(distinct, np.ones((len(distinct), chunk.width), bool))[places])
+        return np.asarray(self._ask(distinct, np.ones(distinct.shape, bool))[places])
 
     def _ask(self, chunk: Chunk, wanted: Array) -> Array:
         (rows, columns), table = wanted.nonzero(), np.zeros(wanted.shape)

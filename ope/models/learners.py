@@ -78,7 +78,7 @@ def fit_weighted(estimator: Any, inputs: Any, target: Array, weights: Array | No
             raise
         fault = f"The rows have weights, which {type(innermost(estimator)).__name__} can't take."
         other = Option("reward_model", blank="NAME", python="estimator")
-        raise InputError(f"{fault} Choose another ", other, ".") from error
+        raise InputError(f"{fault} Choose another {other}.") from error
 
 
 def _weights_keyword(estimator: Any) -> str:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,9 +13,9 @@ from ope.core import Array
 from ope.data.chunk import Chunk
 from ope.data.log import Log
 from ope.data.matrices import Matrix
-from ope.data.schema import ACTION, COUNT, REWARD, SLATE
+from ope.data.schema import ACTION, REWARD, SLATE
 from ope.errors import InputError, check_choice, listing
-from ope.models.base import RewardModel, Source, listed_context, roles_of
+from ope.models.base import RewardModel, Source, listed_context, roles_of, row_weights
 from ope.models.crossfit import Folds, training_log
 from ope.models.fitted import Fitted, Frames, link_of
 from ope.models.leaks import Fingerprint
@@ -105,14 +107,6 @@ def fit_reward_model(
     )
 
 
-def row_weights(log: Log, weigh: Callable[[Chunk], Array] | None) -> Array | None:
-    """The log's own row weights times any others, or None if every row counts the same."""
-    own = log.select(COUNT)[COUNT].to_numpy() if COUNT in log.columns else None
-    if weigh is None:
-        return own
-    return np.concatenate(log.reduce(lambda chunk: [weigh(chunk)])) * (1 if own is None else own)
-
-
 class CrossFitted(RewardModel):
     """Each row is predicted by a model that was fitted on the other folds."""
 
@@ -156,11 +150,10 @@ def needs_fitting(model: Any) -> bool:
     from sklearn.exceptions import NotFittedError
     from sklearn.utils.validation import check_is_fitted
 
-    try:
+    with suppress(NotFittedError):
         check_is_fitted(model)
-    except NotFittedError:
-        return True
-    return False
+        return False
+    return True
 
 
 def as_model(log: Log, model: Any) -> RewardModel:
@@ -176,8 +169,8 @@ def as_model(log: Log, model: Any) -> RewardModel:
                 "A fitted reward model must have been fitted on a DataFrame with the log's action "
                 "column. Otherwise pass it unfitted, or pass its predictions."
             )
-        log.schema.check_known_beforehand([c for c in columns if c != ACTION], "The reward model")
         context = tuple(column for column in columns if column != ACTION)
+        log.schema.check_known_beforehand(context, "The reward model")
         listed = listed_context(log.with_schema(context=context))
         return Fitted(model, Frames.of(log, columns), context, knows_new_items=bool(listed))
     matrix = Matrix.check(log, model, "The reward model's predictions")
@@ -188,11 +181,10 @@ def as_model(log: Log, model: Any) -> RewardModel:
 
 def refuse_leaks(log: Log, fitted: Iterable[tuple[str, Any]]) -> None:
     """Refuse any policy or model that learned from the rows that are to judge it."""
-    cleared: set[object] = set()  # policies often share a model
+    found_in = cache(partial(Fingerprint.found_in, log=log))  # policies often share a model
     for what, thing in fitted:
-        prints = set() if isinstance(thing, CrossFitted) else set(getattr(thing, "seen", ()))
-        new, cleared = prints - cleared, cleared | prints
-        found = [fingerprint.found_in(log) for fingerprint in new]
+        seen = () if isinstance(thing, CrossFitted) else getattr(thing, "seen", ())
+        found = [*map(found_in, seen)]
         if any(found):
             raise InputError(
                 f"{what} was fitted on rows of this log, which would flatter it. Fit on one part "

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,14 +11,19 @@ from ope.core.policies import plackett_luce, plackett_luce_marginals
 from ope.data.chunk import Chunk
 from ope.data.contexts import Contexts
 from ope.data.log import Log
-from ope.data.schema import AVAILABLE, ROW
-from ope.errors import InputError, Option, check_between
+from ope.data.schema import AVAILABLE, ROW, Schema
+from ope.errors import InputError, Message, Option, check_between
 from ope.models.base import Predictor, RewardModel, Source, as_actions, as_table, spread
 
 if TYPE_CHECKING:
     import pandas as pd
+    from numpy.random import Generator
 
 TOLERANCE = 1e-3  # a share of choices this small counts as none
+NO_ACTIONS = Message(
+    "The policy needs to know the actions. Name the column that lists them: "
+    f"{Option('available', blank='COLUMN')}."
+)
 
 
 class Policy(Predictor):
@@ -94,9 +98,7 @@ class Policy(Predictor):
         Returns:
             The model's value of this policy in each row's context.
         """
-        return chunk.once(
-            (self, model), lambda _: chunk.expect(self.on(chunk), model.rewards(chunk))
-        )
+        return chunk.once((self, model), lambda c: c.expect(self.on(c), model.rewards(c)))
 
     def beside(self, chunk: Chunk, table: Array) -> tuple[Array, Array]:
         """Line this policy up with another, to see how they overlap.
@@ -149,7 +151,7 @@ class Policy(Predictor):
         """
         return plackett_luce_marginals(self._log_rates(chunk), slate)
 
-    def draw_slate(self, chunk: Chunk, slots: int, rng: np.random.Generator) -> Array:
+    def draw_slate(self, chunk: Chunk, slots: int, rng: Generator) -> Array:
         """Draw a ranking for each request.
 
         Args:
@@ -181,8 +183,7 @@ class Policy(Predictor):
             InputError: A column is missing or unreadable, or the policy takes what isn't on offer.
         """
         policy, source = self._over(rows, self.roles, available)
-        chances = _checked(policy, source)
-        return as_table(source, policy.labels, lambda chunk: spread(chunk, chances(chunk)))
+        return as_table(source, policy.labels, lambda c: spread(c, _served(policy, source, c)))
 
     def draw(
         self, rows: Any, *, available: str | None = None, slots: int | None = None, rng: Any = None
@@ -220,49 +221,40 @@ class Policy(Predictor):
         policy, contexts = self._over(rows, self.roles, available)
         if isinstance(contexts, Log):
             raise InputError("A log's actions are drawn already. Give a DataFrame or a dict.")
-        chances, rng, parts = _checked(policy, contexts), np.random.default_rng(rng), []
+        rng, parts = np.random.default_rng(rng), []
         # Only what is on offer can be drawn, so the rest of a catalogue needs no columns.
         for chunk in contexts.chunks(() if AVAILABLE in contexts.columns else policy.labels):
-            table = np.broadcast_to(chances(chunk), (len(chunk), chunk.width))
-            row, column, facts = (
-                _one_action(table, rng) if slots is None else _ranking(policy, chunk, slots, rng)
-            )
-            places = np.broadcast_to(chunk.places, table.shape)[row, column]
-            parts.append({"row": chunk[ROW][row], "action": places, **facts})
+            table = np.broadcast_to(_served(policy, contexts, chunk), chunk.shape)
+            part = _one_action(table, rng) if slots is None else _ranking(policy, chunk, slots, rng)
+            row, column = part.pop("row"), part.pop("column")
+            places = np.broadcast_to(chunk.places, chunk.shape)[row, column]
+            parts.append({"row": chunk[ROW][row], "action": places, **part})
         drawn: dict[str, Any] = {key: np.concatenate([p[key] for p in parts]) for key in parts[0]}
-        drawn["action"], index = (
-            as_actions(chunk.labels).array.take(drawn["action"]),
-            drawn.pop("row"),
-        )
+        drawn["action"] = as_actions(chunk.labels).array.take(drawn["action"])
         if slots is not None:
             drawn["slot"] = pd.arrays.IntegerArray(drawn["slot"], drawn["slot"] > slots)
-        index = index if contexts.index is None else contexts.index[index]
-        return pd.DataFrame(drawn, index=index, copy=False)
+        row, index = drawn.pop("row"), contexts.schema.index
+        return pd.DataFrame(drawn, index=row if index is None else index[row], copy=False)
 
 
-def _one_action(table: Array, rng: np.random.Generator) -> tuple[Array, Array, dict[str, Array]]:
+def _one_action(table: Array, rng: Generator) -> dict[str, Array]:
     """The row and column of each drawn action, and its propensity."""
     row, steps = np.arange(len(table)), table.cumsum(axis=1)
     column = (steps <= rng.random((len(table), 1)) * steps[:, -1:]).sum(axis=1)
-    return row, column, {"propensity": table[row, column] / steps[:, -1]}
+    return {"row": row, "column": column, "propensity": table[row, column] / steps[:, -1]}
 
 
-def _ranking(
-    policy: Policy, chunk: Chunk, slots: int, rng: np.random.Generator
-) -> tuple[Array, Array, dict[str, Array]]:
+def _ranking(policy: Policy, chunk: Chunk, slots: int, rng: Generator) -> dict[str, Array]:
     """The row and column of each offer, with its score and slot. Unshown ones come last."""
     check_between("slots", slots, 1, 1e6)
     slate = policy.draw_slate(chunk, min(int(slots), chunk.width), rng)
     row, place = np.nonzero(slate >= 0)
-    slot = np.full((len(chunk), chunk.width), int(slots) + 1)
+    slot = np.full(chunk.shape, int(slots) + 1)
     slot[row, slate[row, place]] = place + 1
-    offers = np.nonzero(np.broadcast_to(chunk.available, slot.shape))
+    offers = np.nonzero(np.broadcast_to(chunk.available, chunk.shape))
     row, column = np.array(offers)[:, np.lexsort([slot[offers], offers[0]])]
-    return (
-        row,
-        column,
-        {"slot": slot[row, column], "score": policy.ranking_scores(chunk)[row, column]},
-    )
+    score = policy.ranking_scores(chunk)[row, column]
+    return {"row": row, "column": column, "slot": slot[row, column], "score": score}
 
 
 class BoundPolicy(Policy):
@@ -277,39 +269,23 @@ class _ByLabel(Policy):
 
     def __init__(self, policy: Policy) -> None:
         self.policy, self.labels, self.seen = policy, policy.labels, policy.seen
-        self.whole = policy.whole
 
     def probabilities(self, chunk: Chunk) -> Array:
         return chunk.from_labels(self.policy.on)
 
-    def logged(self, chunk: Chunk) -> Array:
-        return super().logged(chunk) if self.whole else self.policy.logged(chunk)
 
-    def bind(self, source: Source) -> Policy:
-        source.read_all()
-        return self
-
-
-def off_offer(chunk: Chunk, probabilities: Array) -> Array:
-    """The rows in which a policy takes an action that isn't available."""
-    if AVAILABLE not in chunk.frame:
-        return np.zeros(len(chunk), dtype=bool)
-    return np.asarray(chunk.expect(probabilities, chunk.available) < 1 - TOLERANCE)
+def check_available(schema: Schema, chunk: Chunk, probabilities: Array, name: str = "") -> None:
+    """Refuse a policy that takes an action which its row didn't offer."""
+    if AVAILABLE in chunk.frame:
+        bad = chunk.expect(probabilities, chunk.available) < 1 - TOLERANCE
+        what = f"Policy {name!r}" if name else "The policy"
+        chunk.refuse(schema, bad, f"{what} takes an action that isn't available")
 
 
-def _checked(policy: Policy, source: Log | Contexts) -> Callable[[Chunk], Array]:
+def _served(policy: Policy, source: Source, chunk: Chunk) -> Array:
     """The policy's probabilities. Serving refuses what `certify` would."""
-
-    def chances(chunk: Chunk) -> Array:
-        if not chunk.labels:
-            raise InputError(
-                "This policy doesn't know the actions. Name the column that lists them: "
-                f"{Option('available', blank='COLUMN')}."
-            )
-        table = policy.on(chunk)
-        if isinstance(source, Contexts) and (bad := off_offer(chunk, table)).any():
-            where = source.row_name(chunk[ROW][bad.argmax()])
-            raise InputError(f"The policy takes an action that isn't available in {where}.")
-        return table
-
-    return chances
+    if not chunk.labels:
+        raise InputError(NO_ACTIONS)
+    if isinstance(source, Contexts):
+        check_available(source.schema, chunk, policy.on(chunk))
+    return policy.on(chunk)

@@ -22,9 +22,9 @@ from ope.data.chunk import Chunk
 from ope.data.labels import label
 from ope.data.rounding import improper, unrounded_rows
 from ope.data.schema import AVAILABLE
-from ope.errors import InputError, Option, check_between
+from ope.errors import InputError, check_between
 from ope.models.base import RewardModel, Source
-from ope.policies.base import BoundPolicy, Policy
+from ope.policies.base import NO_ACTIONS, BoundPolicy, Policy
 from ope.policies.patterns import ColumnScores
 
 Scoring = RewardModel | str | Mapping[str, float]
@@ -45,10 +45,7 @@ class Uniform(Policy):
 
     def bind(self, source: Source) -> Policy:
         if not (source.labels or AVAILABLE in source.columns):
-            raise InputError(
-                "The uniform policy needs to know the actions. Name the column that lists them: "
-                f"{Option('available', blank='COLUMN')}."
-            )
+            raise InputError(NO_ACTIONS)
         return self
 
 
@@ -110,8 +107,7 @@ class _FromScores(Policy):
         return allowed, scores if allowed.all() else np.where(allowed, scores, -np.inf)
 
     def ranking_scores(self, chunk: Chunk) -> Array:
-        scores = chunk.once((self, "scores"), self.choices)[1]
-        return np.broadcast_to(scores, (len(chunk), chunk.width))
+        return np.broadcast_to(chunk.once((self, "scores"), self.choices)[1], chunk.shape)
 
 
 class Greedy(_FromScores):
@@ -177,10 +173,8 @@ class Greedy(_FromScores):
         """Shown items' places in the sorted order, the number of choices, and which are choices."""
         slots, (allowed, _) = slate.shape[1], chunk.once((self, "scores"), self.choices)
         top = chunk.once((self, "top", slots), lambda _: self.draw_slate(chunk, slots, None))
-        allowed, same = (
-            np.broadcast_to(allowed, (len(chunk), chunk.width)),
-            slate[:, :, None] == top[:, None],
-        )
+        allowed = np.broadcast_to(allowed, chunk.shape)
+        same = slate[:, :, None] == top[:, None]
         places = np.where(same.any(axis=2), same.argmax(axis=2), slots)
         return places, allowed.sum(axis=1), np.take_along_axis(allowed, slate, axis=1)
 
@@ -241,10 +235,9 @@ class Mixture(Policy):
         if not (isinstance(baseline, Policy) and isinstance(candidate, Policy)):
             raise InputError("A mixture is made of two policy objects, such as `ope.Uniform()`.")
         self.baseline, self.candidate, self.alpha = baseline, candidate, alpha
-        same = baseline.labels == candidate.labels or not baseline.labels
-        self.labels = (
-            candidate.labels if same else tuple(dict.fromkeys(baseline.labels + candidate.labels))
-        )
+        self.labels = candidate.labels
+        if baseline.labels not in ((), candidate.labels):  # a large catalogue is slow to go through
+            self.labels = tuple(dict.fromkeys(baseline.labels + candidate.labels))
         self.seen = baseline.seen + candidate.seen
         self.roles = {**baseline.roles, **candidate.roles}
         self.whole = baseline.whole and candidate.whole
@@ -267,7 +260,7 @@ class Mixture(Policy):
         return mix(*values, self.alpha)
 
     def ranking_scores(self, chunk: Chunk) -> Array:
-        return np.full((len(chunk), chunk.width), np.nan)  # no one score gives its rankings
+        return np.full(chunk.shape, np.nan)  # no one score gives its rankings
 
     def slate_probabilities(self, chunk: Chunk, slate: Array) -> Array:
         old, new = (p.slate_probabilities(chunk, slate) for p in (self.baseline, self.candidate))

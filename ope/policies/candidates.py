@@ -16,10 +16,11 @@ from ope.data.labels import find, label
 from ope.data.log import Log
 from ope.data.matrices import Matrix, by_index
 from ope.data.rounding import improper, rounding, unrounded_rows
-from ope.data.schema import LOGGING, PROPENSITY, ROW, SLATE, Schema
+from ope.data.schema import LOGGING, PROPENSITY, SLATE
 from ope.errors import InputError, Option, listing
 from ope.models.reward import RewardModel, needs_fitting
-from ope.policies.base import BoundPolicy, Policy, off_offer
+from ope.policies.base import BoundPolicy, Policy
+from ope.policies.base import check_available as check_available
 from ope.policies.builtin import Fixed, Uniform
 from ope.policies.columns import Chooses, Distribution, Probability, from_column, from_values
 from ope.policies.patterns import matching
@@ -77,12 +78,11 @@ def as_policy(log: Log, candidate: Any, what: str = "The policy") -> Policy:
         return Uniform()
     if SLATE in log.columns and not _is_distribution(candidate):
         name = candidate if isinstance(candidate, str) else "SCORES"
+        draws = Option("softmax", name, python=f"ope.Softmax({name!r}, temperature=...)")
+        sorts = Option("greedy", name, python=f"ope.Greedy({name!r})")
         raise InputError(
-            f"{what} must say how it ranks, since the log is ranked. Give ",
-            Option("softmax", name, python=f"ope.Softmax({name!r}, temperature=...)"),
-            " if it draws each slot by a column of scores, or ",
-            Option("greedy", name, python=f"ope.Greedy({name!r})"),
-            " if it sorts by them.",
+            f"{what} must say how it ranks, since the log is ranked. Give {draws} if it draws each "
+            f"slot by a column of scores, or {sorts} if it sorts by them."
         )
     if _is_action(log, candidate):
         return Fixed({candidate: 1})
@@ -117,13 +117,6 @@ def disagrees(logger: Policy, chunk: Chunk) -> Array:
     return ~np.isclose(logger.logged(chunk), chunk[PROPENSITY], rtol=1e-3, atol=slack)
 
 
-def check_available(schema: Schema, chunk: Chunk, probabilities: Array, name: str) -> None:
-    """Refuse a policy that takes an action which its row didn't offer."""
-    if (bad := off_offer(chunk, probabilities)).any():
-        where = schema.row_name(chunk[ROW][bad.argmax()])
-        raise InputError(f"Policy {name!r} takes an action that isn't available in {where}.")
-
-
 def _is_action(log: Log, candidate: Any) -> bool:
     """Whether this is an action's label, and no column's name."""
     if not isinstance(candidate, str | Integral) or label(candidate) not in log.labels:
@@ -140,8 +133,8 @@ class ProbabilityTable(BoundPolicy):
     """A table of probabilities, with a row for each of the log's."""
 
     def __init__(self, log: Log, matrix: Matrix, what: str) -> None:
-        matrix.refuse(log, matrix.values.min(axis=1) < 0, f"{what} has a negative probability")
-        matrix.refuse(log, improper(matrix.values), f"{what} doesn't sum to 1")
+        fault = f"{what} has a negative probability or doesn't sum to 1"
+        matrix.refuse(log, improper(matrix.values), fault)
         self.matrix = replace(matrix, values=unrounded_rows(matrix.values))
         self.labels = matrix.labels
 
@@ -156,7 +149,8 @@ class Function(BoundPolicy):
         wanted = getattr(function, "feature_names_in_", None)
         columns = log.context if wanted is None else [log.column(name) for name in wanted]
         log.schema.check_known_beforehand(columns, what)
-        self.function, self.what, self.schema = function, what, log.schema.select(columns)
+        self.function = getattr(function, "predict_proba", getattr(function, "predict", function))
+        self.what, self.schema = what, log.schema.select(columns)
         self.labels = tuple(map(label, getattr(function, "classes_", ())))
 
     def probabilities(self, chunk: Chunk) -> Array:
@@ -164,11 +158,8 @@ class Function(BoundPolicy):
 
     def _ask(self, chunk: Chunk) -> Array:
         context = self.schema.to_source(chunk.frame.select(self.schema.columns))
-        ask = getattr(
-            self.function, "predict_proba", getattr(self.function, "predict", self.function)
-        )
         try:
-            answer = ask(context.reindex(range(len(chunk))))
+            answer = self.function(context.reindex(range(len(chunk))))
         except (KeyError, AttributeError) as error:
             raise InputError(
                 f"{self.what} failed ({error}). It sees only the log's {Option('context')}, which "
@@ -178,18 +169,13 @@ class Function(BoundPolicy):
             chosen = np.array([label(action) for action in answer])
             labels, answer = chunk.labels, chosen[:, None] == np.array(chunk.labels)
         else:
-            labels = tuple(
-                map(label, getattr(answer, "columns", self.labels or self.schema.labels))
-            )
+            names = getattr(answer, "columns", self.labels or self.schema.labels)
+            labels = tuple(map(label, names))
         result = np.asarray(answer, dtype=float)
         if result.shape != (len(chunk), len(labels)) or not set(labels) <= set(chunk.labels):
             raise InputError(
                 f"{self.what} must give each row an action of the log, or a probability for each."
             )
-        bad = improper(result)
-        if bad.any():
-            where = self.schema.row_name(chunk[ROW][bad.argmax()])
-            raise InputError(
-                f"{self.what} gives no distribution over the log's actions in {where}."
-            )
+        fault = f"{self.what} gives no distribution over the log's actions"
+        chunk.refuse(self.schema, improper(result), fault)
         return chunk.align(unrounded_rows(result), labels)

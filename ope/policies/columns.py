@@ -108,7 +108,7 @@ def from_values(log: Log, values: pl.Series, what: str) -> Policy:
 def from_column(log: Log, candidate: str | Probability | Chooses) -> Policy:
     """The policy in a column of the log, or in the columns that match a pattern."""
     name = candidate if isinstance(candidate, str) else candidate.column
-    if isinstance(candidate, str) and "*" in name and is_pattern(log, name):
+    if isinstance(candidate, str) and is_pattern(log, name):
         policy = Distribution(log, name)
         if shared := [column for column in policy.columns.columns if column in log.context]:
             raise InputError(f"{listing(shared, 8)} can't be both context and a policy.")
@@ -126,15 +126,6 @@ def from_column(log: Log, candidate: str | Probability | Chooses) -> Policy:
 
 
 def _per_row(log: Log, values: pl.Expr, what: str, kind: type | None) -> Policy:
-    def refuse(bad: pl.Expr, fault: str) -> None:
-        rows = log.frame.filter(bad).select(pl.col(ROW).first(), given.first(), n=pl.len())
-        row, value, count = rows.collect().row(0)
-        if count:
-            shown = "is empty" if value is None else f"holds {value!r}"
-            raise InputError(
-                f"{what} {shown} in {log.schema.row_name(row)}: {fault} (bad rows: {count:,})."
-            )
-
     given = values.alias("value")
     if log.dtype(values) in (pl.Boolean, pl.Categorical, pl.Enum, pl.String):
         words = {*_labels_in(log, values.head(1000).drop_nulls())}
@@ -143,14 +134,15 @@ def _per_row(log: Log, values: pl.Expr, what: str, kind: type | None) -> Policy:
             values = yes_no(values.cast(pl.String))
     numbers = values.cast(pl.Float64, strict=False)
     most = 1.0 if log.labels else np.finfo(float).max  # continuous actions have densities
-    bad = ~numbers.is_between(0, most).fill_null(False)
-    gaps, strays = log.select(gaps=values.is_null().any(), strays=bad.any()).row(0)
-    if gaps:
-        refuse(values.is_null(), "a policy needs a value in every row")
-    if (kind or _kind(log, values, not strays, what)) is Chooses:
+    in_range = numbers.is_between(0, most).fill_null(False)
+    chooses = (kind or _kind(log, values, in_range, what)) is Chooses
+    bad = log.frame.filter(values.is_null() if chooses else ~in_range)
+    row, value, count = bad.select(pl.col(ROW).first(), given.first(), n=pl.len()).collect().row(0)
+    if count:
+        fault = "is empty" if value is None else f"holds {value!r}, not a probability from 0 to 1,"
+        raise InputError(f"{what} {fault} in {log.schema.row_name(row)} (bad rows: {count:,}).")
+    if chooses:
         return PerRow(values, _labels_in(log, values))
-    if strays:
-        refuse(bad, "not a probability from 0 to 1")
     if CHOSEN in log.columns and _is_even(log, numbers):
         return Uniform()  # a long log stores a number that all offers share only once
     # Where every action of the logger's shows, any shortfall must be on actions that it lacks.
@@ -172,7 +164,7 @@ def _is_even(log: Log, chances: pl.Expr) -> bool:
     return bool(gap <= 1e-5 + rounding(log.select(chances.head(1000)).to_series().to_numpy()))
 
 
-def _kind(log: Log, values: pl.Expr, in_range: bool, what: str) -> type:
+def _kind(log: Log, values: pl.Expr, in_range: pl.Expr, what: str) -> type:
     """Whether a column holds probabilities or actions."""
     if not log.labels:
         return Probability
@@ -182,12 +174,12 @@ def _kind(log: Log, values: pl.Expr, in_range: bool, what: str) -> type:
     like_probabilities = numbers.is_between(0, 1).sum() > len(sample) / 2
     if not (like_actions and like_probabilities):
         return Probability if like_probabilities else Chooses
-    if in_range != ({*_labels_in(log, values)} <= {*log.labels}):
-        return Probability if in_range else Chooses
+    all_actions = {*_labels_in(log, values.drop_nulls())} <= {*log.labels}
+    if all_actions != log.select((in_range | values.is_null()).all()).item():
+        return Chooses if all_actions else Probability
     # Either reading is possible, as with 0s and 1s. The right one has weights that average 1.
-    value, action = (
-        e.cast(pl.Float64, strict=False) for e in (values, pl.col(ACTION).cast(pl.String))
-    )
+    value = values.cast(pl.Float64, strict=False)
+    action = pl.col(ACTION).cast(pl.String).cast(pl.Float64, strict=False)
     readings = {"p": value, "a": (value == action).fill_null(False)}
     weights = log.frame.select(**{k: v / pl.col(PROPENSITY) for k, v in readings.items()})
     mean, spread = (found.collect().to_numpy()[0] for found in (weights.mean(), weights.std(0)))

@@ -9,8 +9,7 @@ import numpy as np
 from ope.core import Array
 from ope.data.chunk import Chunk
 from ope.data.labels import label, plain_name
-from ope.data.log import Log
-from ope.data.schema import AVAILABLE, ROW, SLATE
+from ope.data.schema import AVAILABLE, SLATE
 from ope.data.values import numbers
 from ope.errors import InputError, Option, check_between, listing
 from ope.models.base import RewardModel, Source
@@ -43,7 +42,7 @@ class PerAction:
 
     def __init__(self, source: Source, name: str) -> None:
         self.what, self.labels = f"Column {name!r}", tuple[str, ...]()
-        self.row_name = source.schema.row_name if isinstance(source, Log) else "row {}".format
+        self.schema = source.schema
         names: Sequence[str] = [name]
         if is_pattern(source, name):
             found = matching(source, name)
@@ -61,8 +60,7 @@ class PerAction:
                 f"'{name}_*', or a list in each row and the items that it follows: "
                 f"{Option('available', blank='COLUMN')}."
             )
-        if isinstance(source, Log):
-            source.schema.check_known_beforehand(self.columns, "The policy")
+        source.schema.check_known_beforehand(self.columns, "The policy")
 
     def aligned(self, chunk: Chunk, table: Array) -> Array:
         """What `table` gave, as a matrix of the chunk."""
@@ -81,8 +79,7 @@ class PerAction:
 
     def refuse(self, chunk: Chunk, bad: Array, rule: str) -> None:
         """Raise if any row is marked bad, and name the first."""
-        if bad.any():
-            raise InputError(f"{self.what} {rule}: see {self.row_name(chunk[ROW][bad.argmax()])}.")
+        chunk.refuse(self.schema, bad, f"{self.what} {rule}, which isn't so")
 
 
 class ColumnScores(RewardModel):

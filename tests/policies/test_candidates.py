@@ -169,7 +169,7 @@ def test_near_misses_are_refused():
     frame, table = case([1, 2, 3])
     log = ope.read_log(frame.assign(percent=(10 + 80 * frame["new_p"]).round()))
     for candidate, fault in [
-        (pd.DataFrame(table.to_numpy()), "numbered from 0"),
+        (pd.DataFrame(table.to_numpy()), "has columns '0', '1', '2', but the log's actions are"),
         ("percent", "fractions from 0 to 1"),
         (ope.Uniform, "is a class"),
         (ope.fit_reward_model(log), "a reward model"),
