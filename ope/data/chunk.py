@@ -195,23 +195,25 @@ class Chunk:
 
     def _spread(self, values: Array, fill: float) -> Array:
         """A value for each offer in the exploded list columns, as a matrix."""
-        cells, counted = self._cells
+        values = values[self._counted]
+        if self.slots and len(values) == len(self) * self.slots:  # every row is full
+            return values.reshape(self.shape)
         matrix = np.full(self.shape, fill, values.dtype)
-        matrix.ravel()[cells] = values[counted]
+        matrix.ravel()[self._cells[self._counted]] = values
         return matrix
 
     @cached_property
-    def _cells(self) -> tuple[Array, Array | slice]:
-        """Where the offers go in a flattened matrix, and which of them do.
-
-        An item that a list names twice counts once. With LOGGING, reading has refused that.
-        """
-        rows, codes = self.offer_rows, self._offer_codes
-        again = () if LOGGING in self.frame else repeats(rows, codes)
-        counted = np.delete(np.arange(len(rows)), again) if len(again) else slice(None)
+    def _cells(self) -> Array:
+        """Where each offer goes in a flattened matrix."""
         if self.slots:
-            return np.flatnonzero(np.arange(self.slots) < self._lengths[:, None])[counted], counted
-        return (rows * self.width + codes)[counted], counted
+            return np.flatnonzero(np.arange(self.slots) < self._lengths[:, None])
+        return np.asarray(self.offer_rows * self.width + self._offer_codes)
+
+    @cached_property
+    def _counted(self) -> Array | slice:
+        """An item that a list names twice counts once. With LOGGING, reading has refused that."""
+        again = () if LOGGING in self.frame else repeats(self.offer_rows, self._offer_codes)
+        return np.delete(np.arange(len(self.offer_rows)), again) if len(again) else slice(None)
 
     @cached_property
     def _lengths(self) -> Array:

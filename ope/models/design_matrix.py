@@ -12,7 +12,7 @@ from scipy import sparse
 
 from ope.core import Array
 from ope.data.chunk import Chunk
-from ope.data.labels import as_labels
+from ope.data.labels import as_labels, places_in
 from ope.data.log import Log
 from ope.data.schema import ACTION, AVAILABLE, REWARD, ROW
 from ope.models.crossfit import sample
@@ -77,8 +77,8 @@ class Design:
             action = action.ranked(named.with_columns(common), REWARD)
 
         affinities = _families(context.numeric, log.labels) if interactions else []
-        unpaired, names = {f"action={text}" for text in rare[ACTION]}, action.names + offer.names
-        paired = np.flatnonzero([products and name not in unpaired for name in names])
+        unpaired = len(action.numeric) + places_in(rare[ACTION], action.levels[ACTION])
+        paired = np.setdiff1d(np.arange(action.width + offer.width if products else 0), unpaired)
         everyone = pl.DataFrame({ACTION: [*log.labels, None]})
         everyone = everyone.join(items, on=ACTION, how="left", maintain_order="left")
         wide = products or context.width + action.width > 32

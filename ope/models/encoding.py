@@ -84,13 +84,6 @@ class Encoder:
         return [*self.numeric, *self.levels]
 
     @property
-    def names(self) -> list[str]:
-        """One name for each column of the matrix."""
-        indicators = [f"{c}={level}" for c, levels in self.levels.items() for level in levels]
-        names = [*self.numeric, *(indicators if self.one_hot else self.levels)]
-        return [name.removeprefix("ope:") for name in names]
-
-    @property
     def width(self) -> int:
         """The number of columns of the matrix."""
         return len(self.numeric) + sum(len(v) if self.one_hot else 1 for v in self.levels.values())

@@ -85,18 +85,13 @@ class PerRow(BoundPolicy):
         return chunk.codes(chunk.frame.select(self.values).to_series())
 
 
-class Distribution(BoundPolicy):
+class Distribution(PerAction, BoundPolicy):
     """A policy given in full: a list of probabilities in each row, or a column for each action."""
 
-    def __init__(self, log: Log, name: str) -> None:
-        self.columns = PerAction(log, name)
-        self.labels = self.columns.labels
-
     def probabilities(self, chunk: Chunk) -> Array:
-        table = self.columns.table(chunk)
-        rule = "must hold numbers from 0 to 1 that sum to 1 over the actions"
-        self.columns.refuse(chunk, improper(table), rule)
-        return self.columns.aligned(chunk, unrounded_rows(table))
+        table = self.table(chunk)
+        self.refuse(chunk, improper(table), "must hold numbers from 0 to 1 that sum to 1")
+        return self.aligned(chunk, unrounded_rows(table))
 
 
 def from_values(log: Log, values: pl.Series, what: str) -> Policy:
@@ -110,7 +105,7 @@ def from_column(log: Log, candidate: str | Probability | Chooses) -> Policy:
     name = candidate if isinstance(candidate, str) else candidate.column
     if isinstance(candidate, str) and is_pattern(log, name):
         policy = Distribution(log, name)
-        if shared := [column for column in policy.columns.columns if column in log.context]:
+        if shared := [column for column in policy.columns if column in log.context]:
             raise InputError(f"{listing(shared, 8)} can't be both context and a policy.")
         return policy
     column, what = log.column(name), f"Column {name!r}"

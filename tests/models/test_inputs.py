@@ -105,7 +105,7 @@ def test_train_on_one_log_and_score_another_with_other_levels():
     seen, rows = train.to_pandas(), test.to_pandas()
     features = [f"user_feature_{j}" for j in range(4)]
     assert any(set(rows[name]) - set(seen[name]) for name in features)
-    assert f"user_feature_0={seen.user_feature_0[0]}" in model.design.context.names
+    assert str(seen.user_feature_0[0]) in model.design.context.levels["user_feature_0"]
     assert model.predict(test).stack().between(0, 1).all()
     # A row is predicted alike whichever levels its neighbours have.
     mixed = ope.read_log(pd.concat([rows[:50], seen[:50]], ignore_index=True), actions=range(34))
