@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from math import inf
 from typing import Any
 
@@ -29,15 +30,13 @@ FEW = 0.01  # a larger share of events that are copies, or just too early, is a 
 
 @dataclass(eq=False)
 class Events:
-    """A table of events, and once they are attributed, the decision that each counts for."""
+    """A table of events, how it meets the decisions, and what was left out when it did."""
 
     table: Table
     on: list[str]
     window: Any
     event_time: Any
     reward: str | None = None  # the column whose sums are the rewards; None counts the events
-    owner: Array = field(default_factory=lambda: np.empty(0))  # each event's decision, or -1
-    decisions: int = 0
     notes: list[Message] = field(default_factory=list)
     unknown: dict[str, pl.Expr] = field(default_factory=dict)  # decisions to leave out, by reason
 
@@ -49,26 +48,21 @@ class Events:
     def key_roles(self, request: str | None, item: str | None) -> dict[str, list[str]]:
         """The decisions' role for the key. In a ranked log, events may also name the `item`."""
         on = [name for name in self.on if not (item and find(name, [item]))]
-        named = item and find(item, self.table.columns)
-        self.on = [need(name, self.table.columns, self.table.name) for name in on] + as_list(
-            named or None
-        )
+        self.on = [need(name, self.table.columns, self.table.name) for name in on]
+        self.on += as_list(find(item, self.table.columns) if item else None)
         return {REQUEST if on == [request or ""] or not request else ON: on}
 
     def take_reward(self, name: str, decisions: Sequence[str]) -> bool:
         """Whether the rewards come from the events, and not from a column of the decisions."""
-        self.reward = find(name, self.columns)
-        if self.reward and find(name, decisions):
+        self.reward, own = find(name, self.columns), find(name, decisions)
+        if self.reward and own:
             raise in_both(name)
-        if self.reward or find(name, decisions):
-            return bool(self.reward)
-        if name != "reward":
-            need(name, self.columns, self.table.name)
-        note = f"Each event counts as 1, since {self.table.name} has no column 'reward'."
-        self.notes.append(
-            Message(note, " To add up a column, name it with ", Option("reward"), ".")
-        )
-        return True
+        if not (self.reward or own):
+            if name != "reward":
+                need(name, self.columns, self.table.name)
+            note = f"Each event counts as 1, since {self.table.name} has no column 'reward'."
+            self.notes.append(Message(note, f" To add up a column, name it with {Option(name)}."))
+        return not own
 
     def added_to(self, rows: pl.LazyFrame, source: Table, roles: Roles) -> Decisions:
         """The decisions with their rewards, and a way to add up the other columns."""
@@ -88,7 +82,8 @@ class Events:
             shown = rows.select(pl.col(AVAILABLE).list.gather(SLATE).cast(pl.List(pl.String)))
             targets = pl.concat([targets, shown], how="horizontal").explode(AVAILABLE)
             targets = keep(targets.with_columns(combined(pl.col(ON), pl.col(AVAILABLE).hash())))
-        self._attribute(targets, source, roles.names.get(TIME))
+        counted = self._attributed(targets, source, roles.names.get(TIME))
+        total_of = partial(self._totals, counted, targets.select(pl.len()).collect().item())
 
         def totals(sums: dict[str, Array], *more: pl.Expr) -> pl.LazyFrame:
             each = pl.concat([targets.select(ROW), pl.LazyFrame(sums)], how="horizontal")
@@ -96,7 +91,7 @@ class Events:
             return keep(by_request.drop(ROW)) if by_slot else pl.LazyFrame(sums)
 
         if REWARD not in roles.names:
-            total, (low, high) = self._sums([self.reward])[0], roles.reward_range or (-inf, inf)
+            total, (low, high) = total_of(self.reward), roles.reward_range or (-inf, inf)
             if (bad := (total < low - 1e-12 * abs(low)) | (total > high + 1e-12 * abs(high))).any():
                 first = source.locate(targets.slice(int(bad.argmax()), 1).collect()[ORIGIN].item())
                 raise InputError(
@@ -105,54 +100,52 @@ class Events:
                 )
             rewards = totals({REWARD: total.clip(low, high)}, pl.col(REWARD).alias(SLOT_REWARDS))
             rows = pl.concat([rows, rewards], how="horizontal")
-        return rows, lambda names: totals(dict(zip(names, self._sums(names), strict=True)))
+        return rows, lambda names: totals({name: total_of(name) for name in names})
 
-    def _attribute(self, rows: pl.LazyFrame, source: Table, usual: str | None) -> None:
-        """Find each event's decision among rows with ON and perhaps TIME, named `usual`."""
+    def _attributed(self, rows: pl.LazyFrame, source: Table, usual: str | None) -> pl.DataFrame:
+        """The events that count, each with its ORIGIN and the ROW that it counts for.
+
+        The rows have ON and perhaps TIME, whose name in the log is `usual`. An event happened "at"
+        some time, with a "lag" after its row's "start". Without times, every lag is 0.
+        """
         kind = rows.collect_schema().get(TIME)
         time = self._time_column(usual) if kind or self.window is not False else None
-        window = record.window_of(self.window, kind, time)
-        events = self._read(time)
-        rows = rows.select(ON, start=pl.col(TIME).to_physical() if kind else 0).with_row_index(ROW)
-        pairs = rows.join(events.lazy().select(ON, ORIGIN), ON).collect()
-        decided = rows.select(pl.col("start").sort()).collect().to_series().to_numpy()
-        self.decisions, self.owner = len(decided), np.full(events.height, -1)
-        self.owner[pairs[ORIGIN]], start = pairs[ROW], np.full(events.height, decided[0])
-        start[pairs[ORIGIN]] = pairs["start"]
+        window, events = record.window_of(self.window, kind, time), self._read(time)
         if time and kind and events[TIME].dtype.is_numeric() != kind.is_numeric():
             raise InputError(
                 f"The times of the log and of {self.table.name} aren't alike: one has dates and "
                 "the other numbers. Write them the same way in both."
             )
-        happened = events[TIME].to_physical().to_numpy() if time else start
-        self._check_keys(source, (happened >= decided[0]) & (happened <= decided[-1]))
-        self._check_clocks(happened, start, window, time)
+        rows = rows.select(ON, start=pl.col(TIME).to_physical() if kind else 0).with_row_index(ROW)
+        decided = rows.select(pl.col("start").sort()).collect().to_series().to_numpy()
+        at = pl.col(TIME).to_physical() if time else pl.col("start").fill_null(decided[0])
+        joined = events.lazy().join(rows, ON, "left").sort(ORIGIN)
+        events = joined.with_columns(at=at, lag=at - pl.col("start")).collect()
+        self._check_keys(source, events[ROW].is_null(), events["at"].is_between(*decided[[0, -1]]))
+        self._check_clocks(events, window, time)
+        counted = events.filter(pl.col("lag").is_between(0, window))
         if kind and not time and window < inf:
             note = f"Events count however late: {self.table.name} has no times."
             self.notes.append(Message(note))
         if kind:
-            self.unknown = self._unknown(decided, happened, happened - start, window, kind)
+            self.unknown = record.unknown(decided, events["at"], counted, self.window, kind)
+        return counted
 
-    def _sums(self, names: Sequence[str | None]) -> list[Array]:
-        """Each decision's total of each column. None counts the events."""
+    def _totals(self, counted: pl.DataFrame, rows: int, name: str | None) -> Array:
+        """Each row's total of a column of its events. None counts them."""
+        if name is None:
+            return np.bincount(counted[ROW], minlength=rows).astype(float)
 
         def plan(sample: pl.DataFrame) -> Reading:
-            found = {name: self.table.number(sample[name], words=True) for name in names if name}
+            amount = self.table.number(sample[name], words=True)
             rule = "an event's amount must be a number, and 0 if it has none."
-            return found, [
-                Check(n, ~e.is_finite().fill_null(False), rule) for n, e in found.items()
-            ]
+            return {name: amount}, [Check(name, ~amount.is_finite().fill_null(False), rule)]
 
-        counted, totals = self.owner >= 0, []
-        amounts = self.table.read(plan).collect().filter(counted)
-        for name in names:
-            amount = amounts[name].to_numpy() if name else np.ones(amounts.height)
-            total, size = (
-                np.bincount(self.owner[counted], a, self.decisions) for a in (amount, abs(amount))
-            )
-            # A full refund leaves nothing, though 19.99 + 9.99 - 29.98 is -4e-15 in floating point.
-            totals.append(np.where(abs(total) < 1e-12 * size, 0, total))
-        return totals
+        amounts, owner = self.table.read(plan).collect()[name][counted[ORIGIN]], counted[ROW]
+        total, size = (np.bincount(owner, each, rows) for each in (amounts, amounts.abs()))
+        # A full refund leaves nothing, though 19.99 + 9.99 - 29.98 is -4e-15 in floating point.
+        total[owner.filter(abs(total[owner]) < 1e-12 * size[owner])] = 0
+        return total
 
     def _time_column(self, usual: str | None) -> str | None:
         """The column that says when an event happened: as given, by its name, or by its dates."""
@@ -185,105 +178,72 @@ class Events:
         copies = events.filter(~pl.col(ROW).is_first_distinct() & pl.col(ON).is_not_null())
         # Rows with neither a time nor an id may well be equal, but not every one of them.
         told_apart = any(self._holds_times(c) or re.search("(?i)id$", c) for c in self.columns)
-        doubled = (
-            events.height >= 20
-            and 2 * copies.height >= events.height
-            and events[ROW].is_duplicated().all()
-        )
-        if doubled or (told_apart and copies.height > FEW * events.height):
+        doubled = events.height >= 20 and events[ROW].is_duplicated().all()
+        if (told_apart or doubled) and copies.height > FEW * events.height:
             raise InputError(
                 f"{copies.height:,} of the {events.height:,} events repeat an earlier one in every "
                 f"column, first {self.table.describe(self.on, copies[ORIGIN][0])}. Was part of "
                 f"{self.table.name} loaded twice? Remove the copies or, if each is an event of its "
                 "own, add a column that tells them apart."
             )
-        return events
+        return events.drop(ROW)
 
-    def _check_keys(self, source: Table, in_period: Array) -> None:
+    def _check_keys(self, source: Table, lost: pl.Series, in_period: pl.Series) -> None:
         """Refuse a join that mostly fails, or fails because the tables spell their keys apart."""
-        lost, cause = self.owner < 0, ""
-        if lost.mean() > FEW:
-            keys = self.table.ask(self.table.source.select(_loosely(self.table, self.on)))
-            theirs = keys.to_series().filter(lost)
-            ours = source.source.select(_loosely(source, self.on).alias(ON))
-            alike = source.ask(ours.filter(pl.col(ON).is_in(theirs.implode()))).to_series()
-            if theirs.is_in(alike.implode()).sum() > len(theirs) / 10:
-                cause = (
-                    "They would but for leading zeros or letter case, as with 001 and 1, so the "
-                    "key's type differs between the tables. Export it as text in both."
-                )
-        if lost.all() or (lost & in_period).sum() > max(in_period.sum() / 2, 2):
-            cause = cause or (
-                "Do both tables spell their keys alike, and in one type? Long ids lose digits as "
-                "floats. If the log has only some of the decisions, keep only their events."
-            )
-        if cause:
+        nearly = self._nearly_in(source)[lost].sum() if lost.sum() > FEW * len(lost) else 0
+        mostly = lost.all() or (lost & in_period).sum() > max(in_period.sum() / 2, 2)
+        if mostly or nearly > lost.sum() / 10:
             raise InputError(
                 f"{lost.sum():,} of the {len(lost):,} events in {self.table.name} match no "
-                f"decision, first {self.table.describe(self.on, int(lost.argmax()))}. {cause}"
+                f"decision, first {self.table.describe(self.on, lost.arg_true()[0])}, and "
+                f"{nearly:,} of those would but for leading zeros or letter case. Spell the key "
+                "alike in both tables, and as text: a number loses leading zeros, and a long id "
+                "loses digits. If the log has only some of the decisions, keep only their events."
             )
         self._leave_out(lost, "match no decision")
 
-    def _check_clocks(self, happened: Array, start: Array, window: float, time: str | None) -> None:
+    def _nearly_in(self, source: Table) -> Array:
+        """Whether each event's key is in the source, but for leading zeros and letter case."""
+
+        def keys(table: Table) -> pl.Series:
+            names = (need(name, table.columns, table.name) for name in self.on)
+            texts = (values.by_batch(name, values.labels, pl.String) for name in names)
+            loose = (text.str.to_lowercase().str.strip_chars_start("0") for text in texts)
+            return table.ask(table.source.select(pl.struct(loose).hash())).to_series()
+
+        return np.isin(keys(self.table), keys(source))
+
+    def _check_clocks(self, events: pl.DataFrame, window: float, time: str | None) -> None:
         """Refuse times that miss every window, or that pile up just before their decisions."""
-        matched, lag = self.owner >= 0, happened - start
-        early, late = matched & (lag < 0), matched & (lag > window)
-        fault = "miss their decision's window" * bool((early | late)[matched].all())
-        if early.sum() > FEW * matched.sum():
-            # Orders that really were earlier would come just as near to a stranger's decision.
-            starts, times = np.sort(start[matched]), happened[matched]
-            near = starts.searchsorted([times, times - np.median(lag[early])], "right")
-            if early.sum() / 2 > 2 * np.diff(near, axis=0).mean() + 3:
-                fault, late = "came just before their decision", early
-        if fault:
+        early, late = events["lag"] < 0, events["lag"] > window  # null where no decision matches
+        piled_up = early.sum() > FEW * early.count() and _pile_up(events.drop_nulls("lag"))
+        bad = early if piled_up else early | late
+        if piled_up or bad.all():
+            fault = (
+                "came just before their decision" if piled_up else "miss their decision's window"
+            )
             raise InputError(
-                f"By {time!r}, {(early | late).sum():,} of the {matched.sum():,} events that match "
-                f"a decision {fault} (first: {self.table.locate(int((early | late).argmax()))}). "
-                "The tables' clocks seem to disagree: dates without hours do that, and so do "
-                "another time zone and other units, such as seconds against milliseconds. Write "
-                "the times alike in both tables, and check the "
-                f"{Option('window', python='window')}."
+                f"By {time!r}, {bad.sum():,} of the {bad.count():,} events that match a decision "
+                f"{fault} (first: {self.table.locate(bad.arg_true()[0])}). The tables' clocks seem "
+                "to disagree: dates without hours do that, and so do another time zone and other "
+                "units, such as seconds against milliseconds. Write the times alike in both "
+                f"tables, and check the {Option('window', python='window')}."
             )
         self._leave_out(early, "came before their decision")
         self._leave_out(late, "came after their decision's window")
 
-    def _unknown(
-        self, decided: Array, happened: Array, lag: Array, window: float, kind: pl.DataType
-    ) -> dict[str, pl.Expr]:
-        """The decisions whose window doesn't lie within the record."""
-        counted, time = self.owner >= 0, pl.col(TIME).to_physical()
-        lags = lag[counted]
-        first, last = record.span(
-            np.sort(np.concatenate([decided, np.sort(happened)]), kind="stable"), lags
-        )
-        ticks = np.sort(np.concatenate([[first], happened[counted].clip(first, last), [last]]))
-        reach = window if window < inf and lags.any() else lags.max().item()
-        unknown = {"their times lie far before all the others": time < first}
-        for start, end in record.gaps(
-            decided, ticks, lags, pl.Series(self.owner[counted]).n_unique()
-        ):
-            ends = pl.Series([start, end]).cast(kind)
-            since, until = ends if kind.is_numeric() else ends.dt.to_string("%F %R UTC")
-            why = f"no event is recorded for them from {since} to {until}, which suggests "
-            before_end = time < (end if end < last else inf)
-            unknown[f"{why}a gap in the export"] = (time + reach > start) & before_end
-        if window < inf:
-            why = f"their window of {self.window} hadn't closed by the latest time in the data"
-            unknown[why] = time > last - window
-        return unknown
-
-    def _leave_out(self, some: Array, why: str) -> None:
-        if count := int(some.sum()):
-            self.owner[some] = -1
-            first = self.table.locate(int(some.argmax()))
+    def _leave_out(self, some: pl.Series, why: str) -> None:
+        if count := some.sum():
+            first = self.table.locate(some.arg_true()[0])
             text = f"{count:,} of the {len(some):,} events {why}, and don't count (first: {first})."
             self.notes.append(Message(text))
 
 
-def _loosely(table: Table, names: Sequence[str]) -> pl.Expr:
-    """A key without its leading zeros or its letter case."""
-    found = (need(name, table.columns, table.name) for name in names)
-    texts = (values.by_batch(name, values.labels, pl.String) for name in found)
-    return pl.concat_str(
-        [t.str.to_lowercase().str.strip_chars_start("0") for t in texts], separator="|"
-    )
+def _pile_up(events: pl.DataFrame) -> bool:
+    """Whether too many events come just before their own decisions.
+
+    Orders that really were earlier would come just as near to a stranger's decision.
+    """
+    start, at, lag = events.select(pl.col("start").sort(), "at", "lag").to_numpy().T
+    near = start.searchsorted([at, at - np.median(lag[lag < 0])], "right")
+    return bool((lag < 0).sum() / 2 > 2 * np.diff(near, axis=0).mean() + 3)

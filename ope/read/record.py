@@ -8,7 +8,7 @@ the same hours on other days. A late start and an early end are gaps at the reco
 import re
 from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import timedelta
 from math import inf
 from typing import Any
 
@@ -17,13 +17,16 @@ import polars as pl
 
 from ope.core import Array
 from ope.data.log import Log
+from ope.data.schema import ROW, TIME
+from ope.data.values import INSTANT
 from ope.errors import InputError, Message, Option
 
 STRAY_SHARE = 0.01  # at most this share of all times, at either end, can be stray
 SMALLEST_GAP = 0.005  # as a share of the events; a shorter one can't move a result by much
 SLACK = 3  # the events' rate may be this many times lower at some hours than on average
 SHIFTS = np.array([-4, -3, -2, -1, 1, 2, 3, 4])  # days or weeks away, to compare a silence with
-ALL_IN = ", or if every outcome is already in, give ", Option("window", False), "."
+ALL_IN = f", or if every outcome is already in, give {Option('window', False)}."
+UNIT = r"\s*(?=sec|min|hour|hr|day|week)(.)[a-z]*\s*"  # Polars knows each by its first letter
 
 
 def window_of(window: Any, kind: pl.DataType | None, time: str | None) -> float:
@@ -31,34 +34,58 @@ def window_of(window: Any, kind: pl.DataType | None, time: str | None) -> float:
     if window is False or (window is None and kind is None and time is None):
         return inf
     if kind is None:
-        needs = "A window needs the time of each decision. Name its column with "
-        raise InputError(needs, Option("time", blank="COLUMN"), *ALL_IN)
+        needs = "A window needs the time of each decision. Name its column with"
+        raise InputError(f"{needs} {Option('time', blank='COLUMN')}{ALL_IN}")
     example = Option("window", 3600 if kind.is_numeric() else "7d")
     if window is None:
         raise InputError(
             "Outcomes take time, so the latest decisions would look worse than they are. Say how "
-            "long after a decision an event counts, such as ",
-            example,
-            *ALL_IN,
+            f"long after a decision an event counts, such as {example}{ALL_IN}"
         )
-    length, start = -1.0, datetime(2001, 1, 1)
     with suppress(ValueError, TypeError, pl.exceptions.PolarsError):
-        if kind.is_numeric():
-            length = float(str(window))
-        elif isinstance(window, str) and not re.search(r"\dM\b", window):  # a minute, or a month?
-            short = re.sub(
-                r"\s*(?=sec|min|hour|hr|day|week)(.)[a-z]*\s*", r"\1", window.strip().lower()
-            )
-            length = (pl.Series([start]).dt.offset_by(short).item() - start) // timedelta(
-                microseconds=1
-            )
-        elif isinstance(window, timedelta | np.timedelta64):
-            length = np.timedelta64(window, "us").astype(np.int64).item()
-    if not 0 <= length < inf:
-        what = "a number in their units" if kind.is_numeric() else "a length of time"
-        must = f"For the log's times, the window must be {what}, such as "
-        raise InputError(must, example, f", not {window!r}.")
-    return int(length) if length % 1 == 0 else length
+        length = float(str(window)) if kind.is_numeric() else _microseconds(window)
+        if 0 <= length < inf:
+            return int(length) if length % 1 == 0 else length
+    what = "a number in their units" if kind.is_numeric() else "a length of time"
+    must = f"For the log's times, the window must be {what}"
+    raise InputError(f"{must}, such as {example}, not {window!r}.")
+
+
+def _microseconds(window: Any) -> int:
+    if isinstance(window, timedelta | np.timedelta64):
+        return np.timedelta64(window, "us").astype(int).item()
+    # "1M" stays as it is, and fails: it could be a minute or a month.
+    short = re.sub(UNIT, r"\1", window if re.search(r"\dM\b", window) else window.strip().lower())
+    return pl.Series([0], dtype=INSTANT).dt.offset_by(short).to_physical().item()
+
+
+def unknown(
+    decided: Array, happened: pl.Series, counted: pl.DataFrame, given: Any, kind: pl.DataType
+) -> dict[str, pl.Expr]:
+    """The decisions whose window doesn't lie within the record, by the reason.
+
+    Args:
+        decided: The decisions' times, sorted.
+        happened: The times of all events.
+        counted: The events that count, with the ROW of their decision, their time "at" and "lag".
+        given: The window as the user gave it.
+        kind: The type of the log's times.
+    """
+    window, lags = window_of(given, kind, None), counted["lag"].to_numpy()
+    time = pl.col(TIME).to_physical()
+    first, last = _span(np.sort(np.append(decided, happened)), lags)
+    ticks = np.sort(np.append(counted["at"].to_numpy().clip(first, last), [first, last]))
+    delay = window if window < inf and lags.any() else lags.max().item()
+    found = {"their times lie far before all the others": time < first}
+    for start, end in _gaps(decided, ticks, lags, counted[ROW].n_unique()):
+        ends = pl.Series([start, end]).cast(kind)
+        since, until = ends if kind.is_numeric() else ends.dt.to_string("%F %R UTC")
+        why = f"no event is recorded for them from {since} to {until}, which suggests a gap in"
+        found[f"{why} the export"] = (time + delay > start) & (time < (end if end < last else inf))
+    if window < inf:
+        why = f"their window of {given} hadn't closed by the latest time in the data"
+        found[why] = time > last - window
+    return found
 
 
 def complete(log: Log, unknown: dict[str, pl.Expr]) -> Log:
@@ -66,20 +93,19 @@ def complete(log: Log, unknown: dict[str, pl.Expr]) -> Log:
     if not unknown:
         return log
     first = pl.coalesce(pl.when(rows).then(k) for k, rows in enumerate(unknown.values()))
-    counts = log.select(**{str(k): (first == k).sum() for k in range(len(unknown))}).row(0)
-    reasons = [(count, why) for count, why in zip(counts, unknown, strict=True) if count]
-    if sum(counts) == len(log):
+    counts = log.select(**{why: (first == k).sum() for k, why in enumerate(unknown)})
+    reasons = [(count.item(), count.name) for count in counts if count.item()]
+    if sum(counts.row(0)) == len(log):
         raise InputError(
             f"No decision's window lies within the data: {max(reasons)[1]}. Wait for more, mend "
             f"the export, or shorten {Option('window')}."
         )
-    notes = [
-        Message(f"{n:,} of the {len(log):,} decisions are left out: {why}.") for n, why in reasons
-    ]
-    return replace(log.where(first.is_null()), notes=(*notes, *log.notes)) if reasons else log
+    notes = [f"{n:,} of the {len(log):,} decisions are left out: {why}." for n, why in reasons]
+    kept = log.where(first.is_null()) if reasons else log
+    return replace(kept, notes=(*map(Message, notes), *log.notes))
 
 
-def span(times: Array, lags: Array) -> tuple[float, float]:
+def _span(times: Array, lags: Array) -> tuple[float, float]:
     """The first and last of some sorted times, but for a few that lie far from all the others."""
     edge, middle, slow = int(STRAY_SHARE * len(times)), len(times) // 2, np.quantile(lags, 0.99)
 
@@ -93,7 +119,7 @@ def span(times: Array, lags: Array) -> tuple[float, float]:
     return end(times[middle::-1]), end(times[middle:])
 
 
-def gaps(decided: Array, ticks: Array, lags: Array, rewarded: int) -> list[tuple[float, float]]:
+def _gaps(decided: Array, ticks: Array, lags: Array, rewarded: int) -> list[tuple[float, float]]:
     """The gaps in a record.
 
     Args:

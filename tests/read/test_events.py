@@ -139,7 +139,7 @@ def test_other_units_or_another_zone_are_named(scale, shift):
 def test_keys_of_another_type_are_named():
     rows, orders = traffic(3, decisions=450)
     key = pl.col("request_id")
-    with pytest.raises(ope.InputError, match="leading zeros"):
+    with pytest.raises(ope.InputError, match=r"and [1-9]\d of those would but for leading zeros"):
         read(rows.with_columns(key.cast(str).str.zfill(3)), orders)
     long = key * 7919 + 2**60
     with pytest.raises(ope.InputError, match="lost digits as a float"):
