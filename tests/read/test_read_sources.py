@@ -174,6 +174,16 @@ def test_partitions_count_only_below_the_folder_given(tmp_path):
         assert set(ope.read_log(source).to_pandas()) == set(ROWS)
 
 
+def test_an_empty_folder_adds_nothing_and_a_broken_link_is_named(tmp_path):
+    days = [put(tmp_path / "logs [1]" / f"day={k}" / "a.csv", CSV).parent for k in (1, 2)]
+    (empty := tmp_path / "logs [1]" / "new").mkdir()
+    for source in ([empty, *days], tmp_path / "logs [1]" / "*"):
+        assert ope.read_log(source).to_pandas().day.tolist() == [1] * 4 + [2] * 4
+    (empty / "b.csv").symlink_to("gone.csv")
+    with pytest.raises(ope.InputError, match=r"b\.csv isn't an ordinary file"):
+        ope.read_log(empty)
+
+
 def test_a_warehouses_types_are_read(tmp_path):
     noon = datetime(2024, 3, 1, 12, tzinfo=timezone(timedelta(hours=5, minutes=30)))
     table = pa.table(ROWS | {"time": pa.array([noon] * 4, pa.timestamp("us", "+05:30"))})

@@ -1,17 +1,13 @@
 """Which files a path, folder, zip or pattern stands for."""
 
-from __future__ import annotations
-
 import filecmp
 import glob
-import os
 import re
 import zipfile
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from fnmatch import fnmatch
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
@@ -31,46 +27,40 @@ CHANCE_BYTES = 4096  # smaller files may be equal by chance
 
 @dataclass(frozen=True)
 class File:
-    path: Path  # absolute, so that a change of folder does no harm
-    member: str = ""  # its place inside the zip at `path`
-    name: str = field(default="", compare=False)  # as the user would write it
-    keys: dict[str, str | None] = field(default_factory=dict, compare=False)  # partition columns
-    found_as: tuple[int, int] | None = field(default=None, compare=False)  # its stamp then
+    """A file, or a member of a zip, as it was found."""
 
-    def __str__(self) -> str:
-        return self.name
+    path: Path  # absolute, so that a change of folder does no harm
+    member: str  # its place inside the zip at `path`, or ""
+    name: str  # as the user would write it
+    keys: dict[str, str | None]  # partition columns
+    found_as: tuple[int, int]  # its size and its time of change
 
     def check_unchanged(self) -> None:
-        if _stamp(self.path) != self.found_as:
-            raise InputError(f"{self} has changed or gone since it was read. Read the log again.")
+        """Refuse to read more of a file that isn't the one that was found."""
+        if not self.path.exists() or _stamp(self.path) != self.found_as:
+            raise InputError(f"{self.name} has changed or gone since it was read. Read it again.")
 
 
-def _stamp(path: Path) -> tuple[int, int] | None:
-    with suppress(OSError):
-        status = path.stat()
-        return status.st_size, status.st_mtime_ns
-    return None
+def _stamp(path: Path) -> tuple[int, int]:
+    return path.stat().st_size, path.stat().st_mtime_ns
 
 
 def find_files(source: Any) -> list[File]:
     """Each file once, in natural order: part-2 comes before part-10."""
     given = [_expand(item) for item in (source if isinstance(source, list | tuple) else [source])]
     # A shell expands logs/*/a.csv into a list, so folders count from where its entries part ways.
-    whole = [(root.absolute(), path) for root, paths in given for path in paths]
-    above = {root: _partitions(root) for root, _ in whole}
-    varying = [
-        name
-        for name in next(iter(above.values()), ())
-        if all(name in keys for keys in above.values())
-        and len({keys[name] for keys in above.values()}) > 1
-    ]
-    files = []
-    for root, (path, member) in whole:
-        keys = {name: above[root][name] for name in varying}
-        keys |= _partitions(path.absolute().parent.relative_to(root), PurePath(member).parent)
-        name = f"{path}/{member}" if member else str(path)
-        files.append(File(path.resolve(), member, name, keys, _stamp(path)))
-    files = list(dict.fromkeys(files))
+    above = {root: _partitions(root.absolute()) for root, paths in given if paths}
+    outer = list(above.values()) or [{}]
+    shared = [name for name in outer[0] if all(name in keys for keys in outer)]
+    varying = [name for name in shared if len({keys[name] for keys in outer}) > 1]
+    found: dict[Path, File] = {}
+    for root, paths in given:
+        for path, member in paths:
+            keys = {name: above[root][name] for name in varying}
+            keys |= _partitions((path / member).parent.relative_to(root))
+            file = File(path.resolve(), member, str(path / member), keys, _stamp(path))
+            found.setdefault(file.path / member, file)
+    files = list(found.values())
     if len(files) > 1 or not Path(str(source)).is_file():  # one part may be meant by itself
         _refuse_tables({folder for file in files for folder in file.path.parents})
     for root, paths in given:
@@ -87,36 +77,30 @@ def _expand(source: Any) -> tuple[Path, list[tuple[Path, str]]]:
     if source == "":
         raise InputError("The file's name is empty.")
     path = Path(source).expanduser()
-    if path.is_file():
-        root, found = path.parent, [path]
-    elif path.is_dir():
-        root, found = path, list(_below(path))
-    elif path.exists():
-        raise InputError(f"{source} isn't an ordinary file. Save the log to a file first.")
-    else:
-        root, found = _matches(path)
-    found.sort(key=_natural)
-    return root, [(file, member) for file in found for member in _members(file)]
+    root = next(filter(Path.is_dir, [path, *path.parents]))
+    matches = [path] if path.exists() else list(_matches(root, path.relative_to(root)))
+    if not matches:
+        raise InputError(f"There is no file {path}.")
+    files = sorted((file for match in matches for file in _below(match)), key=_natural)
+    return root, [(file, member) for file in files for member in _members(file)]
 
 
-def _below(folder: Path) -> Iterator[Path]:
-    for item in folder.iterdir():
-        if not HIDDEN.match(item.name):
-            yield from _below(item) if item.is_dir() else [item]
+def _below(path: Path) -> list[Path]:
+    """A file itself, or the files in a folder."""
+    if path.is_dir():
+        return [f for item in path.iterdir() if not HIDDEN.match(item.name) for f in _below(item)]
+    if not path.is_file():
+        raise InputError(f"{path} isn't an ordinary file. Save the log to a file first.")
+    return [path]
 
 
-def _matches(pattern: Path) -> tuple[Path, list[Path]]:
-    """A pattern's fixed start, and its files. Hidden ones count only if it spells their mark."""
-    root = next(folder for folder in pattern.parents if not glob.has_magic(str(folder)))
-    spelled = [part for part in pattern.relative_to(root).parts if HIDDEN.match(part)]
-    found: list[Path] = []
-    for path in map(Path, glob.glob(os.fspath(pattern), recursive=True)):  # noqa: PTH207
-        hidden = filter(HIDDEN.match, path.relative_to(root).parts)
+def _matches(root: Path, pattern: Path) -> Iterator[Path]:
+    """What a pattern finds in a folder. Hidden names count only if it spells their mark."""
+    spelled = list(filter(HIDDEN.match, pattern.parts))
+    for path in map(Path, glob.glob(str(pattern), root_dir=root, recursive=True)):  # noqa: PTH207
+        hidden = filter(HIDDEN.match, path.parts)
         if all(any(fnmatch(name, part) for part in spelled) for name in hidden):
-            found += _below(path) if path.is_dir() else [path]
-    if not found:
-        raise InputError(f"There is no file {pattern}.")
-    return root, found
+            yield root / path
 
 
 def _members(path: Path) -> list[str]:
@@ -137,9 +121,9 @@ def _natural(name: object) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(name))
 
 
-def _partitions(*folders: PurePath) -> dict[str, str | None]:
+def _partitions(folder: Path) -> dict[str, str | None]:
     """Folders such as `country=ES`, as Spark writes them, stand for a column."""
-    pairs = (re.fullmatch(r"([\w% -]+)=(.*)", part) for folder in folders for part in folder.parts)
+    pairs = (re.fullmatch(r"([\w% -]+)=(.*)", part) for part in folder.parts)
     return {unquote(p[1]): None if p[2] == EMPTY_PARTITION else unquote(p[2]) for p in pairs if p}
 
 
@@ -164,19 +148,15 @@ def _refuse_mixed(folder: Path, names: list[str]) -> None:
 
 def _refuse_copies(files: Sequence[File]) -> None:
     """Refuse one name in two formats, and the same bytes under two names."""
-    by_name: dict[str, File] = {}
-    by_size: dict[object, File] = {}
+    first: dict[object, File] = {}  # with each name, and with each size in each partition
     for file in files:
-        twin = by_name.setdefault(ENDING.sub("", f"{file.path}/{file.member}".rstrip("/")), file)
-        if twin is file and not file.member and (size := file.path.stat().st_size) > CHANCE_BYTES:
-            alike = by_size.setdefault((size, *file.keys.items()), file)
-            twin = (
-                alike
-                if alike is not file and filecmp.cmp(alike.path, file.path, shallow=False)
-                else file
-            )
+        size, _ = file.found_as
+        twin = first.setdefault(ENDING.sub("", str(file.path / file.member)), file)
+        alike = first.setdefault((size, *file.keys.items()), file)
+        if size > CHANCE_BYTES and not file.member and alike is not file:
+            twin = alike if filecmp.cmp(alike.path, file.path, shallow=False) else twin
         if twin is not file:
             raise InputError(
-                f"{twin} and {file} look like copies, and would count each decision twice. "
-                "Give only one of them or, if they differ, rename one."
+                f"{twin.name} and {file.name} look like copies, and would count each decision "
+                "twice. Give only one of them or, if they differ, rename one."
             )
