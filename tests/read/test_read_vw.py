@@ -81,17 +81,19 @@ def test_a_candidates_action_before_the_label_is_no_offer(read):
     assert ope.evaluate(log, "candidate", estimators="ips").value[0] == pytest.approx(8 / 4)
 
 
-def tagged(order, taken, cost):
+def tagged(order, taken, cost, first=1):
     place = order.index(taken)
     entries = [{"_tag": tag} for tag in order]
     label = {"_label_Cost": cost, "_label_Probability": 0.5, "_labelIndex": place}
-    return json.dumps(label | {"a": [place + 1, 2 - place], "c": {"_multi": entries}})
+    ids = [first + place, first + 1 - place]
+    return json.dumps(label | {"a": ids, "c": {"_multi": entries}})
 
 
 @pytest.mark.parametrize(
     "content",
     [
         tagged(["hat", "coat"], "hat", -1) + "\n" + tagged(["coat", "hat"], "coat", 0),
+        tagged(["hat", "coat"], "hat", -1, 0) + "\n" + tagged(["coat", "hat"], "coat", 0, 0),
         "0:-1:0.5 hat|i x\ncoat|i y\n\n0:0:0.5 'coat |i y\n'hat |i x\n",
     ],
 )

@@ -3,9 +3,11 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import chain
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +15,12 @@ import numpy as np
 import polars as pl
 
 from ope.data.frames import keep, stored
+from ope.data.schema import AVAILABLE
 from ope.errors import InputError
 from ope.read.formats import LINE, Format, as_series, distinct, flat, placed, stack
 
 Record = dict[str, Any]
+Parser = Callable[[Any], Record | None]
 
 BATCH_VALUES, BATCH_CELLS = 2**19, 2**25  # in one frame of records: those given, and with the gaps
 
@@ -34,15 +38,15 @@ def read_json(path: Path, file: str, how: Format, _: str) -> pl.LazyFrame:
         raise InputError(f'{file} has an object for each column. Save it with orient="records".')
     if head.startswith(b"["):
         items = enumerate(json.loads(path.read_bytes()), 1)
-        records = ((n, _object(item, f"record {n} of {file}")) for n, item in items)
-        return placed(from_records(records, how), file, None, "record")
+        return from_records(items, _flatten, file, how, unit="record")
     with suppress(pl.exceptions.PolarsError, pl.exceptions.PanicException):
         filled = pl.scan_lines(path, glob=False).with_row_index(LINE, 1)
         filled = filled.filter(pl.col("line").str.strip_chars() != "").select(LINE)
         frame = flat(pl.scan_ndjson(path, infer_schema_length=None))
         return placed(keep(pl.concat([frame, filled], how="horizontal")), file, None, "line")
     # Python's parser also takes mixed types, and names a faulty line.
-    return placed(from_records(json_lines(numbered_lines(path), file), how), file, None, "line")
+    lines = filter(itemgetter(1), numbered_lines(path))
+    return from_records(lines, lambda line: _flatten(json.loads(line)), file, how)
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
@@ -51,59 +55,56 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
         yield from enumerate(map(str.strip, text), 1)
 
 
-def json_lines(lines: Iterable[tuple[int, str]], file: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """The object on each line that isn't blank."""
-    for number, line in lines:
-        try:
-            if line.strip():
-                yield number, _object(json.loads(line), f"line {number} of {file}")
-        except json.JSONDecodeError as error:
-            raise InputError(f"Can't read line {number} of {file} as JSON: {error.msg}.") from error
-
-
-def _object(item: Any, place: str) -> dict[str, Any]:
+def _flatten(item: Any, prefix: str = "") -> Record:
+    """A nested object's values under dotted names."""
     if not isinstance(item, dict):
-        raise InputError(f"Can't read {place}: it must be a JSON object, with a key per column.")
-    return item
-
-
-def _flatten(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """A nested record's values under dotted names."""
-    for key, value in record.items():
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
+        raise ValueError("it must be a JSON object, with a key per column")
+    found: Record = {}
+    for key, value in item.items():
+        name = prefix + key
+        found |= _flatten(value, f"{name}.") if isinstance(value, dict) else {name: value}
+    return found
 
 
 def from_records(
-    records: Iterable[tuple[int, Record]], how: Format, *, features: bool = False
+    items: Iterable[tuple[int, Any]], parse: Parser, file: str, how: Format, unit: str = "line"
 ) -> pl.LazyFrame:
-    """A frame from records and their LINE. With `features`, they are Vowpal Wabbit's."""
-    records = iter(records)
+    """A row for each numbered item. Those of which `parse` makes no record are skipped."""
 
-    def frames() -> Iterator[pl.DataFrame]:
-        while True:
-            cells: dict[str, dict[int, Any]] = defaultdict(dict)  # column -> row -> value
-            rows = given = 0
-            for rows, (line, record) in enumerate(records, 1):
-                for name, value in (
-                    *(record.items() if features else _flatten(record)),
-                    (LINE, line),
-                ):
-                    cells[name][rows - 1] = value
-                if (given := given + len(record)) > BATCH_VALUES or rows * len(cells) > BATCH_CELLS:
-                    break
-            if not rows:
-                return
-            named = zip(distinct(cells), cells.values(), strict=True)
-            yield pl.DataFrame([_column(name, found, rows, features) for name, found in named])
+    def records() -> Iterator[Record]:
+        for number, item in items:
+            try:
+                record = parse(item)
+            except (LookupError, TypeError, ValueError, AttributeError) as error:
+                words = {KeyError: f"it has no {error}", json.JSONDecodeError: "it isn't JSON"}
+                why = words.get(type(error), error)
+                raise InputError(f"Can't read {unit} {number} of {file}: {why}.") from error
+            if record is None:
+                how.skipped.append(number)
+            else:
+                yield record | {LINE: number}
 
-    return stored(frames(), partial(stack, how))
+    return placed(stored(_frames(records()), partial(stack, how)), file, None, unit)
 
 
-def _column(name: str, cells: dict[int, Any], rows: int, features: bool) -> pl.Series:
-    feature = features and name.startswith("c.")
+def _frames(records: Iterator[Record]) -> Iterator[pl.DataFrame]:
+    """Records in batches. Only the values given are held, since most features are absent."""
+    for first in records:
+        cells: dict[str, dict[int, Any]] = defaultdict(dict)  # column -> row -> value
+        given = 0
+        for row, record in enumerate(chain([first], records)):
+            for name, value in record.items():
+                cells[name][row] = value
+            given += len(record)
+            if given > BATCH_VALUES or row * len(cells) > BATCH_CELLS:
+                break
+        named = zip(distinct(cells), cells.values(), strict=True)
+        # Only Vowpal Wabbit's records have AVAILABLE.
+        yield pl.DataFrame([_column(*each, row + 1, AVAILABLE in cells) for each in named])
+
+
+def _column(name: str, cells: dict[int, Any], rows: int, vowpal_wabbit: bool) -> pl.Series:
+    feature = vowpal_wabbit and name.startswith("c.")
     if feature and str not in set(map(type, cells.values())):
         values = np.array(list(cells.values()), dtype=float)
         small = (np.abs(values) < 128).all() and not (values % 1).any()  # as counts of words are

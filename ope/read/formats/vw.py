@@ -1,9 +1,12 @@
 """Vowpal Wabbit's logs: text, cb_adf and dsjson. Reward is minus cost; features are `c.*`."""
 
+import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import groupby, islice
 from math import isnan
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +14,8 @@ import polars as pl
 
 from ope.data.labels import label as as_label
 from ope.data.schema import AVAILABLE, COUNT
-from ope.errors import InputError
-from ope.read.formats import Format, placed
-from ope.read.formats.records import Record, from_records, json_lines, numbered_lines
+from ope.read.formats import Format
+from ope.read.formats.records import Record, from_records, numbered_lines
 
 LABEL = r"(\d+):([^:\s|]+):([^:\s|]+)"  # action:cost:probability
 TAGGED = "tagged"  # in a record: its actions go by their tags, not their places
@@ -34,29 +36,6 @@ def looks_like_vw(text: str) -> bool:
     return bool(starts and re.search(rf"{LABEL}.*\||^(shared|ccb|slates) ", text))
 
 
-def _decisions(
-    events: Iterable[tuple[int, Any]], parse: Callable[[Any], Record | None], file: str, how: Format
-) -> pl.LazyFrame:
-    """`parse` gives None for an event with no label, which Vowpal Wabbit doesn't learn from."""
-
-    def records() -> Iterator[tuple[int, Record]]:
-        tagged = set()
-        for line, event in events:
-            try:
-                if not (record := parse(event)):
-                    how.skipped.append(line)
-                    continue
-                tagged.add(record.pop(TAGGED, False))
-                if len(tagged) > 1:
-                    raise ValueError("each action needs a tag of its own in all events, or in none")
-                yield line, record
-            except (LookupError, TypeError, ValueError, AttributeError) as error:
-                fault = f"it has no {error}" if isinstance(error, KeyError) else error
-                raise InputError(f"Can't read line {line} of {file}: {fault}.") from error
-
-    return placed(from_records(records(), how, features=True), file, None, "line")
-
-
 def _refusal(kind: str) -> ValueError:
     return ValueError(
         f"it is in Vowpal Wabbit's {kind} format, which isn't read. Save a table with a row for "
@@ -65,23 +44,29 @@ def _refusal(kind: str) -> ValueError:
 
 
 def read_vw(path: Path, file: str, how: Format, kind: str) -> pl.LazyFrame:
-    """A log in any of the three kinds of format."""
-    lines = numbered_lines(path)
-    if kind == "dsjson":
-        # The service's checkpoints are lists. Like rewards that came too late, they have no label.
-        objects = json_lines(((n, "{}" if s.startswith("[") else s) for n, s in lines), file)
-        return _decisions(objects, lambda event: _decision(event, how.features), file, how)
+    """A log in any of the three formats, less the events that have no label to learn from."""
     top = "\n".join(line for _, line in islice(numbered_lines(path), 2000))
-    if kind == "cb_adf" or _has_events(top):
-        runs = (list(run) for filled, run in groupby(lines, lambda n: bool(n[1])) if filled)
-        events = ((run[0][0], [line for _, line in run]) for run in runs)
-        return _decisions(events, lambda event: _event(event, how.features), file, how)
-    # With --eval, a candidate's action comes first. Unlike an offer, it may be the label's own.
-    heads = re.findall(rf"(?m)^((?:\d+ +)*){LABEL}", top)
-    evaluated = all(len(head[0].split()) == 1 for head in heads)
-    evaluated &= any(head[0].strip() == head[1] for head in heads)
-    filled = (line for line in lines if line[1])
-    return _decisions(filled, lambda line: _example(line, how.features, evaluated), file, how)
+    events: Iterator[tuple[int, Any]] = filter(itemgetter(1), numbered_lines(path))
+    parse: Callable[..., Record | None] = _decision
+    if kind == "cb_adf" or (kind == "vw" and _has_events(top)):
+        runs = groupby(numbered_lines(path), lambda line: bool(line[1]))
+        blocks = (zip(*run, strict=True) for filled, run in runs if filled)
+        events, parse = ((numbers[0], lines) for numbers, lines in blocks), _event
+    elif kind == "vw":
+        # With --eval, a candidate's action comes first. Unlike an offer, it may be the label's own.
+        heads = re.findall(rf"(?m)^((?:\d+ +)*){LABEL}", top)
+        single = all(len(head[0].split()) == 1 for head in heads)
+        parse = partial(_example, single and any(head[0].strip() == head[1] for head in heads))
+    tagged = set()
+
+    def record(event: Any) -> Record | None:
+        if found := parse(event, how.features):
+            tagged.add(found.pop(TAGGED, False))
+        if len(tagged) > 1:
+            raise ValueError("each action needs a tag of its own in all events, or in none")
+        return found
+
+    return from_records(events, record, file, how)
 
 
 def _has_events(top: str) -> bool:
@@ -119,7 +104,7 @@ def _outcome(heads: list[list[str]]) -> tuple[int, str, Record] | None:
     return line, label[1], {"reward": 0 - float(label[2]), "propensity": float(label[3])}
 
 
-def _example(line: str, features: bool, evaluated: bool) -> Record | None:
+def _example(evaluated: bool, line: str, features: bool) -> Record | None:
     words, _ = _head(line)
     if not (outcome := _outcome([words])):
         return None
@@ -131,7 +116,7 @@ def _example(line: str, features: bool, evaluated: bool) -> Record | None:
     return {"action": action, **record, **(_features(line) if features else {})}
 
 
-def _event(lines: list[str], features: bool) -> Record | None:
+def _event(lines: tuple[str, ...], features: bool) -> Record | None:
     heads = list(map(_head, lines))
     shared = [line for line, (words, _) in zip(lines, heads, strict=True) if "shared" in words]
     heads = [head for head in heads if "shared" not in head[0]]
@@ -173,36 +158,36 @@ def _features(line: str) -> Record:
     return found
 
 
-def _decision(event: Record, features: bool) -> Record | None:
+def _decision(line: str, features: bool) -> Record | None:
+    # The service's checkpoints are lists. Like rewards that came too late, they have no label.
+    event = {} if line.startswith("[") else json.loads(line)
     context = event.get("c", {})
     if other := OTHER_KEYS.keys() & {*event, *context}:
         raise _refusal(OTHER_KEYS[other.pop()])
     if "_multi" in event and "a" not in event:
         raise _refusal("plain JSON")
-    label = {key[7:].lower(): value for key, value in event.items() if key.startswith("_label_")}
-    label |= {key.lower(): value for key, value in event.get("_label", {}).items()}
+    label = {key.lower(): value for key, value in event.items() if key.startswith("_label_")}
+    label |= {f"_label_{key.lower()}": value for key, value in event.get("_label", {}).items()}
     if not label or event.get("_skipLearn"):
         return None
-    if lacking := {"cost", "probability"} - set(label):
-        raise KeyError(f"_label_{min(lacking)}")
+    cost, probability = float(label["_label_cost"]), float(label["_label_probability"])
     entries = context.get("_multi") or [{}] * len(event["a"])
-    places = [str(place) for place in range(1, 1 + len(entries))]
-    offered = list(map(as_label, event.get("a") or places))
+    offered = list(map(as_label, event.get("a") or range(1, 1 + len(entries))))
+    first = 0 if "0" in offered else 1
+    places = [str(first + k) for k in range(len(entries))]
     action, names = offered[0], []
-    index = event.get("_labelIndex")
-    if "0" in offered and set(offered) <= {"0", *places[:-1]}:  # the same places, counted from 0
-        action = action if index is None else as_label(index)
-    elif set(offered) <= set(places):  # or else they are ids of the logger's own
-        action = as_label(label.get("action", action) if index is None else float(index) + 1)
+    if set(offered) <= set(places):  # or else they are ids of the logger's own
+        index, given = event.get("_labelIndex"), label.get("_label_action", action)
+        action = as_label(given if index is None else float(index) + first)
         if action not in places:
             raise ValueError(f"its label is for action {action}, and it has {len(places)}")
         if names := _names([entry.get("_tag") for entry in entries]):
-            action, *offered = (names[int(place) - 1] for place in (action, *offered))
+            action, *offered = (names[int(place) - first] for place in (action, *offered))
     dropped = float(event.get("pdrop", 0))
     if not 0 <= dropped < 1:
         raise ValueError("pdrop must be at least 0 and below 1")
-    record = {"action": action, TAGGED: bool(names), "reward": 0 - float(label["cost"])}
-    record |= {"propensity": float(label["probability"]), AVAILABLE: offered}
+    record = {"action": action, "reward": 0 - cost, "propensity": probability, AVAILABLE: offered}
+    record[TAGGED] = bool(names)
     record |= {COUNT: 1 / (1 - dropped)} if dropped else {}
     record |= {key: event[key] for key in ("Timestamp", "EventId") if key in event}
     return record | (dict(_json_features("c", context)) if features else {})
