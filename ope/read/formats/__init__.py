@@ -41,7 +41,7 @@ class Format:
 def placed(frame: pl.LazyFrame, file: str, first: int | None, unit: str = "row") -> pl.LazyFrame:
     """The frame with PLACE. Its rows count from `first`, or else it has their LINE."""
     frame = frame if first is None else frame.with_row_index(LINE, first)
-    place = pl.format(unit + " {}{}", LINE, pl.lit(f" of {file}" * bool(file)))
+    place = pl.format(unit + " {}{}", LINE, pl.lit(f" of {file}" if file else ""))
     return frame.with_columns(place.alias(PLACE)).drop(LINE)
 
 
@@ -85,17 +85,15 @@ def stack(how: Format, parts: list[pl.LazyFrame]) -> pl.LazyFrame:
         for name, kind in schema.items():
             kinds[spelled[name]] |= {kind} - {pl.Null()}
     distinct(kinds)
-    common: dict[str, pl.Expr] = {}
-    for name, found in ((name, found) for name, found in kinds.items() if len(found) > 1):
-        families = set(map(_family, found))
-        if families >= {"dates", "numbers"} or ("lists" in families and len(families) > 1):
-            how.clashes[name], common[name] = " and ".join(sorted(families)), pl.lit(None)
-        elif families <= {"dates"} or "text" in families:
-            common[name] = pl.col(name).cast(pl.String if "text" in families else INSTANT)
-    alike = (
-        p.with_columns(**{n: common[n] for n in p.collect_schema() if n in common}) for p in parts
-    )
-    return pl.concat(alike, how="diagonal_relaxed")
+    casts = []  # where Polars has no common type, or would make numbers of dates
+    for name, found in kinds.items():
+        families, column = set(map(_family, found)), pl.selectors.by_name(name, require_all=False)
+        if families >= {"dates", "numbers"} or families > {"lists"}:
+            how.clashes[name] = " and ".join(sorted(families))
+            casts.append(pl.lit(None).alias(name))
+        elif len(found) > 1 and (families == {"dates"} or "text" in families):
+            casts.append(column.cast(pl.String if "text" in families else INSTANT))
+    return pl.concat([part.with_columns(casts) for part in parts], how="diagonal_relaxed")
 
 
 def _family(kind: pl.DataType) -> str:
@@ -107,10 +105,9 @@ def _family(kind: pl.DataType) -> str:
 def as_series(name: str, values: list[Any]) -> pl.Series:
     """Python values as a column: numbers or lists if all of them are, and otherwise text."""
     kinds = set(map(type, values)) - {type(None)}
-    if kinds <= {str} or kinds in ({bool}, {float}, {bytes}):
+    integers = kinds == {int} and max(abs(v or 0) for v in values) < 2**63
+    if integers or kinds <= {str} or kinds in ({bool}, {float}, {bytes}):
         return pl.Series(name, values)
-    if kinds == {int} and max(abs(v or 0) for v in values) < 2**63:
-        return pl.Series(name, values, dtype=pl.Int64)
     if kinds <= {list, tuple, set, np.ndarray}:
         import pyarrow as pa
 

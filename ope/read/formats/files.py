@@ -10,7 +10,6 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -67,7 +66,7 @@ def explained(source: str) -> Iterator[None]:
         why = str(error).partition("\n")[0]
         if isinstance(error, UnicodeError) or re.search("invalid utf-?8", why):
             option = Option("encoding", blank="NAME")
-            raise InputError(f"{source} needs ", option, f", or mixes encodings: {why}") from error
+            raise InputError(f"{source} needs {option}, or mixes encodings: {why}") from error
         raise InputError(f"Can't read {source}: {why}") from error
 
 
@@ -80,16 +79,12 @@ def _read(path: Path, file: str, how: Format, *, decoded: bool = False) -> pl.La
     if kind in CODECS:
         import pyarrow as pa
 
-        unpack = (
-            lzma.LZMAFile if kind == "xz" else partial(pa.input_stream, compression=CODECS[kind])
-        )
-        return _from_copy(unpack(path), file, how)
+        stream = lzma.open(path) if kind == "xz" else pa.input_stream(path, CODECS[kind])  # noqa: SIM115
+        return _from_copy(stream, file, how)
     if kind in BINARY:
         return BINARY[kind](path, file, how)
     if kind not in (None, *TEXT):
-        raise InputError(
-            f"{file} is in a format that isn't read: {kind}. Save it as Parquet or CSV."
-        )
+        raise InputError(f"{file} is {kind}, a format that isn't read. Save it as Parquet or CSV.")
     encoding = "utf-8" if decoded else how.encoding or _encoding(head, file)
     if encoding not in ("ascii", "utf-8") or re.search(b"\r[^\n]|^\xef\xbb\xbf", head):
         return _from_copy(path.open(encoding=encoding.replace("ascii", "utf-8")), file, how)
@@ -102,10 +97,9 @@ def _from_copy(stream: IO[Any], file: str, how: Format) -> pl.LazyFrame:
     folder = tempfile.TemporaryDirectory(prefix="ope-")
     with stream, (path := Path(folder.name, "copy")).open("wb") as copy:
         while block := stream.read(HEAD_BYTES):
+            plain = block.replace("\ufeff", "").encode() if isinstance(block, str) else block
             with temporary_space():
-                copy.write(
-                    block.replace("\ufeff", "").encode() if isinstance(block, str) else block
-                )
+                copy.write(plain)
     return holding(_read(path, file, how, decoded=isinstance(stream, io.TextIOBase)), folder)
 
 

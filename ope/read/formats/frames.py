@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import polars as pl
 from ope.data.frames import keep, stored
 from ope.data.labels import as_labels
 from ope.errors import InputError
-from ope.read.formats import LINE, PLACE, Format, as_series, distinct, flat, placed, stack
+from ope.read.formats import Format, as_series, distinct, flat, placed, stack
 
 # A query with one of these steps may give its rows in another order each time that it runs.
 UNORDERED = r"(?m)^\s*(\w+ JOIN|AGGREGATE|UNIQUE|SORT|UNION)"
@@ -62,17 +61,16 @@ def _from_dask(source: Any, how: Format) -> tuple[pl.LazyFrame, Any]:
     """One partition after another comes to this process, and is kept like a file's rows."""
     labels = []
 
-    def partition(k: int, task: Any) -> pl.DataFrame:
+    def partition(task: Any) -> pl.DataFrame:
         labels.append((rows := task.compute()).index)
-        frame = _from_pandas(rows).with_row_index(LINE)
-        return frame.with_columns(pl.lit(k).alias(PLACE))
+        return _from_pandas(rows)
 
-    parts = (partition(k, task) for k, task in enumerate(source.to_delayed()))
-    frame = stored(parts, partial(stack, how))
-    place = pl.format("row {} of partition {}", LINE, PLACE).alias(PLACE)
+    def whole(parts: list[pl.LazyFrame]) -> pl.LazyFrame:
+        return stack(how, [placed(part, f"partition {k}", 0) for k, part in enumerate(parts)])
+
+    frame = stored(map(partition, source.to_delayed()), whole)
     index = labels[0].append(labels[1:])
-    counting = all(map(_counts, labels)) or _counts(index)
-    return frame.with_columns(place).drop(LINE), None if counting else index
+    return frame, None if all(map(_counts, labels)) or _counts(index) else index
 
 
 def _counts(index: Any) -> bool:
