@@ -57,9 +57,9 @@ def section(name: str, analysis: Analysis, **values: Any) -> None:
 
 def output(markup: str) -> None:
     """Make some HTML the output of a notebook's cell, in which dollar signs are no formula."""
-    from IPython.display import display
+    from IPython.display import display_html
 
-    display({"text/html": f'<div class="ope mathjax_ignore">{markup}</div>'}, raw=True)
+    display_html(f'<div class="ope tex2jax_ignore mathjax_ignore">{markup}</div>', raw=True)
 
 
 def render(template: str, **values: Any) -> str:

@@ -64,10 +64,10 @@ def page_of(settings):
     analysis, outputs = Analysis(**settings), []
 
     def keep(shown, raw):
-        outputs.append({"data": shown})
+        outputs.append({"data": {"text/html": shown}})
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("IPython.display.display", keep)
+        patch.setattr("IPython.display.display_html", keep)
         for section in ("decision", "evidence", "over_time", "candidates", "segments"):
             getattr(sections, section)(analysis)
     cells = [{"outputs": outputs, "metadata": {"tags": []}, "source": ""}]
