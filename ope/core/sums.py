@@ -197,9 +197,10 @@ def bin_of(values: Array) -> Array:
 
 
 def bin_scores(scores: Array) -> Array:
-    """The count and the total of the scores in each bin. These merge by adding."""
-    bins = bin_of(scores)
-    return np.stack([np.bincount(bins, weights, BINS) for weights in (None, scores)])
+    """Each bin's total + i count, which one pass over the scores finds. These merge by adding."""
+    bins = np.zeros(BINS, complex)
+    np.add.at(bins, bin_of(scores), scores + 1j)
+    return bins
 
 
 @dataclass(frozen=True)
@@ -214,9 +215,9 @@ class Histogram:
     @classmethod
     def from_bins(cls, bins: Array) -> Histogram:
         """Unpack merged results of `bin_scores`."""
-        used = np.flatnonzero(bins[0])
+        used = np.flatnonzero(bins.imag)
         edges = (np.array([used, used + 1], dtype=np.uint32) << _SHIFT).view(np.float32)
-        count, total = bins[:, used]
+        count, total = bins.imag[used], bins.real[used]
         low, high = np.sort(edges.astype(float), axis=0)
         return cls(low, high, total / count, count)
 
