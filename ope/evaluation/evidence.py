@@ -35,10 +35,8 @@ class Evidence:
             return []
         scores = sums.unit_histogram(key).moved(sign)
         influence = scores.mean - scores.average
-        worst = (
-            max(-influence.min(), mirror * influence.max()) if sums.units >= FEWEST_USERS else 1e30
-        )
-        return [cls(scores, scores.average - worst)]
+        worst = max(-influence.min(), mirror * influence.max())
+        return [cls(scores, scores.average - worst if sums.units >= FEWEST_USERS else -1e30)]
 
     def lower(self, level: float, *, anytime: bool = False) -> float:
         """A number that exceeds the true mean with probability at most `level`."""

@@ -219,9 +219,8 @@ def _auto(job: Job, weighting: Weighting, longest: int) -> Estimator:
         return auto.Profile.sums(layout(chunk), terms(chunk), count, longest)
 
     def readings(chunk: Chunk) -> Columns:
-        return auto.readings(
-            layout(chunk), terms(chunk), per_step(chunk, "marginal", name), profile
-        )
+        marginal = per_step(chunk, "marginal", name)
+        return auto.readings(layout(chunk), terms(chunk), marginal, profile)
 
     with np.errstate(all="ignore"):
         profile = auto.Profile.of(log.reduce(profile_sums))

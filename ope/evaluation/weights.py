@@ -46,7 +46,7 @@ class Pooled(BoundPolicy):
         self.shares = logger_shares(log)
         given = {label(k): v for k, v in loggers.items()} if isinstance(loggers, Mapping) else {}
         if missing := [name for name in self.shares if name not in given]:
-            raise InputError(Option("loggers"), f" must give the policy of {listing(missing)}.")
+            raise InputError(f"{Option('loggers')} must give the policy of {listing(missing)}.")
         self.members = {n: as_policy(log, given[n], f"Logger {n!r}") for n in self.shares}
         self.whole, self.schema = all(p.whole for p in self.members.values()), log.schema
         self.labels = tuple(text for logger in self.members.values() for text in logger.labels)

@@ -18,7 +18,7 @@ from ope.safety.requirements import Requirement
 
 def ask(text: str, *options: Option, joiner: str = " or ") -> Message:
     """A sentence that ends with the options by which to answer it."""
-    return Message(text, " (", *[part for it in options for part in (joiner, it)][1:], ").")
+    return Message(f"{text} ({joiner.join(map(format, options))}).")
 
 
 def together(questions: Sequence[str]) -> Message:
@@ -121,7 +121,7 @@ def _trial(result: Certificate, quicker: bool) -> str:
     text += stated(max(budget, goal.margin)) + ", within every guardrail" * bool(result.guardrails)
     if quicker and result.trial_share == result.share(budget):
         text += f". Such a trial would need about {_size(result, result.rows_needed_in_trial)}"
-    accept = Message("If you accept a small loss (", Option("budget", budget), ")")
+    accept = f"If you accept a small loss ({Option('budget', budget)})"
     return Message("Meanwhile" if result.alpha else accept, f", {text}.")
 
 

@@ -194,7 +194,7 @@ def certify(
     sources |= {need.uncapped: sources[need.column] for need in needs if need.uncapped}
     if steps := per_request(rows, policies, sources):
         if model is not None:
-            raise InputError(Option("reward_model"), f" can't be used on whole {steps.unit}s.")
+            raise InputError(f"{Option('reward_model')} can't be used on whole {steps.unit}s.")
         rows, policies, total = steps.log, steps.policies, steps.unit == "episode"
         known = [steps.range(*n.known) if n.known and total else n.known for n in needs]
         needs = [replace(n.measured(rows), known=k) for n, k in zip(needs, known, strict=True)]
@@ -251,9 +251,9 @@ def _checked_inputs(log: Log, given: dict[str, Any], baseline: Any, model: Any) 
     """The log with room for all actions, the candidates and any baseline, and any reward model."""
     wide, policies = as_policies(log, given)
     if not log.labels and {*map(type, [*given.values(), baseline])} - {Probability, type(None)}:
-        text = "With continuous actions, a certificate needs the density at each logged action: "
+        text = "With continuous actions, a certificate needs the density at each logged action"
         column = Option("probability", blank="COLUMN", python="ope.Probability(column)")
-        raise InputError(text, column, ".")
+        raise InputError(f"{text}: {column}.")
     fitted: dict[str, Any] = {f"Policy {name!r}": policy for name, policy in policies.items()}
     if baseline is not None:
         policies[BASELINE] = fitted["The baseline"] = as_policy(log, baseline, "The baseline")

@@ -114,7 +114,7 @@ def with_requirements(
     given = [guardrails] if isinstance(guardrails, Guardrail) else guardrails or []
     if not (isinstance(given, Sequence) and all(isinstance(g, Guardrail) for g in given)):
         example = "a list such as [ope.Guardrail('click', fall=0.01)]."
-        raise InputError(Option("guardrails"), f" takes {example}")
+        raise InputError(f"{Option('guardrails')} takes {example}")
     columns = [log.outcome(g.column).alias(f"ope:guardrail {k}") for k, g in enumerate(given)]
     rows, sign = log.with_columns(*columns) if given else log, 1 - 2 * log.schema.lower_is_better
     # A ranked log's outcomes are sums over its slots, and a range is that of one slot.

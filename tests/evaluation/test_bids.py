@@ -140,3 +140,11 @@ def test_refusals(candidate, options, message):
     log = read(GRID.assign(gappy=GRID.new.mask(GRID.index == 3)))
     with pytest.raises(ope.InputError, match=message):
         ope.evaluate(log, candidate, **options)
+
+
+def test_several_densities_are_evaluated_together():
+    bids = (np.arange(200) + 0.5) / 200
+    rows = {"action": bids, "reward": bids, "propensity": 1.0, "flat": 1.0, "rising": 2 * bids}
+    candidates = {name: ope.Probability(name) for name in ("flat", "rising")}
+    table = ope.evaluate(ope.read_log(rows, continuous=True), candidates, estimators="ips")
+    assert table.value.tolist() == pytest.approx([1 / 2, 2 / 3], abs=1e-4)
