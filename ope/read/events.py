@@ -117,7 +117,7 @@ class Events:
                 "the other numbers. Write them the same way in both."
             )
         rows = rows.select(ON, start=pl.col(TIME).to_physical() if kind else 0).with_row_index(ROW)
-        decided = rows.select(pl.col("start").sort()).collect().to_series().to_numpy()
+        decided = rows.select("start").collect().to_series().sort().to_numpy()
         at = pl.col(TIME).to_physical() if time else pl.col("start").fill_null(decided[0])
         joined = events.lazy().join(rows, ON, "left").sort(ORIGIN)
         events = joined.with_columns(at=at, lag=at - pl.col("start")).collect()
@@ -178,7 +178,7 @@ class Events:
         copies = events.filter(~pl.col(ROW).is_first_distinct() & pl.col(ON).is_not_null())
         # Rows with neither a time nor an id may well be equal, but not every one of them.
         told_apart = any(self._holds_times(c) or re.search("(?i)id$", c) for c in self.columns)
-        doubled = events.height >= 20 and events[ROW].is_duplicated().all()
+        doubled = 2 * copies.height >= events.height >= 20 and events[ROW].is_duplicated().all()
         if (told_apart or doubled) and copies.height > FEW * events.height:
             raise InputError(
                 f"{copies.height:,} of the {events.height:,} events repeat an earlier one in every "

@@ -73,7 +73,7 @@ def unknown(
     """
     window, lags = window_of(given, kind, None), counted["lag"].to_numpy()
     time = pl.col(TIME).to_physical()
-    first, last = _span(np.sort(np.append(decided, happened)), lags)
+    first, last = _span(np.sort(np.append(decided, happened.sort()), kind="stable"), lags)
     ticks = np.sort(np.append(counted["at"].to_numpy().clip(first, last), [first, last]))
     delay = window if window < inf and lags.any() else lags.max().item()
     found = {"their times lie far before all the others": time < first}
