@@ -103,7 +103,9 @@ class Chunk:
         return np.asarray(_places(_Key(tuple(labels)), self.labels)[self.places])
 
     def where(self, keep: Array) -> Chunk:
-        """Some of the rows."""
+        """Some of the rows. If that is all of them, they keep what was computed `once`."""
+        if keep.all():
+            return self
         return Chunk(self.frame.filter(keep), self.labels, self.own, self.slots)
 
     def with_columns(self, *columns: pl.Series | pl.Expr) -> Chunk:
