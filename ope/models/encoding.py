@@ -91,8 +91,8 @@ class Encoder:
     def transform(self, frame: pl.DataFrame) -> Any:
         """The matrix: a SciPy sparse array when it is mostly zeros, else a NumPy array."""
         if lacking := {*self.columns} - {*frame.columns}:  # another log may spell them its own way
-            found = {name: need(name, frame.columns, "this log") for name in lacking}
-            frame = frame.with_columns(**found)
+            found = [frame[need(name, frame.columns, "this log")].alias(name) for name in lacking]
+            frame = frame.with_columns(found)
         raw = _numbers(frame[self.numeric]) if self.numeric else np.empty((frame.height, 0))
         if self.one_hot and frame.height * self.width > FEW_CELLS:
             filled = raw != 0
@@ -137,8 +137,9 @@ def is_number(column: pl.Series) -> bool:
 
 def _numbers(frame: pl.DataFrame) -> Array:
     """Columns that were numbers in training, in one type as narrow as theirs. A gap is NaN."""
-    if not all(kind.is_integer() or kind.is_float() for kind in {*frame.dtypes}):
-        frame = pl.DataFrame([_as_numbers(column).alias(column.name) for column in frame])
+    others = {kind for kind in {*frame.dtypes} if not (kind.is_integer() or kind.is_float())}
+    if others:
+        frame = pl.DataFrame([_as_numbers(c) if c.dtype in others else c for c in frame])
     # One request's cells are much quicker to fetch as a row.
     return np.array(frame.rows(), float) if frame.height == 1 else frame.to_numpy()
 
@@ -148,7 +149,7 @@ def _as_numbers(column: pl.Series) -> pl.Series:
     lost = found.null_count() > column.null_count()
     if column.dtype.is_nested() or (lost and len(cells.filled(column)) > found.count()):
         raise InputError(f"The model needs numbers, but {column.name!r} holds text or lists.")
-    return found
+    return found.alias(column.name)
 
 
 def _codes(column: pl.Series, levels: tuple[str, ...]) -> Array:
