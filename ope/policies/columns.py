@@ -134,7 +134,8 @@ def _per_row(log: Log, values: pl.Expr, what: str, kind: type | None) -> Policy:
     bad = log.frame.filter(values.is_null() if chooses else ~in_range)
     row, value, count = bad.select(pl.col(ROW).first(), given.first(), n=pl.len()).collect().row(0)
     if count:
-        fault = "is empty" if value is None else f"holds {value!r}, not a probability from 0 to 1,"
+        stray = f"holds {value!r}, not a probability from 0 to 1,"
+        fault = "needs a value in every row, but is empty" if value is None else stray
         raise InputError(f"{what} {fault} in {log.schema.row_name(row)} (bad rows: {count:,}).")
     if chooses:
         return PerRow(values, _labels_in(log, values))
