@@ -1,1 +1,1 @@
-"""A checked log: its schema, its rows in parts and chunks, and the one loop over them."""
+"""A checked log: its schema, its rows as a lazy frame, and the one loop over them."""

@@ -56,6 +56,17 @@ def keep(frame: pl.LazyFrame) -> pl.LazyFrame:
     return stored(batches(frame), lambda pieces: pl.concat(pieces or [empty]))
 
 
+def with_kept(frame: pl.LazyFrame, *columns: pl.Expr) -> pl.LazyFrame:
+    """`with_columns`, for columns that are computed once."""
+    found = keep(frame.select(columns))
+    return hstack(frame.drop(found.collect_schema(), strict=False), found)
+
+
+def hstack(*frames: pl.LazyFrame) -> pl.LazyFrame:
+    """Columns of the same rows, side by side."""
+    return pl.concat(frames, how="horizontal")
+
+
 def stored(
     pieces: Iterable[pl.DataFrame],
     stack: Callable[[list[pl.LazyFrame]], pl.LazyFrame] = pl.concat,

@@ -45,12 +45,7 @@ def places_in(column: pl.Series, labels: Sequence[str]) -> Array:
     known = pl.Series(labels, dtype=column.dtype).to_physical().to_numpy()
     table = np.full(int(known.max(initial=0)) + 2, -1, dtype=np.int32)
     table[known] = np.arange(len(known))
-    numbers = (
-        column.to_physical().fill_null(len(table) - 1)
-        if column.has_nulls()
-        else column.to_physical()
-    )
-    return table.take(numbers.to_numpy(), mode="clip")
+    return table.take(column.to_physical().fill_null(len(table) - 1).to_numpy(), mode="clip")
 
 
 def repeats(owner: Array, codes: Array) -> Array:
@@ -89,10 +84,9 @@ def need(name: str, columns: Sequence[str], source: str, *advice: str | Option) 
 
 @lru_cache(maxsize=2**16)
 def matches(column: str, *patterns: str) -> bool:
-    return any(
-        plain_name(column) == plain_name(p) or fnmatchcase(plain_name(column), plain_name(p))
-        for p in patterns
-    )
+    """Whether a column has one of these names, or fits one as a pattern."""
+    name = plain_name(column)
+    return any(name == each or fnmatchcase(name, each) for each in map(plain_name, patterns))
 
 
 def is_request_id(column: str) -> bool:

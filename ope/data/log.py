@@ -83,9 +83,8 @@ class Log:
     def __repr__(self) -> str:
         actions = f"{len(self.labels):,}" if self.labels else "continuous"
         note = ", estimated propensities" if self.estimated else ""
-        return (
-            f"Log({len(self):,} rows, {actions} actions, mean reward {self.mean_reward:.4g}{note})"
-        )
+        reward = f"mean reward {self.mean_reward:.4g}"
+        return f"Log({len(self):,} rows, {actions} actions, {reward}{note})"
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the rows themselves, since temporary files end with this process."""
@@ -205,9 +204,8 @@ class Log:
         if self.dtype(stored).is_nested():
             raise InputError(f"Column {column!r} has several values a row, so it can't group rows.")
         text = pl.col(stored).cast(pl.String).fill_null("(empty)")
-        return {
-            value: self.where(text == value) for value in self.select(text.unique().sort())[stored]
-        }
+        found = self.select(text.unique().sort())[stored]
+        return {value: self.where(text == value) for value in found}
 
     def to_pandas(self) -> pd.DataFrame:
         """All rows in memory.

@@ -38,7 +38,7 @@ class Rows:
             self.read.append(reader(its))
             for name in its:
                 del self.unread[name]
-        return reduce(pl.LazyFrame.pipe, self.steps, pl.concat(self.read, how="horizontal"))
+        return reduce(pl.LazyFrame.pipe, self.steps, frames.hstack(*self.read))
 
     def want(self, names: Iterable[str]) -> None:
         """Have these columns in the frame from now on."""
@@ -55,7 +55,7 @@ class Rows:
     def peek(self) -> pl.DataFrame:
         """The source's first rows: their decisions, and every column that could be an id."""
         shown = pl.selectors.by_name(ROW, ACTION, PROPENSITY) | IDS
-        first = pl.concat(self.read, how="horizontal").select(shown - pl.selectors.starts_with(KEY))
+        first = frames.hstack(*self.read).select(shown - pl.selectors.starts_with(KEY))
         top = self.collect(first.head(PEEK_ROWS))
         return top.hstack([column for column in self.ids() if column.name not in top])
 

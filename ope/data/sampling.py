@@ -74,9 +74,7 @@ def sorted_by(frame: pl.LazyFrame, schema: Schema) -> str | None:
     if TIME in schema.columns:
         return None
     for column in (REWARD, ACTION, PROPENSITY):
-        ranks = (
-            frame.select(pl.col(column).rank("dense").cast(pl.Int64)).collect()[column].to_numpy()
-        )
+        ranks = frame.select(pl.col(column).rank("dense")).collect()[column].to_numpy().astype(int)
         steps, shares = np.diff(ranks), np.bincount(ranks) / len(ranks)
         shuffled = len(ranks) * (1 - shares @ shares) / 2  # how often it would rise, and fall
         turns = min((steps > 0).sum(), (steps < 0).sum())

@@ -26,7 +26,7 @@ DOMAIN = "ope:domain"  # text
 EPISODE = "ope:episode"  # text: the slate or episode that the row belongs to
 AVAILABLE = "ope:available"  # a list of labels
 COUNT = "ope:count"  # Float64: how many events the row stands for, in a thinned log
-CODE = "ope:code"  # the action's place among the labels; added as a part is loaded
+CODE = "ope:code"  # the action's place among the labels; added to each batch as it is scored
 LOGGING = "ope:logging"  # a list: the logger's probability of each available action, in that order
 CHOSEN = "ope:chosen"  # Int32: the action's place among the available ones
 SLATE = "ope:slate"  # in a ranked log, a list: each shown item's place among the available ones
@@ -74,10 +74,8 @@ class Schema:
     @property
     def shown(self) -> tuple[str, ...]:
         """The columns that a user would recognise: neither hashes nor places."""
-        hashes = [role for role in HASHED if role in self.names]
-        return tuple(
-            c for c in self.columns if c not in (ROW, CHOSEN, SLATE, SLOT_REWARDS, *hashes)
-        )
+        hidden = {ROW, CHOSEN, SLATE, SLOT_REWARDS, *self.names.keys() & HASHED}
+        return tuple(column for column in self.columns if column not in hidden)
 
     def name(self, column: str) -> str:
         """The user's name for a stored column. A column with two roles names the first."""
@@ -86,9 +84,7 @@ class Schema:
         if name is not None and (column in HASHED or next(rivals) == column):
             return name
         short = column.removeprefix("ope:")
-        return (
-            column if short == column or short in (*self.columns, *self.names.values()) else short
-        )
+        return column if short in self._stored or short in self.names.values() else short
 
     def column(self, name: str) -> str:
         """The stored column that the user names. `Log.column` also has it read."""

@@ -104,11 +104,8 @@ def number(
     """
     if sample.dtype.is_numeric() or sample.dtype == pl.Boolean:
         return pl.col(sample.name).cast(pl.Float64)
-    text = (
-        pl.col(sample.name)
-        if sample.dtype == pl.String
-        else by_batch(sample.name, labels, pl.String)
-    )
+    is_text = sample.dtype == pl.String
+    text = pl.col(sample.name) if is_text else by_batch(sample.name, labels, pl.String)
     cells = filled(sample)
     comma = decimal == "," if decimal else commas or cells.str.contains(COMMA).any()
     if not (comma or cells.cast(pl.Float64, strict=False).has_nulls()):
@@ -204,11 +201,7 @@ def time(sample: pl.Series, whole: pl.LazyFrame, pattern: str | None, source: st
     if pattern:
         return _parsed(by_batch(sample.name, labels, pl.String), pattern)
     if sample.dtype.is_numeric():
-        return (
-            cell.cast(pl.Int64)
-            if sample.dtype.is_integer()
-            else cell.cast(pl.Float64).fill_nan(None)
-        )
+        return cell.cast(pl.Int64 if sample.dtype.is_integer() else pl.Float64).fill_nan(None)
     cell, day_first = cell.cast(pl.String).str.strip_chars(), None
     if len(text) and re.fullmatch(r"\s*-?\d+([.,]\d+)?([eE][+-]?\d+)?\s*", text[0]):
         if text.str.contains(YEAR_LAST).all():
@@ -236,11 +229,9 @@ def _instants(cells: pl.Series, day_first: bool | None) -> pl.Series:
     text = cells.cast(pl.String)
     # Failing is as slow as parsing, so the first cell's exact spelling goes first.
     spellings = [*_fixed_width(text.first() or ""), *ISO]
-    found = _parsed(text, spellings[0])
-    for read in (
-        *(partial(_parsed, spelling=s) for s in spellings[1:]),
-        partial(_freely, day_first),
-    ):
+    readers = [partial(_parsed, spelling=each) for each in spellings]
+    found = readers[0](text)
+    for read in (*readers[1:], partial(_freely, day_first)):
         if found.null_count() > text.null_count():
             found = found.fill_null(read(text.set(found.is_not_null(), None).str.strip_chars()))
     return found

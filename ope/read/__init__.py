@@ -172,15 +172,12 @@ def read_log(
     curve = options.read_examination(click_model, examination)
     keys = as_list(on) or as_list(request if events is not None else None)
     if not keys and (events is not None or join is not None):
-        needs = "Name the key that the two tables share with "
-        raise InputError(needs, Option("on", blank="COLUMN"), ".")
+        raise InputError(f"Name the key that the tables share with {Option('on', blank='COLUMN')}.")
     separator = options.read_separator(separator)
     wanted = [*map(str, (action, reward, propensity)), *OBD.values()]
     features = context is None or len(context) > 0
     how = Format(format, separator, encoding, sheet, decimal, time_format, wanted, features)
-    second = replace(
-        how, kind=None, separator=None, sheet=None, wanted=[*wanted, *keys], careful=True
-    )
+    second = replace(how, kind=None, separator=None, sheet=None, wanted=wanted + keys, careful=True)
 
     def read(how: Format) -> Log:
         table, given = Table.open(source, "the log", how), dict(asked)
@@ -196,21 +193,11 @@ def read_log(
             given |= outcomes.key_roles(request, str(action) if rank else None)
             if outcomes.take_reward(str(reward), table.columns):
                 del given[REWARD]
-        roles = Roles.assign(
-            table.columns,
-            table.name,
-            given,
-            context,
-            table.columns[len(own) :],
-            categories=as_list(categories),
-            reward_range=options.read_range(reward_range),
-            continuous=continuous,
-            constant=constant,
-        )
+        roles = Roles.assign(table, given, context, table.columns[len(own) :])
+        roles = replace(roles, categories=as_list(categories), continuous=continuous)
+        roles = replace(roles, reward_range=options.read_range(reward_range), constant=constant)
         known = None if items is None else options.read_items(items, roles.names[ACTION], second)
-        listed = options.read_actions(
-            known[ACTION] if actions is None and known is not None else actions
-        )
+        listed = options.read_actions(actions, known)
         log = as_log(table, roles, outcomes, listed, as_list(columns))
         return replace(log, logger=logger, items=known)
 
@@ -221,14 +208,11 @@ def read_log(
     log = log.with_schema(lower_is_better=lower_is_better, no_user=user is False)
     log = log.with_schema(click_model=click_model, examination=curve)
     if weight and len(log) <= FEW_ROWS and log.select((pl.col(COUNT) % 1 == 0).all()).item():
-        each = "Each of these few rows is taken for one sampled decision. If it holds that many "
-        log = replace(
-            log,
-            notes=(
-                *log.notes,
-                Message(each, "identical ones, give ", Option("count", weight), " instead."),
-            ),
+        note = Message(
+            "Each of these few rows is taken for one sampled decision. If it holds that many "
+            f"identical ones, give {Option('count', weight)} instead."
         )
+        log = replace(log, notes=(*log.notes, note))
     if propensity != ESTIMATE or rank:
         return log
     if context is None and not log.context:

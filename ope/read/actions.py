@@ -1,98 +1,76 @@
 """A log's actions: their labels, those on offer, and the logger's probabilities of them."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from itertools import groupby
+from math import inf
 
 import numpy as np
 import polars as pl
 
 from ope.data import values
-from ope.data.frames import batches, each, keep, stored
-from ope.data.labels import in_order, repeats
+from ope.data.frames import with_kept
+from ope.data.labels import in_order
 from ope.data.log import Log
 from ope.data.rounding import EXACT, beyond_rounding, rounding, unrounded
 from ope.data.rows import Rows
 from ope.data.schema import ACTION, AVAILABLE, CHOSEN, LOGGING, PROPENSITY, SLATE
 from ope.errors import InputError, Option, listing
+from ope.read.columns import TINY
 from ope.read.options import exceed_one
 from ope.read.roles import Roles
 from ope.read.table import Check, Table
 
 MOST_ACTIONS = 1_000_000
 ROUNDED = r"\d[.,]\d{1,5}E\+[12]\d"  # what a spreadsheet leaves of a long id
-INEXACT = "ope:inexact"
 UNEVEN = "a list needs one value for each available action, and this one's length differs."
-RULES = {  # by the name of their flag: the role whose cell a message shows, and the rule
-    "absent": (ACTION, "it isn't among the row's available actions."),
-    "repeated": (AVAILABLE, "a request offers each action once. Has a join repeated some?"),
-    "uneven": (PROPENSITY, UNEVEN),
-    "improper": (PROPENSITY, "every action on offer needs a probability from 0 to 1."),
-    "off": (PROPENSITY, "the probabilities of a request's offers must sum to 1."),
-    "impossible": (
-        PROPENSITY,
-        "the action that was taken can't have had probability 0. Was it rounded?",
-    ),
-}
 
 
 def with_offers(table: Table, roles: Roles, rows: pl.LazyFrame) -> pl.LazyFrame:
     """Rows with AVAILABLE and perhaps LOGGING, checked, with CHOSEN and the PROPENSITY there."""
-    names, columns = {AVAILABLE: roles.names[ACTION]} | roles.names, rows.collect_schema()
-    lists = rows.select(pl.selectors.by_name(ACTION, AVAILABLE, LOGGING, require_all=False))
-    found = stored(each(partial(_examined, once=roles.long), batches(lists)))
-    flags = found.collect_schema()
-    both = pl.concat([rows, found], how="horizontal")
-    checks = [
-        Check(names[r], pl.col(flag), rule) for flag, (r, rule) in RULES.items() if flag in flags
-    ]
+    columns, chances = rows.collect_schema(), pl.col(LOGGING)
+    place = pl.col(AVAILABLE).list.eval(pl.element() == pl.col(ACTION)).list.arg_max()
+    rows = with_kept(rows, place.cast(pl.Int32).alias(CHOSEN))
     if roles.long:  # no one row of the source holds a request's lists
-        shown = {names[ACTION]: AVAILABLE, names.get(PROPENSITY, ""): LOGGING}
-        by_name = both.with_columns(**{n: c for n, c in shown.items() if c in columns})
-        table.check(by_name, checks, "the request of ")
+        lists = {ACTION: AVAILABLE, PROPENSITY: LOGGING}
+        shown = {roles.names[role]: c for role, c in lists.items() if c in columns}
+        table.check(rows.with_columns(**shown), [*_checks(roles, columns)], "the request of ")
     else:
-        lengths, listed = (
-            pl.col(AVAILABLE).list.len(),
-            [c for c in roles.context if columns.get(c) == pl.List],
-        )
-        checks += [Check(c, pl.col(c).list.len().ne_missing(lengths), UNEVEN) for c in listed]
-        table.check(both, checks)
-    rows = pl.concat([rows, found.select(CHOSEN)], how="horizontal")
+        table.check(rows, [*_checks(roles, columns)])
     if LOGGING not in columns:
         return rows
-    if found.select(pl.col(INEXACT).any()).collect().item():
-        exact = keep(rows.select(values.by_batch(LOGGING, _unrounded, pl.List(pl.Float64))))
-        rows = pl.concat([rows.drop(LOGGING), exact], how="horizontal")
-    taken = keep(rows.select(pl.col(LOGGING).list.get(CHOSEN).alias(PROPENSITY)))
-    return pl.concat([rows.drop(PROPENSITY, strict=False), taken], how="horizontal")
+    if rows.select(((chances.list.sum() - 1).abs() > EXACT).any()).collect().item():
+        rows = with_kept(rows, values.by_batch(LOGGING, _unrounded, pl.List(pl.Float64)))
+    return with_kept(rows, chances.list.get(CHOSEN).alias(PROPENSITY))
 
 
-def _examined(rows: pl.DataFrame, *, once: bool) -> pl.DataFrame:
-    """One batch, with a flag for each rule. NumPy is far quicker at this than Polars' lists."""
-    offered = rows[AVAILABLE]
-    lengths = offered.list.len().to_numpy().astype(np.intp)
-    owner = np.repeat(np.arange(rows.height), lengths)
-    codes = offered.explode().drop_nulls().to_physical().to_numpy()
-    hits = np.flatnonzero(codes == np.repeat(rows[ACTION].to_physical().to_numpy(), lengths))
-    place = np.full(rows.height, -1, dtype=np.int32)
-    place[owner[hits]] = hits - (np.cumsum(lengths) - lengths)[owner[hits]]
-    found = {CHOSEN: place, "absent": place < 0}
-    if once or LOGGING in rows:
-        found["repeated"] = np.bincount(owner[repeats(owner, codes)], minlength=rows.height) > 0
-    if LOGGING in rows:
-        chances = rows[LOGGING]
-        stated, total = chances.explode().to_numpy(), chances.list.sum().to_numpy()
-        found["uneven"] = chances.list.len().ne_missing(offered.list.len()).to_numpy()
-        gaps = owner[:0] if found["uneven"].any() else owner[~(stated >= 0)]  # NaN isn't >= 0
-        found["improper"] = np.bincount(gaps, minlength=rows.height) > 0
-        found["off"], found[INEXACT] = (
-            beyond_rounding(total, stated, lengths),
-            abs(total - 1) > EXACT,
-        )
-        found["impossible"] = (
-            chances.list.get(pl.Series(place), null_on_oob=True).to_numpy() < 1e-100
-        )
-    return pl.DataFrame(found)
+def _checks(roles: Roles, columns: pl.Schema) -> Iterator[Check]:
+    names, offers = {AVAILABLE: roles.names[ACTION]} | roles.names, pl.col(AVAILABLE).list
+    rule = "it isn't among the row's available actions."
+    yield Check(
+        names[ACTION], offers.get(CHOSEN, null_on_oob=True).ne_missing(pl.col(ACTION)), rule
+    )
+    if roles.long or LOGGING in columns:
+        rule = "a request offers each action once. Has a join repeated some?"
+        yield Check(names[AVAILABLE], offers.n_unique() < offers.len(), rule)
+    if LOGGING in columns:
+        name, chances = names[PROPENSITY], pl.col(LOGGING).list
+        yield Check(name, chances.len().ne_missing(offers.len()), UNEVEN)
+        gaps = chances.eval(~pl.element().is_between(0, inf).fill_null(False)).list.any()
+        yield Check(name, gaps, "every action on offer needs a probability from 0 to 1.")
+        off = values.by_batch(LOGGING, _far_from_1, pl.Boolean)
+        yield Check(name, off, "the probabilities of a request's offers must sum to 1.")
+        rule = "the action that was taken can't have had probability 0. Was it rounded?"
+        yield Check(name, chances.get(CHOSEN, null_on_oob=True) < TINY, rule)
+    for name in roles.context:
+        if columns.get(name) == pl.List:
+            yield Check(name, pl.col(name).list.len().ne_missing(offers.len()), UNEVEN)
+
+
+def _far_from_1(chances: pl.Series) -> pl.Series:
+    stated, lengths = chances.explode().to_numpy(), chances.list.len().to_numpy()
+    return pl.Series(beyond_rounding(chances.list.sum().to_numpy(), stated, lengths))
 
 
 def _unrounded(chances: pl.Series) -> pl.Series:
@@ -105,31 +83,25 @@ def all_labels(
     table: Table, roles: Roles, frame: pl.LazyFrame, rows: Rows, listed: list[str]
 ) -> list[str]:
     """The actions that were listed, and then the others, sorted."""
-    taken = set(rows.propensities[ACTION])
-    wrong = {
-        "a spreadsheet has rounded this id. Export the column again, as text.": [
-            a for a in taken if re.fullmatch(ROUNDED, a)
-        ],
-        "it isn't among the actions or items that were given.": [*taken - {*listed}]
-        if listed
-        else [],
-    }
-    action, name = pl.col(ACTION).cast(pl.String), roles.names[ACTION]
-    table.check(frame, [Check(name, action.is_in(bad), rule) for rule, bad in wrong.items() if bad])
+    taken, name = set(rows.propensities[ACTION]), roles.names[ACTION]
+    if rounded := [action for action in taken if re.fullmatch(ROUNDED, action)]:
+        rule = "a spreadsheet has rounded this id. Export the column again, as text."
+        table.check(frame, [Check(name, pl.col(ACTION).is_in(rounded), rule)])
+    if listed and taken - {*listed}:
+        rule = "it isn't among the actions or items that were given."
+        table.check(frame, [Check(name, ~pl.col(ACTION).is_in(listed), rule)])
     if AVAILABLE in frame.collect_schema():
         offered = frame.select(AVAILABLE).explode(AVAILABLE).drop_nulls().unique().collect()
         taken |= set(offered[AVAILABLE])
     if len(taken) > MOST_ACTIONS:
-        limit = f"The log has over {MOST_ACTIONS:,} actions. If the action is an amount, give "
-        raise InputError(limit, Option("continuous", True), ".")
+        mend = f"If the action is an amount, give {Option('continuous', True)}."
+        raise InputError(f"The log has over {MOST_ACTIONS:,} actions. {mend}")
     # Words that differ only in letter case are more often a slip than two actions.
-    words: dict[str, str] = {}
-    for text in sorted(
-        a for a in taken if not listed and len(a) > 2 and a.replace(" ", "").isalpha()
-    ):
-        if (twin := words.setdefault(text.casefold(), text)) != text:
+    words = (text for text in taken if len(text) > 2 and text.replace(" ", "").isalpha())
+    for _, group in groupby(sorted(sorted(words), key=str.casefold), str.casefold):
+        if len(twins := list(group)) > 1 and not listed:
             raise InputError(
-                f"The actions {listing([twin, text])} in {table.name} differ only in letter case. "
+                f"The actions {listing(twins)} in {table.name} differ only in letter case. "
                 f"Spell them alike or, if both are meant, list all actions in {Option('actions')}."
             )
     return listed + in_order(taken - set(listed))

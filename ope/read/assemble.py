@@ -32,7 +32,7 @@ from ope.data.schema import (
 )
 from ope.errors import InputError, Message
 from ope.read import actions, record
-from ope.read.columns import decisions, others, together
+from ope.read.columns import decisions, others
 from ope.read.events import Events
 from ope.read.long import read_long
 from ope.read.roles import REPEATS, Roles
@@ -104,11 +104,9 @@ class Locator:
 
 def _read_tidy(table: Table, roles: Roles, names: Sequence[str]) -> Decisions:
     """As `read_long`, for a source with a row for each decision."""
-    rows = table.read(
-        lambda s: together([decisions(table, roles, s), others(table, roles, names, s)])
-    )
+    rows = table.read(lambda: [*decisions(table, roles), *others(table, roles, names)])
     rows = actions.with_offers(table, roles, rows) if roles.offers else rows
-    return rows, lambda more: table.read(partial(others, table, roles, more)).drop(ORIGIN)
+    return rows, lambda more: table.read(lambda: others(table, roles, more)).drop(ORIGIN)
 
 
 def _repeated(
@@ -120,11 +118,9 @@ def _repeated(
         raise InputError(f"The counts must add up to between 1 and {2**31:,}, not {total:,}.")
 
     def repeat(frame: pl.LazyFrame) -> pl.LazyFrame:
-        rows, starts = frame.collect(), range(0, total, size)
-        places = (
-            np.searchsorted(ends, np.arange(k, min(k + size, total)), "right") for k in starts
-        )
-        return frames.stored(rows[each] for each in places)
+        rows = frame.collect()
+        batches = (np.arange(start, min(start + size, total)) for start in range(0, total, size))
+        return frames.stored(rows[np.searchsorted(ends, places, "right")] for places in batches)
 
     later: dict[str, Any] = {n: lambda names, n=n: repeat(unread[n](names)) for n in unread}
     return repeat(frame.drop(REPEATS)), later
@@ -141,15 +137,9 @@ def _ids(table: Table, names: Sequence[str], rows: pl.LazyFrame) -> pl.DataFrame
         return not values.labels(sample).str.contains(r"^-?\d*[.,]\d*[1-9]|.{100}").any()
 
     names = [name for name in names if could_be_id(table.sample[name])]
-    places = rows.select(ORIGIN).head(PEEK_ROWS).collect()
-    top = table.cells(places[ORIGIN][-1] + 1).select(ORIGIN, *names)
-    top = places.lazy().join(
-        top.filter(pl.col(ORIGIN).is_in(places[ORIGIN].implode())),
-        ORIGIN,
-        "left",
-        maintain_order="left",
-    )
-    texts = map(values.labels, table.ask(top.drop(ORIGIN)))
+    places = rows.select(ORIGIN).head(PEEK_ROWS).collect()[ORIGIN]
+    top = table.cells(places[-1] + 1).filter(pl.col(ORIGIN).is_in(places.implode()))
+    texts = (values.labels(cells)[places.rle_id()] for cells in table.ask(top.select(names)))
     pairs = ((text, text.cast(pl.Int64, strict=False)) for text in texts)
     return pl.DataFrame([whole if whole.count() == text.count() else text for text, whole in pairs])
 

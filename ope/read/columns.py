@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from math import inf
+from typing import Any
 
 import polars as pl
 
@@ -22,7 +23,7 @@ from ope.data.schema import (
     USER,
 )
 from ope.data.values import by_batch, time
-from ope.errors import Message, Option
+from ope.errors import Option
 from ope.read.roles import REPEATS, Roles, option_of
 from ope.read.table import SCRATCH, Check, Reading, Table
 
@@ -32,64 +33,48 @@ PLAIN = r"^-?(0|[1-9]\d*)(\.\d*[1-9])?$"  # a number that is written as it would
 SMALL = 16  # a column whose sample stays below this is kept in one byte, as long as the rest fits
 
 
-def together(readings: Iterable[Reading]) -> Reading:
-    """Several readings as one."""
-    found = list(readings)
-    columns = {name: column for each, _ in found for name, column in each.items()}
-    return columns, [check for _, checks in found for check in checks]
-
-
-def decisions(table: Table, roles: Roles, sample: pl.DataFrame) -> Reading:
+def decisions(table: Table, roles: Roles) -> Reading:
     """Every role of a row that is one decision."""
-    named = {r: name for r, name in roles.names.items() if r not in (CHOSEN, SLATE)}
-    found = [role(table, roles, stored, sample[name]) for stored, name in named.items()]
-    found += [table.keyed(r, names) for r, names in roles.keys.items() if r != USER]
-    if USER in roles.keys:  # only the user may be unknown
-        found.append(({USER: table.key(roles.keys[USER])}, []))
+    for stored in roles.names:
+        if stored not in (CHOSEN, SLATE):
+            yield from role(table, roles, stored)
+    for stored, names in roles.keys.items():  # only the user may be unknown
+        yield from [table.key(names).alias(USER)] if stored == USER else table.keyed(stored, names)
     if COUNT in table.columns:  # Vowpal Wabbit gives it only for the events that it thinned
-        found.append(({COUNT: pl.col(COUNT).cast(pl.Float64).fill_null(1)}, []))
+        yield pl.col(COUNT).cast(pl.Float64).fill_null(1)
     if isinstance(shares := roles.constant, Mapping):
         action = by_batch(roles.names[ACTION], values.labels, pl.String)
-        rule = Message("it has no share in ", Option("propensity"), ".")
-        share = action.replace_strict(shares, default=None, return_dtype=pl.Float64)
-        found.append(
-            ({PROPENSITY: share}, [Check(named[ACTION], pl.col(PROPENSITY).is_null(), rule)])
-        )
-    elif PROPENSITY not in named:  # those to be estimated are 1 until then
-        found.append(({PROPENSITY: pl.lit(shares or 1.0, pl.Float64)}, []))
-    return together(found)
+        yield action.replace_strict(shares, default=None, return_dtype=pl.Float64).alias(PROPENSITY)
+        rule = f"it has no share in {Option('propensity')}."
+        yield Check(roles.names[ACTION], pl.col(PROPENSITY).is_null(), rule)
+    elif PROPENSITY not in roles.names:  # those to be estimated are 1 until then
+        yield pl.lit(shares or 1.0, pl.Float64).alias(PROPENSITY)
 
 
-def role(table: Table, roles: Roles, stored: str, sample: pl.Series) -> Reading:
-    """One column, as its role demands."""
-    name, value = sample.name, pl.col(stored)
+def role(table: Table, roles: Roles, stored: str) -> list[Any]:
+    """One column as its role demands, and then its check."""
+    name, option = roles.names[stored], option_of(stored)
+    sample, good = table.sample[name], pl.col(stored).is_not_null()
     if stored == PROPENSITY and AVAILABLE in roles.names and values.holds_lists(sample):
-        return {LOGGING: by_batch(name, values.number_lists, pl.List(pl.Float64))}, []
+        return [by_batch(name, values.number_lists, pl.List(pl.Float64)).alias(LOGGING)]
     if limits := _limits(roles).get(stored):
         low, high, rule = limits
-        column = table.number(sample, words=stored == REWARD)
-        good = value.is_between(max(low, -HUGE), min(high, HUGE))
+        column = table.number(name, words=stored == REWARD)
+        good &= pl.col(stored).is_between(max(low, -HUGE), min(high, HUGE))
         if stored in (POSITION, REPEATS):
             column = pl.when(column % 1 == 0).then(column).cast(pl.Int64, strict=False)
     elif stored == TIME:
-        column, good = (
-            time(sample, table.source, table.how.time_format, table.name),
-            value.is_not_null(),
-        )
+        column = time(sample, table.source, table.how.time_format, table.name)
         rule = "a time must be a date or a number, alike in all files, with any zone as an offset."
-    elif stored == AVAILABLE:  # in Vowpal Wabbit's text, no list means every action
-        column, good = (
-            by_batch(name, values.lists, values.LABELS),
-            value.is_not_null() | (not roles.offers),
-        )
+    elif stored == AVAILABLE:
+        column = by_batch(name, values.lists, values.LABELS)
+        good |= not roles.offers  # in Vowpal Wabbit's text, no list means every action
         rule = "every row needs a list of its available actions."
     else:
-        column, good = _text(sample, few=stored == ACTION), value.is_not_null()
-        rule = f"every row needs its {option_of(stored)}."
+        column, rule = _text(sample, few=stored == ACTION), f"every row needs its {option}."
     if stored in roles.assumed:
-        option = option_of(stored)
-        rule = Message(rule, f" If this isn't the {option}, give ", Option(option, False), ".")
-    return {stored: column}, [Check(name, ~good.fill_null(False), rule)]
+        rule += f" If this isn't the {option}, give {Option(option, False)}."
+    return [column.alias(stored), Check(name, ~good, rule)]
 
 
 def _limits(roles: Roles) -> dict[str, tuple[float, float, str]]:
@@ -110,53 +95,58 @@ def _limits(roles: Roles) -> dict[str, tuple[float, float, str]]:
     return limits
 
 
-def others(table: Table, roles: Roles, names: Iterable[str], sample: pl.DataFrame) -> Reading:
-    """Columns without a role, or the hashes of those whose names start with KEY."""
-    return together(
-        ({name: table.key([name.removeprefix(KEY)])}, [])
-        if name.startswith(KEY)
-        else _other(table, roles, sample, name)
-        for name in names
-    )
+def others(table: Table, roles: Roles, names: Iterable[str]) -> Reading:
+    """Columns without a role, or the hashes of those whose names start with KEY.
+
+    A column is numbers if every value is one, and otherwise text. Only context can be at fault: a
+    check with no rule only brings a row to the sample, where it changes how the column is read.
+    """
+    for name in names:
+        if name.startswith(KEY):
+            yield table.key([name.removeprefix(KEY)]).alias(name)
+            continue
+        cells, cell = table.sample[name], pl.col(name)
+        as_text = matches(name, *roles.categories) or roles.is_id(name)
+        if roles.offers and (lists := _lists(cells, as_text)) is not None:
+            yield lists
+        elif as_text:
+            yield _text(cells, few=False if roles.is_id(name) else None)
+        elif cells.dtype.is_nested() or cells.dtype == pl.Boolean:
+            yield cell
+            if name in roles.context and cells.dtype.is_nested():
+                yield Check(name, cell.is_not_null(), "context needs one value in each cell.")
+        elif _holds_numbers(table, roles, name):
+            yield from _numbers(table, name, context=name in roles.context)
+        else:
+            yield _text(cells, few=None)
+            if cells.dtype == pl.String and values.filled(cells).is_empty():
+                # Words such as NA are text among text, but gaps once a number turns up.
+                yield Check(name, ~cell.str.contains(values.MISSING), "")
 
 
-def _other(table: Table, roles: Roles, sample: pl.DataFrame, name: str) -> Reading:
-    """Numbers if every value is one, and otherwise text. Only context can be at fault."""
-    cells, cell, context = sample[name], pl.col(name), name in roles.context
-    as_text = matches(name, *roles.categories) or roles.is_id(name)
-    if roles.offers and (lists := _lists(cells, as_text)) is not None:
-        return {name: lists}, []
-    if not as_text and (cells.dtype.is_nested() or cells.dtype == pl.Boolean):
-        single = Check(name, cell.is_not_null(), "context needs one value in each cell.")
-        return {name: cell}, [single] * (context and cells.dtype.is_nested())
-    if as_text or not _holds_numbers(table, roles, sample, name):
-        # Words such as NA are text among text, but gaps once a number turns up.
-        gaps = not as_text and cells.dtype == pl.String and values.filled(cells).is_empty()
-        late = [Check(name, ~cell.str.contains(values.MISSING), "")] * gaps
-        return {name: _text(cells, few=False if roles.is_id(name) else None)}, late
+def _numbers(table: Table, name: str, *, context: bool) -> Reading:
+    """Whole numbers in the narrowest type that the sample suggests, and any others as floats."""
+    cells, cell, number = table.sample[name], pl.col(name), table.number(name)
     if cells.dtype.is_integer():
-        return {name: cell}, [Check(name, cell >= 2**63, "")] * (cells.dtype == pl.UInt64)
-    number, written = table.number(cells), cells.dtype == pl.String
-    if (
-        written
-        and cells.count()
-        and not values.filled(cells).cast(pl.Int64, strict=False).has_nulls()
-    ):
+        return [cell, Check(name, cell >= 2**63, "")] if cells.dtype == pl.UInt64 else [cell]
+    if cells.dtype == pl.String and cells.count() and _are_whole(values.filled(cells)):
         number = cell.cast(pl.Int64, strict=False)  # with every digit, unless 007 turns up
         number = pl.when((cell == "0") | ~cell.str.starts_with("0")).then(number)
-    found, value = sample.select(number).to_series().fill_nan(None), pl.col(SCRATCH + name)
+    found, value = table.sample.select(number).to_series().fill_nan(None), pl.col(SCRATCH + name)
+    kept, good = value.fill_nan(None), value.is_finite() | (not context)
     if found.cast(pl.Int64, strict=False).eq_missing(found).all():
         kept = value.cast(pl.Int8 if (found.abs() < SMALL).all() else pl.Int64, strict=False)
         good = kept == value
-    else:
-        kept, good = value.fill_nan(None), value.is_finite() | (not context)
     bad = good.ne_missing(True)
     if found.has_nulls():  # until the sample has a gap, one may as well count as a fault
         bad &= ~(cell.cast(pl.String).str.contains(values.MISSING) | cell.is_null())
-    rule = "a number in the context must be finite. Mend it, or list the column in "
-    return {SCRATCH + name: number, name: kept}, [
-        Check(name, bad, Message(rule, Option("categories"), "."))
-    ]
+    mend = f"Mend it, or list the column in {Option('categories')}."
+    check = Check(name, bad, f"a number in the context must be finite. {mend}")
+    return [number.alias(SCRATCH + name), kept.alias(name), check]
+
+
+def _are_whole(text: pl.Series) -> bool:
+    return not text.cast(pl.Int64, strict=False).has_nulls()
 
 
 def _text(sample: pl.Series, *, few: bool | None) -> pl.Expr:
@@ -166,26 +156,25 @@ def _text(sample: pl.Series, *, few: bool | None) -> pl.Expr:
     return by_batch(sample.name, values.labels, pl.String)
 
 
-def _holds_numbers(table: Table, roles: Roles, sample: pl.DataFrame, name: str) -> bool:
-    cells = sample[name]
+def _holds_numbers(table: Table, roles: Roles, name: str) -> bool:
+    cells = table.sample[name]
     if cells.dtype != pl.String:
         hashes = cells.dtype == pl.UInt64 and (cells >= 2**63).any()
         return (cells.dtype.is_numeric() and not hashes) or cells.dtype == pl.Null
     text = values.filled(cells)
     if text.is_empty():
         return cells.count() == 0
-    whole = not text.cast(pl.Int64, strict=False).has_nulls()
-    if text.str.contains(r"^-?0\d" if whole else ID).any():
+    if text.str.contains(r"^-?0\d" if _are_whole(text) else ID).any():
         return False
     if name in roles.context:  # a few words among its numbers are a slip, to be refused
         if text.str.contains(r"^\W*\d[\d.,\s]*\W*$").sum() > len(text) / 2:
             return True
     else:  # a candidate's choices keep the spelling of actions such as "1.10" or "NA"
-        actions = values.labels(sample[roles.names[ACTION]])
+        actions = values.labels(table.sample[roles.names[ACTION]])
         spelled = actions.filter(~actions.str.contains(PLAIN) & (not roles.continuous))
         if cells.str.strip_chars().is_in(spelled.implode()).any():
             return False
-    return sample.select(table.number(cells)).to_series().count() == len(text)
+    return table.sample.select(table.number(name)).to_series().count() == len(text)
 
 
 def _lists(cells: pl.Series, as_text: bool) -> pl.Expr | None:
@@ -194,9 +183,8 @@ def _lists(cells: pl.Series, as_text: bool) -> pl.Expr | None:
         return None
     read = values.number_lists(cells).explode().count()
     words = read < values.filled(values.lists(cells).explode()).len()
-    if words and not (
-        cells.dtype.is_nested() or values.labels(cells).str.contains(r"^\[.*\]$").all()
-    ):
+    bracketed = cells.dtype.is_nested() or values.labels(cells).str.contains(r"^\[.*\]$").all()
+    if words and not bracketed:
         return None
     if words or as_text:
         return by_batch(cells.name, values.lists, values.LABELS).cast(pl.List(pl.String))

@@ -14,12 +14,12 @@ import polars as pl
 
 from ope.core import Array
 from ope.data import values
-from ope.data.frames import keep
+from ope.data.frames import hstack, keep
 from ope.data.labels import find, need
 from ope.data.schema import AVAILABLE, ON, REQUEST, REWARD, ROW, SLATE, SLOT_REWARDS, TIME, in_both
 from ope.errors import InputError, Message, Option, listing
 from ope.read import record
-from ope.read.columns import role, together
+from ope.read.columns import role
 from ope.read.roles import USUAL, Roles, as_list
 from ope.read.table import ORIGIN, Check, Decisions, Reading, Table, combined
 
@@ -80,13 +80,13 @@ class Events:
             )
         if by_slot := len(self.on) > len(roles.keys[key]):  # each shown item has its own events
             shown = rows.select(pl.col(AVAILABLE).list.gather(SLATE).cast(pl.List(pl.String)))
-            targets = pl.concat([targets, shown], how="horizontal").explode(AVAILABLE)
+            targets = hstack(targets, shown).explode(AVAILABLE)
             targets = keep(targets.with_columns(combined(pl.col(ON), pl.col(AVAILABLE).hash())))
         counted = self._attributed(targets, source, roles.names.get(TIME))
         total_of = partial(self._totals, counted, targets.select(pl.len()).collect().item())
 
         def totals(sums: dict[str, Array], *more: pl.Expr) -> pl.LazyFrame:
-            each = pl.concat([targets.select(ROW), pl.LazyFrame(sums)], how="horizontal")
+            each = hstack(targets.select(ROW), pl.LazyFrame(sums))
             by_request = each.group_by(ROW, maintain_order=True).agg(pl.col(*sums).sum(), *more)
             return keep(by_request.drop(ROW)) if by_slot else pl.LazyFrame(sums)
 
@@ -99,7 +99,7 @@ class Events:
                     f"rows): a reward must be from {low:g} to {high:g}, as stated."
                 )
             rewards = totals({REWARD: total.clip(low, high)}, pl.col(REWARD).alias(SLOT_REWARDS))
-            rows = pl.concat([rows, rewards], how="horizontal")
+            rows = hstack(rows, rewards)
         return rows, lambda names: totals({name: total_of(name) for name in names})
 
     def _attributed(self, rows: pl.LazyFrame, source: Table, usual: str | None) -> pl.DataFrame:
@@ -136,10 +136,10 @@ class Events:
         if name is None:
             return np.bincount(counted[ROW], minlength=rows).astype(float)
 
-        def plan(sample: pl.DataFrame) -> Reading:
-            amount = self.table.number(sample[name], words=True)
+        def plan() -> Reading:
+            amount = self.table.number(name, words=True)
             rule = "an event's amount must be a number, and 0 if it has none."
-            return {name: amount}, [Check(name, ~amount.is_finite().fill_null(False), rule)]
+            return [amount, Check(name, ~amount.is_finite().fill_null(False), rule)]
 
         amounts, owner = self.table.read(plan).collect()[name][counted[ORIGIN]], counted[ROW]
         total, size = (np.bincount(owner, each, rows) for each in (amounts, amounts.abs()))
@@ -169,10 +169,10 @@ class Events:
     def _read(self, time: str | None) -> pl.DataFrame:
         """Each event's key and time. A table that was loaded twice is refused."""
 
-        def plan(sample: pl.DataFrame) -> Reading:
-            timed = [role(self.table, Roles({}), TIME, sample[time])] if time else []
-            whole: Reading = {ROW: pl.struct(self.table.columns).hash()}, []
-            return together([self.table.keyed(ON, self.on, needed=False), whole, *timed])
+        def plan() -> Reading:
+            timed = role(self.table, Roles({TIME: time}), TIME) if time else []
+            whole = pl.struct(self.table.columns).hash().alias(ROW)
+            return [*self.table.keyed(ON, self.on, needed=False), whole, *timed]
 
         events = self.table.read(plan).collect()
         copies = events.filter(~pl.col(ROW).is_first_distinct() & pl.col(ON).is_not_null())
@@ -219,9 +219,7 @@ class Events:
         piled_up = early.sum() > FEW * early.count() and _pile_up(events.drop_nulls("lag"))
         bad = early if piled_up else early | late
         if piled_up or bad.all():
-            fault = (
-                "came just before their decision" if piled_up else "miss their decision's window"
-            )
+            fault = "came just before their decision" if piled_up else "miss their window"
             raise InputError(
                 f"By {time!r}, {bad.sum():,} of the {bad.count():,} events that match a decision "
                 f"{fault} (first: {self.table.locate(bad.arg_true()[0])}). The tables' clocks seem "

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import chain
 
 import polars as pl
 
 from ope.data import frames, values
+from ope.data.frames import hstack
 from ope.data.schema import (
     ACTION,
     AVAILABLE,
@@ -28,7 +28,7 @@ from ope.data.schema import (
 )
 from ope.errors import InputError
 from ope.read.actions import with_offers
-from ope.read.columns import decisions, others, role, together
+from ope.read.columns import decisions, others, role
 from ope.read.roles import Roles
 from ope.read.table import ORIGIN, Check, Decisions, Reading, Table
 
@@ -37,75 +37,71 @@ OWNER, MARK = "ope:owner", "ope:mark"  # an offer's request, and its flag or its
 
 def read_long(table: Table, roles: Roles, names: Sequence[str]) -> Decisions:
     """A row for each request with these columns too, and a way to read more."""
-    marks: list[pl.Expr] = []
-    key = table.keyed(REQUEST, roles.keys[REQUEST])
 
     def varying(names: Sequence[str]) -> list[str]:
         return [name for name in names if not (name.startswith(KEY) or roles.is_id(name))]
 
-    def plan(sample: pl.DataFrame) -> Reading:
-        found = together([_offers(table, roles, sample), key])
-        marks.append(found[0][MARK])
-        return together([found, others(table, roles, varying(names), sample)])
+    def per_offer(names: Sequence[str]) -> Reading:
+        return [*table.keyed(REQUEST, roles.keys[REQUEST]), *others(table, roles, varying(names))]
 
-    runs = table.read(plan, _stored_runs).rename(
-        {ACTION: AVAILABLE, REWARD: SLOT_REWARDS}, strict=False
-    )
+    runs = table.read(lambda: [*_offers(table, roles), *per_offer(names)], _stored_runs)
+    runs = runs.rename({ACTION: AVAILABLE, REWARD: SLOT_REWARDS}, strict=False)
     top = runs.select(pl.col(MARK).list.min().min()).collect().item() if SLATE in roles.names else 1
     gather = _gatherer(table, roles, runs, top or 0)
-    lists, chosen = gather(runs), replace(table, condition=marks[-1] == top)
+    lists, chosen = gather(runs), replace(table, condition=_mark(table, roles) == top)
     own = replace(roles, keys={r: k for r, k in roles.keys.items() if r != REQUEST})
-    rows = chosen.read(partial(decisions, chosen, own))
-    more = pl.col(LOGGING).list.drop_nulls().list.len() > 1
-    logged_all = PROPENSITY in roles.names and lists.filter(more).head(1).collect().height
-    listed = lists.select(REQUEST, AVAILABLE, *[LOGGING] * logged_all)
-    rows = with_offers(table, roles, pl.concat([rows, listed], how="horizontal"))
+    rows = [chosen.read(lambda: decisions(chosen, own)), lists.select(REQUEST, AVAILABLE)]
+    several = pl.col(LOGGING).list.drop_nulls().list.len() > 1
+    if PROPENSITY in roles.names and lists.filter(several).head(1).collect().height:
+        rows.append(lists.select(LOGGING))
+    requests = with_offers(table, roles, hstack(*rows))
     if SLATE in roles.names:
-        rows = _with_slates(table, roles.names[SLATE], rows, lists, top)
+        requests = _with_slates(table, roles.names[SLATE], requests, lists, top)
 
     def read(names: Sequence[str], lists: pl.LazyFrame | None = None) -> pl.LazyFrame:
-        found, rest = [rows.select(ORIGIN)], varying(names)
+        found, rest = [], varying(names)
         if ids := [name for name in names if name not in rest]:
-            found.append(chosen.read(partial(others, chosen, roles, ids)).drop(ORIGIN))
-        if rest and lists is None:
-            plan = lambda sample: together([key, others(table, roles, rest, sample)])  # noqa: E731
-            lists = gather(table.read(plan, _stored_runs))
-        if rest and lists is not None:
-            found.append(_single_values(rows, lists.select(rest)))
-        return pl.concat(found, how="horizontal").drop(ORIGIN)
+            found.append(chosen.read(lambda: others(chosen, roles, ids)).drop(ORIGIN))
+        if rest:
+            if lists is None:
+                lists = gather(table.read(lambda: per_offer(rest), _stored_runs))
+            found.append(_single_values(hstack(requests.select(CHOSEN), lists.select(rest))))
+        return hstack(*found)
 
-    return pl.concat([rows, *([read(names, lists)] if names else [])], how="horizontal"), read
+    return hstack(requests, read(names, lists)) if names else requests, read
 
 
-def _offers(table: Table, roles: Roles, sample: pl.DataFrame) -> Reading:
+def _mark(table: Table, roles: Roles) -> pl.Expr:
+    """An offer's flag or its slot, which may be empty."""
+    name = roles.names.get(SLATE) or roles.names[CHOSEN]
+    return table.number(name, words=CHOSEN in roles.names).cast(pl.Float32).fill_nan(None)
+
+
+def _offers(table: Table, roles: Roles) -> Reading:
     """What every row holds, chosen or not."""
     names, mark = roles.names, pl.col(MARK)
     name = names.get(SLATE) or names[CHOSEN]
-    column = table.number(sample[name], words=CHOSEN in names)
-    column = column if sample[name].dtype == pl.Boolean else column.fill_nan(None)
-    written = (
-        ~pl.col(name).str.contains(values.MISSING) if sample[name].dtype == pl.String else False
-    )
-    unread = pl.when(mark.is_null()).then(written).otherwise(False)
+    yield _mark(table, roles).alias(MARK)
+    unread = pl.lit(False)
+    if table.sample[name].dtype == pl.String:
+        unread = mark.is_null() & ~pl.col(name).str.contains(values.MISSING)
     if CHOSEN in names:
         rule = "a row is chosen (1, true or yes) or it isn't (0, false, no or empty)."
-        check = Check(name, unread | ((mark != 0) & (mark != 1)), rule)
+        yield Check(name, unread | ((mark != 0) & (mark != 1)), rule)
     else:
         rule = "a slot is a whole number, and is empty if the item wasn't shown."
-        check = Check(name, unread | (mark % 1 != 0), rule)
-    item, (needed,) = role(table, roles, ACTION, sample[names[ACTION]])
-    found = [({MARK: column.cast(pl.Float32), **item}, [check, needed])]
+        yield Check(name, unread | (mark % 1 != 0), rule)
+    yield from role(table, roles, ACTION)
     if PROPENSITY in names:
-        found.append(({LOGGING: table.number(sample[names[PROPENSITY]])}, []))
+        yield table.number(names[PROPENSITY]).alias(LOGGING)
     if SLATE in names and REWARD in names:
-        reward, (check,) = role(table, roles, REWARD, sample[names[REWARD]])
-        found.append((reward, [check._replace(bad=check.bad & mark.is_not_null())]))
-    return together(found)
+        reward, check = role(table, roles, REWARD)
+        yield from (reward, check._replace(bad=check.bad & mark.is_not_null()))
 
 
 def _as_runs(offers: pl.LazyFrame) -> pl.LazyFrame:
     """A row for each run of offers with one request, whose other columns become lists."""
-    numbered = offers.drop(ORIGIN, strict=False).with_columns(pl.col(REQUEST).rle_id().alias(OWNER))
+    numbered = offers.drop(ORIGIN).with_columns(pl.col(REQUEST).rle_id().alias(OWNER))
     runs = numbered.set_sorted(OWNER).group_by(OWNER, maintain_order=True)
     return runs.agg(pl.col(REQUEST).first(), pl.exclude(REQUEST)).drop(OWNER)
 
@@ -132,30 +128,24 @@ def _gatherer(table: Table, roles: Roles, runs: pl.LazyFrame, top: float) -> fra
     share, size = pl.col(OWNER) / chosen.height, offers.select(pl.len()).collect().item()
 
     def gather(runs: pl.LazyFrame) -> pl.LazyFrame:
-        flat = runs.explode(pl.selectors.exclude(REQUEST))
+        flat = runs.explode(pl.selectors.exclude(REQUEST)).with_row_index(ORIGIN)
         flat = flat.join(owners, REQUEST, "left", maintain_order="left")
-        return frames.by_share(
-            flat, share, lambda f: _as_runs(f.sort(OWNER, maintain_order=True)), size
-        )
+        return frames.by_share(flat, share, lambda some: _as_runs(some.sort(OWNER, ORIGIN)), size)
 
     return gather
 
 
 def _refuse(table: Table, roles: Roles, rows: pl.DataFrame, many: str) -> None:
-    if rows.is_empty():
+    if not (count := rows[REQUEST].n_unique()):
         return
-    count, first = (
-        rows[REQUEST].n_unique(),
-        table.describe(roles.keys[REQUEST], rows[ORIGIN].sort()[0]),
-    )
-    what, mend = f"chosen row, marked in column {roles.names.get(CHOSEN)!r}", "is a choice"
+    first = table.describe(roles.keys[REQUEST], rows[ORIGIN].sort()[0])
+    what = f"chosen row, marked in column {roles.names.get(CHOSEN)!r}"
     if SLATE in roles.names:
         what = f"item in the top slot, which is the lowest number in {roles.names[SLATE]!r}"
-        mend = "in that slot is a choice"
     raise InputError(
         f"Each request needs exactly one {what}, but {first} has {many} ({count:,} such "
-        f"request{'s' * (count > 1)}). If showing nothing {mend}, give it a row. In other rows, "
-        "that column may be empty."
+        f"request{'s' * (count > 1)}). If showing nothing is a choice, give it a row. In other "
+        "rows, that column may be empty."
     )
 
 
@@ -169,21 +159,24 @@ def _with_slates(
     if SLOT_REWARDS in lists.collect_schema():
         found[SLOT_REWARDS] = pl.col(SLOT_REWARDS).list.gather(found[SLATE])
         found[REWARD] = found[SLOT_REWARDS].list.sum()
-    slates = pl.concat([rows.select(ORIGIN), frames.keep(lists.select(**found))], how="horizontal")
+    slates = hstack(rows.select(ORIGIN), frames.keep(lists.select(**found)))
     slots = pl.int_ranges(int(top), pl.col(name).list.len().cast(pl.Int64) + int(top))
     rule = "each slot holds one item, and the slots follow one another from the top."
     table.check(slates, [Check(name, pl.col(name) != slots, rule)], "the request of ")
-    return pl.concat([rows.drop(REWARD, strict=False), slates.drop(ORIGIN, name)], how="horizontal")
+    return hstack(rows.drop(REWARD, strict=False), slates.drop(ORIGIN, name))
 
 
-def _single_values(rows: pl.LazyFrame, lists: pl.LazyFrame) -> pl.LazyFrame:
-    """A column is one value if each request repeats that, or has it only in its chosen row."""
-    both, single = pl.concat([rows.select(CHOSEN), lists], how="horizontal"), {}
-    for name in lists.collect_schema():
+def _single_values(lists: pl.LazyFrame) -> pl.LazyFrame:
+    """A column is one value if each request repeats that, or has it only in its CHOSEN row."""
+    for name in lists.drop(CHOSEN).collect_schema():
         cells = pl.col(name).list
         alone = cells.drop_nulls().list.len() == cells.get(CHOSEN).is_not_null()
-        varies = both.filter(~alone & (cells.n_unique() > 1))
-        if varies.select(CHOSEN).head(1).collect().is_empty():
-            single[name] = cells.get(CHOSEN)
-    found = [lists.drop(single), *([frames.keep(both.select(**single))] if single else [])]
-    return pl.concat([each for each in found if each.collect_schema()], how="horizontal")
+        if (
+            lists.filter(~alone & (cells.n_unique() > 1))
+            .select(CHOSEN)
+            .head(1)
+            .collect()
+            .is_empty()
+        ):
+            lists = frames.with_kept(lists, cells.get(CHOSEN))
+    return lists.drop(CHOSEN)

@@ -1,7 +1,7 @@
 """The options of `read_log` that are data themselves: a range, the actions, their features."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from itertools import combinations
 from numbers import Real
 from typing import Any
 
@@ -14,18 +14,14 @@ from ope.data.rounding import improper
 from ope.data.schema import ACTION
 from ope.data.values import labels
 from ope.errors import InputError, Option, check_choice, listing
-from ope.read.columns import others, role, together
+from ope.read.columns import others, role
 from ope.read.formats import Format, as_series
 from ope.read.roles import Roles, option_of
-from ope.read.table import ORIGIN, Check, Reading, Table
+from ope.read.table import ORIGIN, Check, Table
 
 NEEDS = [("chosen", "request"), ("rank", "request"), ("click_model", "rank")]
 NEEDS += [("examination", "click_model"), ("window", "events"), ("event_time", "events")]
-EXCLUDES = {
-    "chosen": ("available", "continuous", "rank"),
-    "rank": ("available", "continuous", "episode"),
-    "available": ("continuous",),
-}
+EXCLUDES = [*combinations(["chosen", "rank", "available", "continuous"], 2), ("rank", "episode")]
 
 
 def read_range(given: Any) -> tuple[float, float] | None:
@@ -44,7 +40,7 @@ def read_separator(given: str | None) -> str | None:
     """The character between cells."""
     given = "\t" if given in ("tab", r"\t") else given
     if given and len(given.encode()) != 1:
-        raise InputError(Option("separator"), f" must be one plain character, not {given!r}.")
+        raise InputError(f"{Option('separator')} must be one plain character, not {given!r}.")
     return given
 
 
@@ -53,22 +49,18 @@ def check_together(asked: dict[str, Any], **given: Any) -> None:
     given |= {option_of(each): name for each, name in asked.items()}
     for option, needed in NEEDS:
         if given[option] is not None and given[needed] is None:
-            raise InputError(
-                f"{Option(option)} needs "
-                f"{Option(needed, blank='COLUMN' * (needed in ('request', 'rank')))} as well."
-            )
-    for option, other in ((o, other) for o in EXCLUDES for other in EXCLUDES[o]):
+            blank = "COLUMN" if needed in ("request", "rank") else ""
+            raise InputError(f"{Option(option)} needs {Option(needed, blank=blank)} as well.")
+    for option, other in EXCLUDES:
         if given[option] and given[other]:
-            raise InputError("With ", Option(option), ", leave out ", Option(other), ".")
+            raise InputError(f"With {Option(option)}, leave out {Option(other)}.")
 
 
 def read_examination(click_model: str | None, given: Any) -> tuple[float, ...]:
     """The position-based model's curve: how often each slot is looked at."""
     check_choice("click model", click_model, [None, "cascade", "item_position", "position"])
     curve = _numbers([] if given is None else given)
-    if (click_model == "position") != bool(len(curve)) or not (
-        (curve > 0) & (curve < np.inf)
-    ).all():
+    if (click_model == "position") != bool(len(curve)) or not all(0 < x < np.inf for x in curve):
         raise InputError(
             "The click model 'position', and no other, needs how often each slot is looked at, as "
             f"numbers above 0 from the top slot down: {Option('examination', [1, 0.6, 0.4])}."
@@ -84,19 +76,13 @@ def _numbers(given: Any) -> Array:
 def read_constant(given: Any, columns: Sequence[str], continuous: bool) -> Any:
     """A propensity that is given as a number, or as one for each action, instead of a column."""
     if isinstance(given, Mapping):
-        shares = {label(action): share for action, share in given.items()}
-        for share in shares.values():
-            _check_share(share, 1)
+        shares = {label(action): _share(share, 1) for action, share in given.items()}
         if exceed_one(list(shares.values())):
-            raise InputError(Option("propensity"), f" has shares that sum to over 1: {given}.")
-        return {action: float(share) for action, share in shares.items()}
-    constant = None
-    if not find(str(given), columns):
-        with suppress(TypeError, ValueError):
-            constant = float(given)
-    if constant is not None:
-        _check_share(constant, np.inf if continuous else 1)
-    return constant
+            raise InputError(f"{Option('propensity')} has shares that sum to over 1: {given}.")
+        return shares
+    if find(str(given), columns) or np.isnan(number := _numbers(str(given)).item()):
+        return None
+    return _share(number, np.inf if continuous else 1)
 
 
 def exceed_one(shares: Sequence[float]) -> bool:
@@ -104,25 +90,24 @@ def exceed_one(shares: Sequence[float]) -> bool:
     return sum(shares) > 1 and improper(np.array([shares], dtype=float)).item()
 
 
-def _check_share(share: Any, most: float) -> None:
+def _share(share: Any, most: float) -> float:
     if not (isinstance(share, Real) and 0 < float(share) <= most):
-        raise InputError(
-            f"{Option('propensity', python='propensity')} must be above 0 and at most {most:g}, "
-            f"not {share!r}."
-        )
+        option = Option("propensity", python="propensity")
+        raise InputError(f"{option} must be above 0 and at most {most:g}, not {share!r}.")
+    return float(share)
 
 
-def read_actions(given: Any) -> list[str]:
-    """The labels of the actions that were listed."""
+def read_actions(given: Any, items: pl.DataFrame | None) -> list[str]:
+    """The labels of the actions that were listed, or else of those that have features."""
     if given is None:
-        return []
+        return [] if items is None else items[ACTION].to_list()
     if isinstance(given, str) or not isinstance(given, Iterable):
         raise InputError(
             f"{Option('actions')} needs a list of labels, such as range(10), not {given!r}."
         )
     listed = labels(as_series(ACTION, list(given)))
     if listed.has_nulls() or listed.is_duplicated().any():
-        raise InputError(Option("actions"), f" must name each action once: {listing(listed)}.")
+        raise InputError(f"{Option('actions')} must name each action once: {listing(listed)}.")
     return listed.to_list()
 
 
@@ -135,10 +120,7 @@ def read_items(source: Any, action: str, how: Format) -> pl.DataFrame:
     table = Table.open(source, "the items", how)
     roles = Roles({ACTION: need(action, table.columns, table.name)})
     features = [column for column in table.columns if column not in roles.stored]
-    once = Check(roles.names[ACTION], ~pl.col(ACTION).is_first_distinct(), "it repeats an item.")
-
-    def plan(sample: pl.DataFrame) -> Reading:
-        item = role(table, roles, ACTION, sample[roles.names[ACTION]])
-        return together([item, others(table, roles, features, sample), ({}, [once])])
-
-    return table.read(plan).drop(ORIGIN).cast({ACTION: pl.String}).collect()
+    found = table.read(lambda: [*role(table, roles, ACTION), *others(table, roles, features)])
+    again = ~pl.col(ACTION).is_first_distinct()
+    table.check(found, [Check(roles.names[ACTION], again, "it repeats an item.")])
+    return found.drop(ORIGIN).cast({ACTION: pl.String}).collect()

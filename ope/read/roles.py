@@ -20,6 +20,7 @@ from ope.data.schema import (
     USER,
 )
 from ope.errors import InputError, Option, listing
+from ope.read.table import Table
 
 ESTIMATE = "estimate"
 REPEATS = "ope:repeats"  # how many identical decisions a row of the source stands for
@@ -65,30 +66,21 @@ class Roles:
 
     @classmethod
     def assign(
-        cls,
-        columns: Sequence[str],
-        source: str,
-        asked: dict[str, Any],
-        context: Sequence[str] | None,
-        joined: Sequence[str],
-        **more: Any,
+        cls, table: Table, asked: dict[str, Any], context: Sequence[str] | None, joined: list[str]
     ) -> "Roles":
         """Match what was asked to the source's columns. None takes the usual one, False none."""
+        columns, source = table.columns, table.name
         patterns = VW_CONTEXT if AVAILABLE in columns else []
         if all(find(name, columns) for name in OBD.values()):
             patterns = OBD_CONTEXT if find("user_feature_0", columns) else []
             unset = [r for r in OBD if asked.get(r) == option_of(r)]
             asked = asked | {r: OBD[r] for r in unset if not find(asked[r], columns)}
-        found = {
-            role: [
-                need(name, columns, source, *_advice(role)) for name in as_list(given) or ["None"]
-            ]
-            for role, given in asked.items()
-            if role in OUTCOME or not (given is None or given is False)
-        }
-        taken = [
-            name for role, names in found.items() for name in names if role not in (ON, REQUEST)
-        ]
+        found = {}
+        for role, given in asked.items():
+            if role in OUTCOME or not (given is None or given is False):
+                wanted = as_list(given) or ["None"]
+                found[role] = [need(name, columns, source, _advice(role)) for name in wanted]
+        taken = [name for role in found if role not in (ON, REQUEST) for name in found[role]]
         for name in (found[role][0] for role in (*OUTCOME, CHOSEN, SLATE) if role in found):
             if taken.count(name) > 1:
                 raise InputError(f"Column {name!r} can't play two roles.")
@@ -108,7 +100,7 @@ class Roles:
         late = [names.get(role) for role in (*OUTCOME, AVAILABLE, CHOSEN, SLATE, COUNT, REPEATS)]
         if late := [column for column in chosen if column in late]:
             raise InputError(f"{listing(late)} can't be context: it must be known before acting.")
-        return cls(names, keys, set(assumed), chosen, **more)
+        return cls(names, keys, set(assumed), chosen)
 
     @property
     def long(self) -> bool:
@@ -140,13 +132,12 @@ def _context(
     return [column for column in columns if column in found or plain_name(column) in named]
 
 
-def _advice(role: str) -> list[str | Option]:
-    advice: list[str | Option] = [" Name the right one with ", Option(option_of(role)), "."]
+def _advice(role: str) -> str:
+    advice = f" Name the right one with {Option(option_of(role))}."
     if role == PROPENSITY:
-        advice += [" If every row had the same, give that, such as ", Option("propensity", 0.5)]
         estimate = Option("propensity", ESTIMATE, python=f'propensity="{ESTIMATE}"')
-        advice += [". If none was logged, ", estimate]
-        advice += [" fits them to the context."]
+        advice += f" If every row had the same, give that, such as {Option('propensity', 0.5)}."
+        advice += f" If none was logged, {estimate} fits them to the context."
     return advice
 
 

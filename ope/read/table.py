@@ -18,11 +18,11 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from ope.data import values
-from ope.data.frames import batches, each, keep, stored
-from ope.data.labels import find, need, plain_name
+from ope.data.frames import batches, each, hstack, keep, stored
+from ope.data.labels import find, need
 from ope.data.rows import Reader
 from ope.data.schema import AVAILABLE, ON
-from ope.errors import InputError, Message, Option, listing
+from ope.errors import InputError, Option, listing
 from ope.read.formats import PLACE, RAGGED, Format, stack
 from ope.read.formats.files import explained, read_file
 from ope.read.formats.frames import from_table
@@ -42,7 +42,7 @@ class Check(NamedTuple):
     rule: str
 
 
-Reading = tuple[dict[str, pl.Expr], list[Check]]  # the columns to keep by name, and their checks
+Reading = Iterable[pl.Expr | Check]  # the columns to keep, each under its name, and their checks
 Fault = tuple[int, int, int]  # in one batch: a check's place, its first bad row, and how many
 Keep = Callable[[Iterator[pl.DataFrame]], pl.LazyFrame]
 Decisions = tuple[pl.LazyFrame, Reader]  # checked rows, and the way to read more columns for them
@@ -52,7 +52,7 @@ class RaggedError(InputError):
     """A quick scan of a CSV file met a row that only a careful one can read."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Table:
     """A source's unchecked cells."""
 
@@ -91,7 +91,7 @@ class Table:
 
     @cached_property
     def sample(self) -> pl.DataFrame:
-        """The first rows."""
+        """The first rows, and any later one that has failed a check."""
         return self.ask(self.cells(SAMPLE_ROWS).select(ORIGIN, *self.columns))
 
     def cells(self, head: int | None = None) -> pl.LazyFrame:
@@ -104,26 +104,27 @@ class Table:
         with self._reading():
             return query.collect(engine="streaming" if self.files or self.lazy else "in-memory")
 
-    def read(self, plan: Callable[[pl.DataFrame], Reading], store: Keep = stored) -> pl.LazyFrame:
-        """One pass, whose checked result is kept. `plan` says how to read a table like its sample.
+    def read(self, plan: Callable[[], Reading], store: Keep = stored) -> pl.LazyFrame:
+        """One pass, whose checked result is kept. `plan` says how to read rows like the sample.
 
         A check may use the columns that the plan keeps under the name of a role. The checked rows,
         with their ORIGIN, go to `store` a batch at a time.
         """
-        sample = self.sample
         while True:
-            columns, checks = plan(sample)
+            reading = list(plan())
+            columns = {e.meta.output_name(): e for e in reading if isinstance(e, pl.Expr)}
+            checks = [each for each in reading if isinstance(each, Check)]
             kept, faults = self._pass(columns, checks, store)
             firsts = {check: row for check, row, _ in sorted(faults, reverse=True)}
-            if not (new := {*firsts.values()} - {*sample[ORIGIN]}):
+            if not (new := {*firsts.values()} - {*self.sample[ORIGIN]}):
                 self._refuse(checks, faults, pl.LazyFrame())
                 return kept
-            more = self.cells().filter(pl.col(ORIGIN).is_in(new))
-            sample = pl.concat([sample, self.ask(more.select(sample.columns))])
+            more = self.cells().filter(pl.col(ORIGIN).is_in(new)).select(self.sample.columns)
+            self.sample = pl.concat([self.sample, self.ask(more)])
 
     def check(self, frame: pl.LazyFrame, checks: Sequence[Check], unit: str = "") -> None:
         """Check rows that have been read, whose ORIGIN is in this table."""
-        flags = batches(frame.select(ORIGIN, *_flags(checks))) if checks else ()
+        flags = batches(frame.select(ORIGIN, *_flags(checks)))
         self._refuse(checks, [fault for batch in flags for fault in _faults(batch)], frame, unit)
 
     def locate(self, row: int) -> str:
@@ -137,11 +138,9 @@ class Table:
         shown = ", ".join(f"{name} {self._cell(name, row)!r}" for name in names)
         return f"{shown} ({self.locate(row)})"
 
-    def number(self, sample: pl.Series, *, words: bool = False) -> pl.Expr:
+    def number(self, name: str, *, words: bool = False) -> pl.Expr:
         """A column as floats. The reward's and propensity's decimal commas speak for all."""
-        texts = self.sample.select(self._outcomes).select(pl.selectors.string())
-        commas = any(text.str.contains(values.COMMA).any() for text in texts)
-        return values.number(sample, self.how.decimal, commas=commas, words=words)
+        return values.number(self.sample[name], self.how.decimal, commas=self._commas, words=words)
 
     def key(self, names: Sequence[str]) -> pl.Expr:
         """A hash of these columns' labels, which is null if any is empty."""
@@ -150,37 +149,33 @@ class Table:
 
     def keyed(self, stored: str, names: Sequence[str], *, needed: bool = True) -> Reading:
         """`key` as a role, for matching one table with another."""
-        names, checks = [need(name, self.columns, self.name) for name in names], []
-        for name in names:
-            if self.sample[name].dtype.is_float():
-                exact = 2**53 if self.sample[name].dtype == pl.Float64 else 2**24
-                rule = "an id this long has lost digits as a float. Export it as text or integers."
-                checks.append(Check(name, pl.col(name).abs() >= exact, rule))
-        empty = Check(", ".join(names), pl.col(stored).is_null(), "every row needs its key.")
-        return {stored: self.key(names)}, checks + [empty] * needed
+        names = [need(name, self.columns, self.name) for name in names]
+        yield self.key(names).alias(stored)
+        for cells in self.sample.select(names).select(pl.selectors.float()):
+            exact = 2**53 if cells.dtype == pl.Float64 else 2**24
+            rule = "an id this long has lost digits as a float. Export it as text or integers."
+            yield Check(cells.name, pl.col(cells.name).abs() >= exact, rule)
+        if needed:
+            yield Check(", ".join(names), pl.col(stored).is_null(), "every row needs its key.")
 
     def joined(self, other: Table, on: Sequence[str]) -> Table:
         """With the columns of a second table, in which each row's key stands once."""
-        added = [c for c in other.columns if plain_name(c) not in map(plain_name, on)]
+        added, key = [c for c in other.columns if not find(c, on)], ", ".join(on)
         if twice := [name for name in added if find(name, self.columns)]:
-            both = f"{self.name} and {other.name} both have {listing(twice)}: rename, or add to "
-            raise InputError(both, Option("on"), ".")
-        (key, checks), ours = other.keyed(ON, on), self.keyed(ON, on)
-        theirs = other.read(lambda _: (key | {name: pl.col(name) for name in added}, checks))
+            both = f"{self.name} and {other.name} both have {listing(twice)}"
+            raise InputError(f"{both}: rename, or add to {Option('on')}.")
+        theirs = other.read(lambda: [*other.keyed(ON, on), *map(pl.col, added)])
         rule = (
             "it repeats an earlier key, and each row needs its own. If the table has a row for "
             "each user and item, pivot it to a column for each item, such as score_hat, and name "
-            "those as 'score_*'. In a long log, give both columns in "
+            f"those as 'score_*'. In a long log, give both columns in {Option('on')}."
         )
-        repeats = ~pl.col(ON).is_first_distinct()
-        other.check(theirs, [Check(checks[-1].column, repeats, Message(rule, Option("on"), "."))])
-        theirs = theirs.rename({ORIGIN: LOOKED_UP})
-        found = keep(self.read(lambda _: ours).join(theirs, ON, "left", maintain_order="left"))
-        lost = pl.col(LOOKED_UP).is_null()
-        self.check(
-            found, [Check(ours[1][-1].column, lost, f"{other.name} has no row with this key.")]
-        )
-        return replace(self, source=pl.concat([self.source, found.select(added)], how="horizontal"))
+        other.check(theirs, [Check(key, ~pl.col(ON).is_first_distinct(), rule)])
+        ours, theirs = self.read(lambda: self.keyed(ON, on)), theirs.rename({ORIGIN: LOOKED_UP})
+        found = keep(ours.join(theirs, ON, "left", maintain_order="left"))
+        lost = Check(key, pl.col(LOOKED_UP).is_null(), f"{other.name} has no row with this key.")
+        self.check(found, [lost])
+        return replace(self, source=hstack(self.source, found.select(added)))
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -198,6 +193,11 @@ class Table:
     def _outcomes(self) -> list[str]:
         """The columns of the reward and the propensity."""
         return [column for column in self.columns if find(column, self.how.wanted[1:3])]
+
+    @cached_property
+    def _commas(self) -> bool:
+        texts = self.sample.select(self._outcomes).select(pl.selectors.string())
+        return any(text.str.contains(values.COMMA).any() for text in texts)
 
     def _pass(
         self, columns: Mapping[str, pl.Expr], checks: Sequence[Check], store: Keep
@@ -239,9 +239,10 @@ class Table:
 
     def _cell(self, name: str, row: int) -> Any:
         """A cell as it is written. The name may also list several columns."""
-        names = [name] if name in (PLACE, *self.columns) else name.split(", ")
+        names = [name] if name in self.source.collect_schema() else name.split(", ")
+        names = [find(each, self.columns) or each for each in names]
         cells = self.ask(self.source.select(names).slice(row, 1)).row(0)
-        return cells if cells[1:] and None not in cells else None if None in cells else cells[0]
+        return None if None in cells else cells if cells[1:] else cells[0]
 
     def _refuse(
         self, checks: Sequence[Check], faults: list[Fault], frame: pl.LazyFrame, unit: str = ""

@@ -59,10 +59,10 @@ def read_csv(path: Path, file: str, how: Format, _: str) -> pl.LazyFrame:
     if not how.careful:
         short = pl.col(names[-1]).str.strip_chars().fill_null("") == ""
         frame = frame.with_columns((short | pl.col(EXTRA).is_not_null()).alias(RAGGED))
-    frame = frame.slice(1).drop(EXTRA)
-    return _named(
-        frame.remove(pl.col(LINE).is_in(odd[LINE].implode())) if odd.height else frame, file
-    )
+    rows = frame.slice(1).drop(EXTRA)
+    if odd.height:
+        rows = rows.remove(pl.col(LINE).is_in(odd[LINE].implode()))
+    return _named(rows, file)
 
 
 def _odd_lines(lines: pl.LazyFrame, separator: str, width: int) -> pl.DataFrame:
@@ -132,19 +132,13 @@ def read_excel(path: Path, file: str, how: Format) -> pl.LazyFrame:
             f"Sheets {listing(best)} of {file} could each be meant. Choose one, as with "
             f"{Option('sheet', best[0])}."
         )
-    header, *rows = sheets[name][found[name][2] :] or [[]]
-    kept = {
-        k: row for k, row in enumerate(rows, found[name][2] + 2) if "".join(map(str, row)).strip()
-    }
-    cells = (
-        [None if row[j] == "" else row[j] for row in kept.values()] for j in range(len(header))
-    )
-    return _named(
-        pl.LazyFrame(
-            [*map(as_series, distinct(header), cells), pl.Series(LINE, [*kept], pl.Int64)]
-        ),
-        file,
-    )
+    skip = found[name][2]
+    header, *rows = sheets[name][skip:] or [[]]
+    kept = {k: row for k, row in enumerate(rows, skip + 2) if "".join(map(str, row)).strip()}
+    columns = [pl.Series(LINE, [*kept], pl.Int64)]
+    for j, title in enumerate(distinct(header)):
+        columns.append(as_series(title, [None if r[j] == "" else r[j] for r in kept.values()]))
+    return _named(pl.LazyFrame(columns), file)
 
 
 def _named(frame: pl.LazyFrame, file: str) -> pl.LazyFrame:
