@@ -12,6 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import polars as pl
 from threadpoolctl import ThreadpoolController
 
@@ -41,6 +42,8 @@ def each(
     threads = sum(client.nthreads().values()) if client else pl.thread_pool_size()
     threads = max(1, threads if client else min(threads, MOST_THREADS))
     pool = client.get_executor(pure=False) if client else ThreadPoolExecutor(threads)
+    # Once glibc has freed a block this large, it reuses smaller ones in place of asking for pages.
+    np.empty(31 * 2**20, np.uint8)
     # A batch's products are small, so threads are better spent on whole batches.
     with _libraries().limit(limits=1, user_api="blas"), pool:
         coming = (pool.submit(work, piece) for piece in pieces)
