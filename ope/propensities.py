@@ -11,10 +11,9 @@ import polars as pl
 
 from ope.core import Array
 from ope.data.chunk import Chunk
-from ope.data.labels import places_in
 from ope.data.log import Log
 from ope.data.sampling import fold_of, scatter
-from ope.data.schema import ACTION, AVAILABLE, CODE, COUNT, PROPENSITY, ROW, SLATE
+from ope.data.schema import ACTION, AVAILABLE, COUNT, PROPENSITY, ROW, SLATE
 from ope.errors import InputError, listing
 from ope.models.base import Source, listed_context, roles_of, spread
 from ope.models.crossfit import Folds
@@ -140,8 +139,7 @@ def _sample(log: Log, cells: int = MOST_CELLS) -> Chunk:
     sample = log.where(scatter(pl.col(ROW) + log.source_rows) < rows / len(log))
     columns = [ACTION, *log.context, *(c for c in (AVAILABLE, COUNT) if c in log.columns)]
     frame = sample.select(*columns, (fold_of(log, 4) == 0).alias(HELD_OUT))
-    code = pl.Series(CODE, places_in(frame[ACTION], log.labels))
-    return Chunk(frame.with_columns(code), log.labels, len(log.labels))
+    return Chunk(frame, log.labels, len(log.labels))
 
 
 class ActionClassifier:
@@ -157,7 +155,8 @@ class ActionClassifier:
         self.classifier, self.labels, self.rows = classifier, chunk.labels, len(chunk)
         self.encoder = Encoder.fit(chunk.frame, context)
         if grows_trees(classifier) and self.encoder.width > MOST_INDICATORS:
-            self.encoder = self.encoder.ranked(chunk.frame, CODE)
+            coded = chunk.frame.with_columns(pl.Series(ACTION, chunk.action))
+            self.encoder = self.encoder.ranked(coded, ACTION)
         fit_weighted(classifier, self.inputs(chunk), chunk.action, chunk.count)
 
     def inputs(self, chunk: Chunk) -> Any:

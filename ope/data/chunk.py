@@ -12,7 +12,7 @@ import polars as pl
 
 from ope.core import Array
 from ope.data.labels import places_in, repeats
-from ope.data.schema import AVAILABLE, CODE, COUNT, LOGGING, ROW, Schema
+from ope.data.schema import ACTION, AVAILABLE, COUNT, LOGGING, ROW, Schema
 from ope.data.values import numbers
 from ope.errors import InputError
 
@@ -60,7 +60,7 @@ class Chunk:
     @cached_property
     def action(self) -> Array:
         """Each row's action, as its place in `labels`."""
-        return self[CODE].astype(np.intp)
+        return self.codes(self.frame[ACTION]).astype(np.intp)
 
     @cached_property
     def action_column(self) -> Array:

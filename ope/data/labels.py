@@ -19,13 +19,14 @@ def label(value: object) -> str:
     """The text by which an action is matched: 7, 7.0 and "7" are one action, "007" is another."""
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
-    return re.sub(WHOLE, r"\1", unicodedata.normalize("NFC", str(value).strip()))
+    text = unicodedata.normalize("NFC", str(value).strip())
+    return re.sub(WHOLE, r"\1", text) if "." in text else text
 
 
 def in_order(labels: Collection[str]) -> list[str]:
     """Labels sorted as numbers if all of them are numbers, and otherwise as text."""
-    numeric = all(re.fullmatch(r"-?\d+(\.\d+)?", text) for text in labels)
-    return sorted(labels, key=(lambda text: (float(text), text)) if numeric else None)
+    numeric = all(map(re.compile(r"-?\d+(\.\d+)?").fullmatch, labels))
+    return sorted(sorted(labels), key=float) if numeric else sorted(labels)
 
 
 def as_labels(column: pl.Series) -> pl.Series:
@@ -41,11 +42,18 @@ def places_in(column: pl.Series, labels: Sequence[str]) -> Array:
     if column.dtype != pl.Categorical:
         found = as_labels(column).cast(_enum(tuple(labels)), strict=False)
         return found.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
-    # Categories are numbers already, so a table of those spares looking at each row's text.
-    known = pl.Series(labels, dtype=column.dtype).to_physical().to_numpy()
-    table = np.full(int(known.max(initial=0)) + 2, -1, dtype=np.int32)
-    table[known] = np.arange(len(known))
+    table = _by_category(tuple(labels), column.dtype)[0]
     return table.take(column.to_physical().fill_null(len(table) - 1).to_numpy(), mode="clip")
+
+
+@lru_cache(maxsize=16)
+def _by_category(labels: tuple[str, ...], dtype: pl.DataType) -> tuple[Array, pl.Series]:
+    """Each category's place, by its number. Those numbers hold for as long as the series lives."""
+    known = pl.Series(labels, dtype=dtype)
+    numbers = known.to_physical().to_numpy()
+    table = np.full(int(numbers.max(initial=0)) + 2, -1, dtype=np.int32)
+    table[numbers] = np.arange(len(labels))
+    return table, known
 
 
 def repeats(owner: Array, codes: Array) -> Array:

@@ -17,12 +17,11 @@ from ope.core.sums import merge
 from ope.data import frames, sampling, values
 from ope.data.chunk import Chunk, chunks
 from ope.data.frames import connect
-from ope.data.labels import label, places_in
+from ope.data.labels import label
 from ope.data.rows import Rows
 from ope.data.schema import (
     ACTION,
     CHOSEN,
-    CODE,
     EPISODE,
     HASHED,
     KEY,
@@ -329,7 +328,7 @@ class Log:
 
     def taken(self) -> tuple[str, ...]:
         """The actions that some row took."""
-        return tuple(self.rows.propensities[ACTION])
+        return tuple(self.rows.propensities[ACTION].to_list())
 
     def smallest_propensity(self) -> float:
         """The lowest propensity in the rows."""
@@ -374,10 +373,7 @@ def _summary(
     by_action: bool,
     batch: pl.DataFrame,
 ) -> T:
-    batch = batch.rechunk()
-    if labels:
-        batch = batch.with_columns(pl.Series(CODE, places_in(batch[ACTION], labels)))
-    pieces = chunks(batch, labels, own, CHUNK_CELLS, by_action=by_action)
+    pieces = chunks(batch.rechunk(), labels, own, CHUNK_CELLS, by_action=by_action)
     return reduce(merge, map(summarise, pieces))
 
 
@@ -389,7 +385,7 @@ def _fixed(ranges: pl.DataFrame, labels: Sequence[str], *, short: bool = False) 
     high = ranges["high"].to_numpy()
     if _varies(ranges) or not (0 if short else 1 - 1e-4) <= high.sum() < 1 + 1e-4:
         return None
-    table = dict(zip(ranges[ACTION], high, strict=True))
+    table = dict(zip(ranges[ACTION].to_list(), high.tolist(), strict=True))
     return np.array([table.get(text, 0.0) for text in labels])
 
 

@@ -26,7 +26,6 @@ DOMAIN = "ope:domain"  # text
 EPISODE = "ope:episode"  # text: the slate or episode that the row belongs to
 AVAILABLE = "ope:available"  # a list of labels
 COUNT = "ope:count"  # Float64: how many events the row stands for, in a thinned log
-CODE = "ope:code"  # the action's place among the labels; added to each batch as it is scored
 LOGGING = "ope:logging"  # a list: the logger's probability of each available action, in that order
 CHOSEN = "ope:chosen"  # Int32: the action's place among the available ones
 SLATE = "ope:slate"  # in a ranked log, a list: each shown item's place among the available ones
@@ -106,7 +105,7 @@ class Schema:
         if ACTION in frame and self.labels and isinstance(self.actions[0], int):
             frame = frame.with_columns(pl.col(ACTION).cast(pl.String).cast(pl.Int64, strict=False))
         wide = pl.selectors.integer().cast(pl.Int64)  # storage may be narrow enough to overflow
-        hidden = {CODE, ROW, *self.columns} - set(self.shown)
+        hidden = {ROW, *self.columns} - set(self.shown)
         frame = frame.drop([c for c in frame.columns if c in hidden or c.startswith(KEY)])
         return frame.with_columns(wide).rename(self.name).to_pandas()
 

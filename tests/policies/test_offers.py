@@ -14,7 +14,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 import ope
 from ope.data.chunk import chunks
-from ope.data.schema import AVAILABLE, CODE
+from ope.data.schema import ACTION, AVAILABLE
 
 CATALOGUES = [8, 500]  # a column for each label, and a column for each offer
 
@@ -201,7 +201,9 @@ def test_matrices_hold_each_offer_once_with_its_first_value(catalogue, shortest)
 
 def test_a_matrix_is_as_wide_as_the_offers_whatever_the_catalogue():
     labels = tuple(map(str, range(100_000)))
-    frame = pl.DataFrame({AVAILABLE: [["70000", "5", "5"], ["9"]] * 500, CODE: [70_000, 9] * 500})
+    frame = pl.DataFrame(
+        {AVAILABLE: [["70000", "5", "5"], ["9"]] * 500, ACTION: ["70000", "9"] * 500}
+    )
     (chunk,) = chunks(frame, labels, len(labels), 2**19)
     assert chunk.places[:2].tolist() == [[70_000, 5, -1], [9, -1, -1]]
     assert chunk.logged(ope.Uniform().on(chunk))[:2].tolist() == [0.5, 1]
