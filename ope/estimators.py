@@ -136,15 +136,13 @@ PLAIN = {
 }
 
 
-def _tamed(
-    estimator: Estimator, tame: Callable[[Array, float], Array], setting: float
-) -> Estimator:
+def _tamed(estimator: Estimator, tame: Callable[..., Array], setting: float) -> Estimator:
     """The same estimator with tamer weights."""
-    return replace(
-        estimator,
-        scores=lambda t: estimator.scores(replace(t, weight=tame(t.weight, setting))),
-        biased=True,
-    )
+
+    def tamed_scores(terms: Terms) -> tuple[Array, ...]:
+        return estimator.scores(replace(terms, weight=tame(terms.weight, setting)))
+
+    return replace(estimator, scores=tamed_scores, biased=True)
 
 
 def _subgaussian(estimator: Estimator, share: float) -> Estimator:
@@ -194,7 +192,7 @@ def find(name: str) -> Estimator:
         raise InputError(f"Estimator {key!r} takes a number, as in '{key}:0.5'.") from None
     for setting in settings:
         check_between(f"The setting of {key!r}", setting, 0, np.inf, ends=False)
-    family = Family(*TUNABLE[key])
+    family = TUNABLE[key]
     members = [family.make(setting) for setting in settings or [1.0]]
     if len(settings) == 1:
         return members[0]

@@ -48,7 +48,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -70,28 +69,18 @@ def features(weight: Array, propensity: Array) -> Array:
     return np.stack([np.ones(len(weight)), weight * propensity, np.log(propensity), weight])
 
 
-@dataclass(frozen=True)
 class ErrorSums(Mergeable):
     """The sums over rows that the regression of the errors needs. Features aren't centred yet."""
 
-    logged: Array  # of f f'; since f starts with 1, its first row holds the sums of f
-    weighted: Array  # of w f f'
-    fit: Array  # of f e
-    squared_error: float
-    squared_error_recounted: float  # as above, with each row's count applied twice
-
-    @classmethod
-    def of(cls, features: Array, error: Array, count: Array | None) -> ErrorSums:
+    def __init__(self, features: Array, error: Array, count: Array | None) -> None:
         """The sums of some rows, each of which may stand for `count` decisions."""
         counted = features if count is None else features * count
         counted_error = counted[0] * error
-        return cls(
-            logged=counted @ features.T,
-            weighted=counted * features[-1] @ features.T,
-            fit=counted @ error,
-            squared_error=float(counted_error @ error),
-            squared_error_recounted=float(counted_error @ counted_error),
-        )
+        self.logged = counted @ features.T  # of f f'; f starts with 1, so row 0 has the sums of f
+        self.weighted = counted * features[-1] @ features.T  # of w f f'
+        self.fit = counted @ error  # of f e
+        self.squared_error = float(counted_error @ error)
+        self.squared_error_recounted = float(counted_error @ counted_error)  # counts apply twice
 
 
 def smooth_weight(sums: ErrorSums, *, modelled: bool) -> Array:
@@ -141,33 +130,28 @@ SIZES = np.array(
 )
 
 
-@dataclass(frozen=True)
 class Profile:
     """Means and variances over episodes, for each step. An ended episode counts as 0.
 
     A step's one-step DR score is `level` + `own`, where level = r + d - q and own = u (r - q - c).
     """
 
-    error: Array  # c: the model's mean error, among the episodes that reach the step
-    own: Array
-    means: Array  # of r and of level
-    variances: Array  # of r, level, r - q and u
+    def __init__(self, sums: Array) -> None:
+        """The profile, from the `sums` of all episodes."""
+        means, squares, (product, reached) = np.split(sums / sums[-1, 0], [4, 8])
+        self.error = means[2] / reached  # c: the model's mean error, in episodes that get so far
+        self.own = product - means[3] * self.error
+        self.means = means[:2]  # of r and of level
+        # Of r, level, r - q and u.
+        self.variances = squares - means * [means[0], means[1], self.error, 0 * self.error]
 
     @staticmethod
     def sums(steps: Steps, terms: Sequence[Array], count: Array, longest: int) -> Array:
-        """What `of` needs from some episodes. `terms` are each step's ratio, r, q and d."""
+        """What a profile needs from some episodes. `terms` are each step's ratio, r, q and d."""
         ratio, reward, predicted, direct = terms
         plain = np.stack([reward, reward - predicted + direct, reward - predicted, ratio - 1])
         values = [*plain, *plain**2, plain[2] * plain[3], 1]
         return np.stack([np.bincount(steps.step, v * steps.spread(count), longest) for v in values])
-
-    @classmethod
-    def of(cls, sums: Array) -> Profile:
-        """The profile, from the `sums` of all episodes."""
-        means, squares, (product, reached) = np.split(sums / sums[-1, 0], [4, 8])
-        error = means[2] / reached
-        variances = squares - means * [means[0], means[1], error, 0 * error]
-        return cls(error, product - means[3] * error, means[:2], variances)
 
     def independent_variances(self) -> dict[str, float]:
         """Each effect's variance over episodes, if the steps were independent.

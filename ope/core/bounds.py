@@ -34,8 +34,8 @@ def betting(scores: Array, count: Array, floor: float, level: float, depth: floa
     """
     mean = float(np.average(scores, weights=count))
 
-    def ruled_out(log_reach: float) -> bool:
-        m = mean - np.exp(log_reach)
+    def ruled_out(log_distance: float) -> bool:
+        m = mean - np.exp(log_distance)
         if m <= floor:
             return True
         solvent = STAKES * (m - depth * floor) < m - floor

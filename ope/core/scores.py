@@ -8,9 +8,6 @@ direct     d = sum of pi(b | x) q(x, b) over actions b; its mean is the direct m
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cached_property
-
 import numpy as np
 
 from ope.core import Array
@@ -111,25 +108,18 @@ def kernel_mass(gap: Array, bandwidth: float) -> Array:
 # mean ratio as the weight and the control variate (1 - L) r in the place of a model.
 
 
-@dataclass(frozen=True, eq=False)
 class Steps:
     """The layout of an array with a value for each step, one episode after another."""
 
-    lengths: Array
-
-    @cached_property
-    def last(self) -> Array:
-        """Where each episode ends."""
-        return np.asarray(self.lengths.cumsum() - 1)
-
-    @cached_property
-    def step(self) -> Array:
-        """Each step's place in its episode, from 0."""
-        return np.arange(self.lengths.sum()) - self.spread(self.last + 1 - self.lengths)
+    def __init__(self, lengths: Array) -> None:
+        self.lengths = lengths
+        self.first = lengths.cumsum() - lengths  # where each episode starts
+        self.last = self.first + lengths - 1
+        self.step = np.arange(lengths.sum()) - self.spread(self.first)  # in its episode, from 0
 
     def total(self, values: Array) -> Array:
         """Each episode's sum."""
-        return np.add.reduceat(values, self.last + 1 - self.lengths)
+        return np.add.reduceat(values, self.first)
 
     def spread(self, values: Array) -> Array:
         """From a value for each episode to that value in each of its steps."""

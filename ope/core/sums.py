@@ -6,7 +6,8 @@ cluster, by the same code and with the same result.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields, replace
+from copy import copy
+from dataclasses import dataclass
 from functools import cache, cached_property
 from math import exp, factorial
 from typing import Any, Self
@@ -27,13 +28,13 @@ def merge(first: Any, second: Any) -> Any:
     return first + second
 
 
-@dataclass(frozen=True)
 class Mergeable:
-    """A summary whose fields each merge."""
+    """A summary whose attributes each merge. So it may cache nothing."""
 
     def __add__(self, other: Self) -> Self:
-        names = [field.name for field in fields(self)]
-        return replace(self, **{n: merge(getattr(self, n), getattr(other, n)) for n in names})
+        both = copy(self)
+        vars(both).update(merge(vars(self), vars(other)))
+        return both
 
 
 @dataclass(frozen=True)
@@ -59,17 +60,12 @@ class Extent:
         return Extent(min(self.low, other.low), max(self.high, other.high))
 
 
-@dataclass(frozen=True)
 class Tails(Mergeable):
     """How far values stray from their mean: the sums of the strays and of their squares."""
 
-    above: Array
-    below: Array
-
-    @classmethod
-    def of(cls, deviations: Array) -> Tails:
-        above, below = np.maximum(deviations, 0), np.minimum(deviations, 0)
-        return cls(*(np.array([side.sum(), side @ side]) for side in (above, below)))
+    def __init__(self, deviations: Array) -> None:
+        sides = np.maximum(deviations, 0), np.minimum(deviations, 0)
+        self.above, self.below = (np.array([side.sum(), side @ side]) for side in sides)
 
     def plausible(self, mean: float, possible: Extent) -> Extent:
         """The values that a row not yet seen may well have. For clicks, they are 0 and 1.
@@ -84,29 +80,24 @@ class Tails(Mergeable):
         return Extent(max(low, possible.low), min(high, possible.high))
 
 
-@dataclass(frozen=True)
 class Moments(Mergeable):
     """The sums behind the means of several scores, and behind those means' covariance."""
 
-    units: int  # how many independent rows, users or episodes there are
-    totals: Array  # of each score and, last, of the units' sizes
-    products: Array | None  # of each pair of those
-
-    @classmethod
-    def of(cls, table: Array, *, products: bool) -> Moments:
+    def __init__(self, table: Array, *, products: bool) -> None:
         """From a table with a column for each unit: its total of each score, then its size."""
-        return cls(table.shape[1], table.sum(axis=1), table @ table.T if products else None)
+        self.units: int = table.shape[1]  # how many independent rows, users or episodes there are
+        self.totals = table.sum(axis=1)
+        self.products = table @ table.T if products else None
 
     @property
     def means(self) -> Array:
         """mean = sum of totals / sum of sizes"""
         return np.asarray(self.totals[:-1] / self.totals[-1])
 
-    @cached_property
-    def covariance(self) -> Array:
+    def covariance(self, places: list[int]) -> Array:
         """sum of d d' / (sum of sizes)^2, where d = a unit's totals - its size * the means"""
         assert self.products is not None
-        centring = np.column_stack([np.eye(len(self.means)), -self.means])
+        centring = np.column_stack([np.eye(len(self.means))[places], -self.means[places]])
         spread = centring @ self.products @ centring.T / self.totals[-1] ** 2
         return np.asarray(spread * self.units / max(self.units - 1, 1))
 
@@ -148,6 +139,15 @@ class UnitTotals:
         """Scores x units. The last row holds their sizes."""
         ((_, table),) = self.added_up().pieces
         return np.compress(table[-1] > 0, table, axis=1)
+
+    @cached_property
+    def moments(self) -> Moments:
+        return Moments(self.table, products=True)
+
+    @property
+    def largest_share(self) -> float:
+        """The largest user's share of the rows."""
+        return float(self.table[-1].max() / self.table[-1].sum())
 
 
 def _distinct(keys: list[Array]) -> Array:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Generic, TypeVar, cast
 
 import numpy as np
@@ -39,19 +38,12 @@ class Scores(Generic[Facts]):
     bounded: Columns = field(default_factory=dict)  # per-row scores to put bounds on as well
 
 
-class Places(dict[Hashable, int]):
-    """Each score's place in a table. It is the same in every chunk."""
-
-    def __add__(self, other: Places) -> Places:
-        return self
-
-
 @dataclass(frozen=True)
 class Sums(Mergeable, Generic[Facts]):
     """What `tally` keeps of a log. The sums of two parts of a log add up to those of the whole."""
 
     facts: Facts
-    columns: Places
+    columns: dict[Hashable, None]  # the scores' keys, in the order that every chunk has them
     bins: dict[Hashable, Array]
     rows: int
     row_weights: Extent
@@ -69,28 +61,22 @@ class Sums(Mergeable, Generic[Facts]):
         """The most decisions that a row stands for, over the average. It is 1 unless sampled."""
         return float(self.row_weights.high * self.rows / self._moments.totals[-1])
 
-    @property
-    def largest_share(self) -> float:
-        """The largest user's share of the rows."""
-        sizes = self._unit_table[-1]
-        return float(sizes.max() / sizes.sum())
-
     def mean(self, key: Hashable) -> float:
         """The average of a column of scores."""
-        return float(self._moments.means[self.columns[key]])
+        return float(self._moments.means[self._place(key)])
 
     def covariance(self, first: Hashable, second: Hashable) -> float:
         """The covariance of two averages. It needs a tally with `products`."""
-        return float(self._moments.covariance[self.columns[first], self.columns[second]])
+        return float(self.covariances([first, second])[0, 1])
 
     def covariances(self, keys: Sequence[Hashable]) -> Array:
         """That of each pair of some averages."""
-        return np.array([[self.covariance(a, b) for a in keys] for b in keys])
+        return self._moments.covariance([self._place(key) for key in keys])
 
     def replicates(self, key: Hashable) -> Array:
         """An average in each bootstrap resample."""
         assert self.resampled is not None
-        return np.asarray(self.resampled[self.columns[key]] / self.resampled[-1])
+        return np.asarray(self.resampled[self._place(key)] / self.resampled[-1])
 
     def histogram(self, key: Hashable) -> Histogram:
         """A bounded column's distribution over the rows."""
@@ -98,17 +84,16 @@ class Sums(Mergeable, Generic[Facts]):
 
     def unit_histogram(self, key: Hashable) -> Histogram:
         """A column's distribution over the users."""
-        table, mean = self._unit_table, self.mean(key)
-        scores = user_scores(table[self.columns[key]], table[-1])
+        table, mean = cast(UnitTotals, self.by_unit).table, self.mean(key)
+        scores = user_scores(table[self._place(key)], table[-1])
         return Histogram.from_bins(bin_scores(scores - mean)).moved(1, mean)
 
-    @cached_property
-    def _moments(self) -> Moments:
-        return self.by_row or Moments.of(self._unit_table, products=True)
+    def _place(self, key: Hashable) -> int:
+        return list(self.columns).index(key)
 
     @property
-    def _unit_table(self) -> Array:
-        return cast(UnitTotals, self.by_unit).table
+    def _moments(self) -> Moments:
+        return self.by_row or cast(UnitTotals, self.by_unit).moments
 
 
 def tally(
@@ -132,11 +117,10 @@ def tally(
         table = np.stack([*columns.values(), np.ones(len(chunk))])
         if chunk.count is not None:
             table *= chunk.count
-        places = Places({key: place for place, key in enumerate(columns)})
-        bins = {key: bin_scores(table[places[key]]) for key in scores.bounded}
-        sums = Sums(scores.facts, places, bins, len(chunk), Extent.of(table[-1]))
+        bins = {k: bin_scores(table[i]) for i, k in enumerate(columns) if k in scores.bounded}
+        sums = Sums(scores.facts, dict.fromkeys(columns), bins, len(chunk), Extent.of(table[-1]))
         if schema.unit == ROW:
-            by_row = Moments.of(table, products=products)
+            by_row = Moments(table, products=products)
             return replace(sums, by_row=by_row, resampled=resampled(table, chunk[ROW]))
         keys = chunk.frame.select(unit_key(schema)).to_series().to_numpy()
         return replace(sums, by_unit=UnitTotals.of(keys, table))

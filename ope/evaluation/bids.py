@@ -110,7 +110,8 @@ def described(job: Job) -> Job:
     policy = cast(Blurred, job.policy)
     blurred = f"value of the policy with its bids blurred by up to {policy.bandwidth:.3g}"
     tuned = f"The bandwidth {policy.bandwidth:.3g} was chosen to balance bias against noise."
-    aim, notes = job.aim.replace("policy value", blurred), job.notes + (tuned,) * (policy.tried > 1)
+    aim = job.aim.replace("policy value", blurred)
+    notes = (*job.notes, tuned) if policy.tried > 1 else job.notes
     return replace(job, densities=True, aim=aim, notes=notes, tried=policy.tried)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,9 @@ import numpy as np
 from ope.core import Array
 from ope.core.scores import effective_sample_size
 from ope.core.sums import Extent, Mergeable, bin_of
+from ope.data.schema import PROPENSITY
 from ope.data.tally import Sums
+from ope.estimators import Coverage, Terms
 from ope.evaluation.evidence import lower
 
 FEWEST_EFFECTIVE_ROWS = 100
@@ -18,57 +19,51 @@ FEWEST_REWARDS = 10  # an estimate that rests on fewer says nothing of the direc
 SMALLEST_GAP = 0.0005  # in support, for it to be mentioned
 
 
-@dataclass(frozen=True)
 class WeightSums(Mergeable):
     """One policy's sums. A tally holds them under its name, beside its column of weights."""
 
-    weight: float
-    squared_weight: float
-    seen_weights: Extent
-    allowed_weights: Extent  # those to allow for: more, if they are products or ratios of several
-    propensities: Extent
-    rewarded: int  # rows with a weight and a reward other than zero
-    unsupported: float  # the policy's mass on actions that the logger is known not to take
-    mass_by_weight: Array | None  # its other mass in each bin of weight, if the logger is known
-    reward: float
-    squared_reward: float
-    squared_error: float  # of the reward model
+    # The policy's supported mass in each bin of weight, if the logger is known and it is needed.
+    mass_by_weight: Array | None = None
+
+    def __init__(self, terms: Terms, coverage: Coverage, *, discrete: bool, modelled: bool) -> None:
+        weight, reward = terms.weight, terms.reward
+        unsupported, heaviest = coverage
+        self.weight, self.squared_weight = weight.sum(), float(weight @ weight)
+        self.seen_weights = Extent.of(weight)
+        # Those to allow for: more, if they are products or ratios of several.
+        self.allowed_weights = Extent(0, max(weight.max(), heaviest if terms.coverage else 0, 1))
+        # A density of 1 is no sign of a logger that never explores.
+        self.propensities = Extent.of(terms.chunk[PROPENSITY] if discrete else 0)
+        self.rewarded = int(np.count_nonzero(weight * reward))
+        self.unsupported = float(unsupported.sum())  # on actions that the logger is known to skip
+        self.reward, self.squared_reward = reward.sum(), float(reward @ reward)
+        self.squared_error = float(terms.residual @ terms.residual) if modelled else np.nan
 
 
-@dataclass(frozen=True)
 class Overlap:
-    """How far a log overlaps a policy: up to what weight, and how much lies beyond."""
+    """How far a log overlaps a policy: up to what weight, and how much lies beyond.
 
-    heaviest: float
-    heavier: float  # the policy's mass on actions with larger weights, as far as is known
-    unsupported: float  # and at most this much on actions that the logger never takes
-    estimated: float = 0.0  # the estimate of that
+    Attributes:
+        heaviest: The largest weight that the log has shown.
+        unsupported: At most this much of the policy is on actions that the logger never takes. A
+            gap that only the weights show counts if it is clear.
+        estimated: The estimate of that.
+        beyond: That mass, and the mass on actions with larger weights, as far as is known.
+        unseen: The weight of one more row that would stand for all those larger weights. A 95%
+            interval lets that row count about four times.
+    """
 
-    @classmethod
-    def of(cls, sums: Sums[Any], name: str, level: float) -> Overlap:
-        """A gap that only the weights show counts if it is clear."""
+    def __init__(self, sums: Sums[Any], name: str, level: float) -> None:
         found: WeightSums = sums.facts[name]
-        seen = found.allowed_weights.high
-        unsupported = estimated = gap_in_support(sums, name)
-        if estimated > found.unsupported / sums.rows:  # as much as the weights leave room for
-            unsupported = 1 - lower(sums, (name, "weight"), 0, level)
-        if found.mass_by_weight is None:
-            return cls(seen, 0.0, unsupported, estimated)
-        # A propensity may be rounded, and a bin is up to 3% wide.
-        heavier = found.mass_by_weight[bin_of(np.array(1.01 * seen)) + 1 :].sum() / sums.rows
-        return cls(1.05 * seen, float(heavier), unsupported, estimated)
-
-    @property
-    def beyond(self) -> float:
-        """All the mass that is beyond the overlap."""
-        return self.heavier + self.unsupported
-
-    def plausible_weight(self, rows: int) -> float:
-        """The weight of one more row that would stand for all that the log hasn't shown.
-
-        A 95% interval lets that row count about four times.
-        """
-        return max(self.heaviest, self.heavier * rows / 4)
+        self.heaviest, heavier = found.allowed_weights.high, 0.0
+        self.unsupported = self.estimated = gap_in_support(sums, name)
+        if self.estimated > found.unsupported / sums.rows:  # as much as the weights leave room for
+            self.unsupported = 1 - lower(sums, (name, "weight"), 0, level)
+        if found.mass_by_weight is not None:  # a propensity may be rounded, and a bin is 3% wide
+            heavier = found.mass_by_weight[bin_of(np.array(1.01 * self.heaviest)) + 1 :].sum()
+            self.heaviest *= 1.05
+        self.beyond = float(heavier / sums.rows) + self.unsupported
+        self.unseen = float(heavier / 4)
 
 
 def gap_in_support(sums: Sums[Any], name: str) -> float:
@@ -112,11 +107,9 @@ def cautions(sums: Sums[Any], name: str, found: dict[str, Any], whose: str = "po
         notes.append(f"{gap:.1%} of the {whose} is on actions that the log doesn't cover.")
     if sums.units < min(sums.rows, FEWEST_EFFECTIVE_ROWS):
         notes.append(f"Each user counts once, and the log has only {sums.units}.")
-    elif sums.by_unit is not None and sums.largest_share > max(0.1, 10 / sums.units):
-        notes.append(
-            f"One user has {sums.largest_share:.0%} of the rows. If that id is a placeholder, such "
-            "as 'guest', leave it empty."
-        )
+    elif sums.by_unit and (share := sums.by_unit.largest_share) > max(0.1, 10 / sums.units):
+        mend = "If that id is a placeholder, such as 'guest', leave it empty."
+        notes.append(f"One user has {share:.0%} of the rows. {mend}")
     return notes
 
 

@@ -79,7 +79,7 @@ def _refuse_unnamed_slates(log: Log) -> bool:
     top, place = log.peek(), log.key(slot)
     repeated = [c for c in top.columns if 1.5 < top.height / top[c].n_unique() < 100]
     ids = [c for c in own if c in repeated or re.fullmatch(SLATE_NAME, plain_name(c))]
-    keys = {c: log.key(c) for c in [REQUEST] * (REQUEST in log.columns) + ids if c != slot}
+    keys = {c: log.key(c) for c in [REQUEST, *ids] if c in log.columns and c != slot}
     for column, key in keys.items():
         rows = sampled(log, key, SAMPLE_ROWS, place).drop_nulls().collect()
         # A user's or a segment's rows often share a position. A slate's never do.

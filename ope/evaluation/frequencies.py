@@ -16,6 +16,7 @@ import polars as pl
 from ope.core import Array
 from ope.core.bounds import betting
 from ope.core.lift import repeat_weights
+from ope.data.chunk import Chunk
 from ope.data.frames import by_key
 from ope.data.labels import places_in
 from ope.data.log import Log
@@ -92,7 +93,20 @@ def sticks_to_users(log: Log) -> bool:
     return possible and sticks(_sample(log, unit_key(log.schema)), 1.005)  # rounding is allowed
 
 
-def first_rows(log: Log) -> Array:
+class Arms:
+    """An A/B test split by user. An arm whose users come back more often rightly has more rows."""
+
+    def __init__(self, log: Log) -> None:
+        # A sample of the rows has lost some users altogether, so they can't be counted.
+        self.first = None if COUNT in log.columns else _first_rows(log)
+        self.visits = 1.0 if self.first is None else len(log) / int(self.first.sum())  # rows a user
+
+    def by_user(self, chunk: Chunk) -> Any:
+        """What turns a mean over the rows into a mean over the users, each taken at one row."""
+        return 1.0 if self.first is None else self.visits * self.first.take(chunk[ROW], mode="clip")
+
+
+def _first_rows(log: Log) -> Array:
     """By row number, whether it is its user's earliest or, in a log without times, a random one."""
     frame = log.frame.select(USER, ROW, by=TIME if TIME in log.columns else scatter(pl.col(ROW)))
     first = pl.col(ROW).min_by("by")

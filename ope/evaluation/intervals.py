@@ -19,16 +19,16 @@ import polars as pl
 
 from ope.core import Array
 from ope.core import scores as formulas
-from ope.core.sums import Extent, Mergeable, Tails
+from ope.core.sums import Extent, Tails
 from ope.data.log import Log
 from ope.data.sampling import scatter
-from ope.data.schema import ROW
+from ope.data.schema import ROW, USER
 from ope.data.tally import Scores, Sums
 from ope.estimators import MODEL_BASED, PLAIN, SELF_NORMALISED, Terms
 from ope.evaluation.diagnostics import Overlap, diagnostics
 from ope.evaluation.episodes import LENGTH
 from ope.evaluation.evidence import lower
-from ope.evaluation.frequencies import sticks_to_users
+from ope.evaluation.frequencies import Arms, sticks_to_users
 from ope.evaluation.job import Job, Pair, score_keys
 
 PILOT_ROWS = 20_000
@@ -42,10 +42,11 @@ def intervals(
     """One pass over a job's log, and what gives a policy's and an estimator's interval."""
     values = _value_scores(job) if kind == "safe" else {}
     job = replace(job, estimators={base: PLAIN[base] for _, base in values} | {**job.estimators})
+    by_user = USER in job.log.columns and sticks_to_users(job.log)
+    job = replace(job, arms=Arms(job.log)) if by_user and not job.densities else job
     z, stepwise = -NormalDist().inv_cdf(tail), LENGTH in job.log.columns
     products = kind == "normal" or stepwise
     sums = job.tally([*values.values()], resamples=resamples, seed=seed, products=products)
-    by_user = bool(values) and sticks_to_users(job.log)
 
     def interval(policy: str, name: str) -> Any:
         value, estimator = job.value(sums, policy, name), job.pairs[policy, name]
@@ -98,14 +99,6 @@ def _value_scores(job: Job) -> dict[Pair, ValueScore]:
 
 
 @dataclass(frozen=True)
-class _Extremes(Mergeable):
-    predicted: Extent
-    direct: Extent
-    rewards: Tails
-    errors: Tails  # the model's, each as a share of the largest that its row could have had
-
-
-@dataclass(frozen=True)
 class ValueScore:
     """DR's score with the model's predictions moved by `shift`. Its mean is a policy's value.
 
@@ -128,36 +121,37 @@ class ValueScore:
         reward = np.clip(terms.reward, *self.observed)  # an episode's weighted total may exceed it
         start = np.clip(model[0], *self.observed) if self.base in MODEL_BASED else reward
         largest = abs(np.where(reward < start, *self.observed) - start).clip(1e-300)
-        tails = map(Tails.of, (terms.reward - self.mean_reward, (reward - start) / largest))
-        scores.facts[self] = _Extremes(Extent.of(predicted), Extent.of(direct), *tails)
+        scores.facts[self, "predicted"] = Extent.of(predicted)
+        scores.facts[self, "direct"] = Extent.of(direct)
+        scores.facts[self, "rewards"] = Tails(terms.reward - self.mean_reward)
+        # The model's errors, each as a share of the largest that its row could have had.
+        scores.facts[self, "errors"] = Tails((reward - start) / largest)
 
     def interval(self, sums: Sums, value: float, log: Log, tail: float, *, by_user: bool) -> Ends:
         """The interval around the base estimator's `value`. Actions may be drawn `by_user`."""
-        found: _Extremes = sums.facts[self]
+        predicted, direct = sums.facts[self, "predicted"], sums.facts[self, "direct"]
         possible = possible_rewards(log.reward_range, log.observed_range)
-        normaliser = sums.mean((self.policy, "weight")) if self.base in SELF_NORMALISED else 1.0
+        *_, weight = score_keys(sums, self.policy, self.base)
+        normaliser = sums.mean(weight) if self.base in SELF_NORMALISED else 1.0
         if not normaliser:
             return possible.low, possible.high
-        overlap = Overlap.of(sums, self.policy, tail)
-        errors = found.errors.plausible(0, Extent(-1, 1))
-        unseen = replace(overlap, heaviest=0).plausible_weight(
-            sums.rows
-        )  # for weights beyond those
-        rewards = found.rewards.plausible(self.mean_reward, possible)
+        overlap = Overlap(sums, self.policy, tail)
+        errors = sums.facts[self, "errors"].plausible(0, Extent(-1, 1))
+        rewards = sums.facts[self, "rewards"].plausible(self.mean_reward, possible)
         # Unsupported actions were credited with the prediction, and may earn either extreme.
         # A model's prediction there never shows in a row, so it may be anywhere in the range.
         known = Extent(*(log.reward_range or log.observed_range))
-        credited = found.predicted + known.moved(self.base in MODEL_BASED, self.shift)
+        credited = predicted + known.moved(self.base in MODEL_BASED, self.shift)
 
         def lower_end(sign: int) -> float:
             """With a sign of -1, it is minus the upper end."""
-            highest, usual = found.predicted.moved(sign).high, sign * self.mean_reward
+            highest, usual = predicted.moved(sign).high, sign * self.mean_reward
             miss = min(rewards.moved(sign).low - highest, 0)
             # A click that fails is a share of 1, which leaves that miss as it is. Small errors
             # shrink it, but not for weights beyond those seen, where the model is untested.
             share, lowest = -errors.moved(sign).low, (rewards + Extent(*self.observed)).moved(sign)
             tested = np.clip(share * (lowest.low - usual - share * (highest - usual)), miss, 0)
-            floor = found.direct.moved(sign).low + min(overlap.heaviest * tested, unseen * miss)
+            floor = direct.moved(sign).low + min(overlap.heaviest * tested, overlap.unseen * miss)
             mean, mirror = sign * sums.mean(self), 1.0 if by_user else 0.5
             if by_user and sign < 0 and self.base not in SELF_NORMALISED:
                 # A user who lowers the mean by being in the other arm would have raised it

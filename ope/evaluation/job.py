@@ -12,7 +12,7 @@ import numpy as np
 
 from ope.core import Array
 from ope.core.scores import importance_weight
-from ope.core.sums import BINS, Extent, bin_of
+from ope.core.sums import BINS, bin_of
 from ope.data.chunk import Chunk
 from ope.data.log import Log
 from ope.data.schema import ACTION, AVAILABLE, PROPENSITY, REWARD, ROW, Schema
@@ -21,6 +21,7 @@ from ope.errors import InputError
 from ope.estimators import Estimator, Terms, find
 from ope.evaluation import checks
 from ope.evaluation.diagnostics import WeightSums
+from ope.evaluation.frequencies import Arms
 from ope.models.reward import CrossFitted, RewardModel, as_model, refuse_leaks
 from ope.policies.base import Policy
 from ope.policies.candidates import as_policies, check_available, disagrees, known_logger, named
@@ -44,6 +45,7 @@ class Job:
     tuned: Mapping[Pair, Estimator] = field(default_factory=dict)  # with each policy's own setting
     faults: tuple[str, ...] = ()  # of the log itself
     tried: int = 1  # how many such jobs this one was picked from; they share the error rate
+    arms: Arms | None = None  # if each user keeps one action
 
     @classmethod
     def prepare(cls, log: Log, candidates: Any, names: Sequence[str], model: Any) -> Job:
@@ -131,24 +133,15 @@ class Job:
 
     def diagnose(self, name: str, terms: Terms, scores: Scores[Any], *, by_weight: bool) -> None:
         """Add what `diagnostics` needs to a chunk's scores. Bounds also need mass `by_weight`."""
-        weight, reward = terms.weight, terms.reward
-        unsupported, heaviest = terms.coverage or self.coverage(name, terms)
-        # A density of 1 is no sign of a logger that never explores.
-        discrete = self.schema.labels and not self.densities
-        scores.bounded[name, "weight"] = weight
-        scores.facts[name] = WeightSums(
-            weight=weight.sum(),
-            squared_weight=float(weight @ weight),
-            seen_weights=Extent.of(weight),
-            allowed_weights=Extent(0, max(weight.max(), heaviest if terms.coverage else 0, 1)),
-            propensities=Extent.of(terms.chunk[PROPENSITY] if discrete else 0),
-            rewarded=int(np.count_nonzero(weight * reward)),
-            unsupported=float(unsupported.sum()),
-            mass_by_weight=self._mass_by_weight(terms) if by_weight else None,
-            reward=reward.sum(),
-            squared_reward=float(reward @ reward),
-            squared_error=np.nan if self.model is None else float(terms.residual @ terms.residual),
-        )
+        coverage = terms.coverage or self.coverage(name, terms)
+        discrete = bool(self.schema.labels) and not self.densities
+        found = WeightSums(terms, coverage, discrete=discrete, modelled=self.model is not None)
+        found.mass_by_weight = self._mass_by_weight(terms) if by_weight else None
+        scores.facts[name] = found
+        scores.bounded[name, "weight"] = terms.weight
+        if self.arms:  # the weights average 1 over what was randomised
+            scores.bounded[name, "weight"] = 1 + (terms.weight - 1) * self.arms.by_user(terms.chunk)
+            scores.means[name, "extra rows"] = terms.weight - scores.bounded[name, "weight"]
 
     def _mass_by_weight(self, terms: Terms) -> Array | None:
         """The policy's probability in each bin of weight, summed over the rows' contexts."""

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from itertools import product
 
 import polars as pl
@@ -14,7 +13,8 @@ from ope.data.log import Log
 from ope.data.schema import REWARD, SLATE
 from ope.data.tally import Scores, tally
 from ope.errors import Message, Option
-from ope.evaluation.episodes import LENGTH, Columns, has_steps, kept_scores, step_name, total_range
+from ope.estimators import Weighting
+from ope.evaluation.episodes import LENGTH, Columns, kept_scores, step_name
 from ope.evaluation.job import Job
 from ope.evaluation.sequences import scored, terms_of, unmatched, weighting_of
 from ope.policies.base import Policy
@@ -35,80 +35,71 @@ WEIGHT, WHOLE = "ope:weight of {}", "ope:whole weight of {}"
 OUTCOME, GAP = "ope:{} for {}", "ope:gap"
 
 
-@dataclass(frozen=True)
 class Requests:
-    """A log with a row for each request or episode, and what a verdict on it must pass on."""
+    """Each slate or episode as one decision, and what a verdict on them must pass on.
 
-    log: Log  # it holds each outcome's total, and has no actions of its own
-    policies: dict[str, Policy]  # their `logged` is the weight
-    unit: str
-    supported: bool  # the logger is known to give every slate a chance
-    assumption: str | None
-    faults: tuple[str, ...]  # with any of these, there is no verdict
-    objections: dict[str, Message]  # candidates on which the log contradicts the assumption
-    blends: dict[str, Message]  # a smaller step towards a candidate; each counts as tried
+    Args:
+        log: A log that has steps.
+        policies: Checked policies, by name.
+        sources: The stored columns to add up, each with the column that it was made from.
+
+    Attributes:
+        log: A row for each request or episode, with each outcome's total and no action.
+        policies: The same names. Their `logged` is the weight.
+        unit: "request" or "episode".
+        supported: Whether the logger is known to give every slate a chance.
+        assumption: What the click model assumes, if there is one.
+        faults: With any of these, there is no verdict.
+        objections: By candidate, how the log contradicts the assumption.
+        blends: By candidate, a smaller step towards it. Each counts as tried.
+
+    Raises:
+        InputError: The rows don't suit the click model.
+    """
+
+    def __init__(self, log: Log, policies: dict[str, Policy], sources: dict[str, str]) -> None:
+        model, logger, ranked = log.schema.click_model, known_logger(log), SLATE in log.columns
+        weighting, sources = weighting_of(log), {REWARD: REWARD} | sources
+        job, _ = scored(Job(log, policies, {}, logger=logger), [weighting], {}, sources)
+        totals = log.reward_range and job.log.reward_range
+        self.log = job.log.with_frame(_weighed(job, weighting, sources), stated_range=totals)
+        self.policies: dict[str, Policy] = {n: PerRow(pl.col(WEIGHT.format(n))) for n in policies}
+        self.unit = "request" if ranked else "episode"
+        self.assumption = f"{ASSUMPTIONS[model]} (click model {model!r})" if model else None
+
+        sorts = logger is None or (isinstance(logger, Greedy) and not logger.epsilon)
+        explores = ranked and not sorts and isinstance(logger, Softmax | Uniform | Greedy)
+        ruled_out = pl.col(step_name("ruled out")).explode().any()
+        self.supported = explores and not job.log.select(ruled_out).item()
+        self.faults, self.objections, self.blends = job.faults, {}, {}
+        for name, policy in policies.items():
+            alone = Job(self.log, {name: self.policies[name]}, {})
+            if not self.faults and (fault := unmatched(alone, weighting, [policy, logger])):
+                self.faults = (fault,)
+            if model and not sorts and (objection := _objection(self.log, name, sources)):
+                self.objections[name] = objection
+            if ranked and not model and (blend := _blend(self.log, name, logger, policy)):
+                self.blends[name] = blend
 
     def outcome(self, policy: str, column: str) -> str:
         """The column to multiply this policy's weight by. A click model weighs each slot apart."""
         return OUTCOME.format(column, policy)
 
-    def range(self, low: float, high: float) -> tuple[float, float]:
-        """The range of a total, from that of one step."""
-        return total_range(self.log, low, high)
 
-
-def per_request(
-    log: Log, policies: Mapping[str, Policy], outcomes: Iterable[str] | Mapping[str, str]
-) -> Requests | None:
-    """Weigh each slate or episode as one decision.
-
-    Args:
-        log: Any log.
-        policies: Checked policies, by name.
-        outcomes: The stored columns to add up. On a ranked log, where they are totals already, a
-            dict gives the column that each was made from.
-
-    Returns:
-        None, if each row is a decision of its own.
-
-    Raises:
-        InputError: The rows are slots of slates that aren't named, or don't suit the click model.
-    """
-    if not has_steps(log):
-        return None
-    sources = dict(outcomes) if isinstance(outcomes, Mapping) else {c: c for c in outcomes}
-    model, logger, ranked = log.schema.click_model, known_logger(log), SLATE in log.columns
-    weighting = weighting_of(log)
-    job, _ = scored(Job(log, policies, {}, logger=logger), [weighting], {}, sources)
-    weights: dict[str, Policy] = {name: PerRow(pl.col(WEIGHT.format(name))) for name in policies}
-    longest, sources = job.log.select(pl.col(LENGTH).max()).item(), {REWARD: REWARD} | sources
+def _weighed(job: Job, weighting: Weighting, outcomes: Mapping[str, str]) -> pl.LazyFrame:
+    """A `scored` log's rows, with each policy's weights and outcomes in the place of its steps."""
+    longest = job.log.select(pl.col(LENGTH).max()).item()
 
     def weigh(chunk: Chunk) -> pl.DataFrame:
         columns: Columns = {}
-        for name, column in product(weights, sources):
-            own = terms_of(name, weights[name], weighting, longest, column, chunk)
-            whole = terms_of(name, weights[name], "whole", longest, column, chunk)
+        for (name, policy), column in product(job.policies.items(), outcomes):
+            own = terms_of(name, policy, weighting, longest, column, chunk)
+            whole = terms_of(name, policy, "whole", longest, column, chunk)
             columns |= {WEIGHT.format(name): own.weight, WHOLE.format(name): whole.weight}
             columns[OUTCOME.format(column, name)] = own.reward
         return chunk.frame.select(~pl.selectors.list()).with_columns(**columns)
 
-    totals = log.reward_range and job.log.reward_range
-    rows = job.log.with_frame(kept_scores(job, weigh), stated_range=totals)
-    sorts = logger is None or (isinstance(logger, Greedy) and not logger.epsilon)
-    faults, objections, blends = [*job.faults], {}, {}
-    for name, policy in policies.items():
-        alone = Job(rows, {name: weights[name]}, {})
-        faults += filter(None, [unmatched(alone, weighting, [policy, logger])])
-        if model and not sorts and (objection := _objection(rows, name, sources)):
-            objections[name] = objection
-        if ranked and not model and (blend := _blend(rows, name, logger, policy)):
-            blends[name] = blend
-    assumption = f"{ASSUMPTIONS[model]} (click model {model!r})" if model else None
-    explores = ranked and not sorts and isinstance(logger, Softmax | Uniform | Greedy)
-    ruled_out = pl.col(step_name("ruled out")).explode().any()
-    supported = explores and not job.log.select(ruled_out).item()
-    unit = "request" if ranked else "episode"
-    return Requests(rows, weights, unit, supported, assumption, (*faults[:1],), objections, blends)
+    return kept_scores(job, weigh)
 
 
 def _objection(rows: Log, name: str, outcomes: Mapping[str, str]) -> Message | None:

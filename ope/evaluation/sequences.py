@@ -68,9 +68,8 @@ def jobs(
         autos = [key for key, estimator in estimators.items() if estimator.tuning == "auto"]
         settled = {**estimators, **{key: _auto(one, weighting, longest) for key in autos}}
         if ranks and (fault := unmatched(one, weighting, [policy, job.logger])):
-            settled = {
-                key: replace(e, combine=lambda *m: m[0] * np.nan) for key, e in settled.items()
-            }
+            for key, estimator in settled.items():
+                settled[key] = replace(estimator, combine=lambda *means: means[0] * np.nan)
             one = replace(one, faults=(fault, *one.faults))
         found.append(replace(one, estimators=settled, model=None))
     return found
@@ -208,7 +207,7 @@ def _auto(job: Job, weighting: Weighting, longest: int) -> Estimator:
     (name,), log = job.policies, job.log
     by_slot = step_name("marginal", name) in log.columns
     effects = auto.EFFECTS if weighting == "whole" else auto.FORWARD
-    names = [*effects, *auto.CONTROLS] + [auto.BY_SLOT] * by_slot
+    names = [*effects, *auto.CONTROLS] + ([auto.BY_SLOT] if by_slot else [])
 
     def terms(chunk: Chunk) -> list[Array]:
         ratio, *model = (per_step(chunk, term, name) for term in ("ratio", "predicted", "direct"))
@@ -223,7 +222,7 @@ def _auto(job: Job, weighting: Weighting, longest: int) -> Estimator:
         return auto.readings(layout(chunk), terms(chunk), marginal, profile)
 
     with np.errstate(all="ignore"):
-        profile = auto.Profile.of(log.reduce(profile_sums))
+        profile = auto.Profile(log.reduce(profile_sums))
         shares, correction = _shares(log, readings, names, profile.independent_variances())
 
     def scores(given: Terms) -> tuple[Array]:

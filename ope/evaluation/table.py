@@ -19,6 +19,7 @@ from ope.estimators import PLAIN, Estimator, Weighting, find
 from ope.evaluation import bids, sequences, weights
 from ope.evaluation.diagnostics import FEWEST_EFFECTIVE_ROWS, cautions, diagnostics, weight_faults
 from ope.evaluation.episodes import has_steps
+from ope.evaluation.evidence import z_score
 from ope.evaluation.intervals import intervals
 from ope.evaluation.job import Job, Pair
 from ope.evaluation.tuning import tuned
@@ -36,6 +37,7 @@ HIDDEN_GAPS = ", over the actions that the logger could take"
 UNDEFINED = "The policy takes too few of the logged actions, so this estimate is undefined."
 TOO_FEW = "The effective sample size ({:.0f}) is too small to conclude anything."
 OUT_OF_RANGE = "The estimate is outside the rewards' range: a few large weights outweigh the rest."
+EXTRA_ROWS = "Users have more rows in one arm than in the other, which biases IPS but not SNIPS."
 
 Known = Mapping[str, Any]  # `evaluate`'s options from `loggers` to `bandwidth`
 
@@ -262,7 +264,10 @@ def _records(
     for policy in job.policies:
         found = diagnostics(sums, policy)
         notes = [*(job.faults or weight_faults(sums, policy)), *job.log.notes]
-        notes += ["The propensities are estimated."] * job.log.estimated
+        if job.log.estimated:
+            notes.append("The propensities are estimated.")
+        if abs(z_score(sums, (policy, "extra rows"))) > 4:
+            notes.append(EXTRA_ROWS)
         notes += [*cautions(sums, policy, found), *job.notes]
         if found["ess"] < FEWEST_EFFECTIVE_ROWS:
             notes.append(TOO_FEW.format(found["ess"]))

@@ -44,7 +44,7 @@ def _auto(job: Job) -> dict[str, Estimator]:
             note=auto_note(correction / sums.logged[0, 0], modelled=modelled),
         )
 
-    found = job.gather(lambda t: auto.ErrorSums.of(features(t), t.residual, t.chunk.count))
+    found = job.gather(lambda t: auto.ErrorSums(features(t), t.residual, t.chunk.count))
     return {name: settled(sums) for name, sums in found.items()}
 
 

@@ -149,10 +149,8 @@ def more_robust(job: Job, model: Any) -> Job:
     """Cross-fit a model for this policy, to be right where DR's variance comes from."""
     if not (model is None or needs_fitting(model)) or not job.log.labels:
         raise InputError("MRDR needs discrete actions, and a reward model that isn't fitted yet.")
-    policy = job.policy
-    mean = job.log.reduce(lambda chunk: mrdr_weights(policy, chunk).sum()) / len(job.log) or 1.0
+    log, policy = job.log, job.policy
+    mean = log.reduce(lambda chunk: mrdr_weights(policy, chunk).sum()) / len(log) or 1.0
     # A mean of 1 keeps a penalty's strength. The floor is for folds that the policy never matches.
-    fitted = CrossFitted.fit(
-        job.log, model, weights=lambda c: mrdr_weights(policy, c) / mean + 1e-12
-    )
-    return replace(job, model=fitted)
+    model = CrossFitted.fit(log, model, weights=lambda c: mrdr_weights(policy, c) / mean + 1e-12)
+    return replace(job, model=model)

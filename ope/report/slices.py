@@ -77,7 +77,7 @@ def _about_the_best(analysis: Analysis) -> Question:
     question, best = analysis.question, analysis.certificate.candidate
     kept = {name: p for name, p in question.scorer.policies.items() if name in (best, BASELINE)}
     scorer = replace(question.scorer, policies=kept)
-    return replace(question, scorer=scorer, settled={best: question.settled[best]})
+    return replace(question, scorer=scorer, setups={best: question.setups[best]})
 
 
 def _written(time: Any, span: Any) -> str:

@@ -38,7 +38,8 @@ def ask_range(need: Requirement) -> Message:
     """The question about a column whose range is unknown, or far wider than its usual values."""
     blank, python = ("LOW HIGH", "cap=(low, high)") if need.seen[0] < 0 else ("X", "cap=X")
     limits = Option("reward_range", blank="LOW HIGH", python="reward_range=(low, high)")
-    options = [limits] * (not need.known) + [Option("cap", blank=blank, python=python)]
+    cap = Option("cap", blank=blank, python=python)
+    options = [cap] if need.known else [limits, cap]
     if need.guardrail:
         given = asdict(need.guardrail) | {"cap": blank.replace(" ", ",")}
         given = {key: value for key, value in given.items() if value is not None}
@@ -63,9 +64,12 @@ def advised(result: Certificate, judges: Sequence[Judge], adaptive: bool | None)
     for place, judge in enumerate(judges):
         if outcomes[place].status == "open" and (causes := _causes(judge)):
             outcomes[place] = replace(outcomes[place], cause=causes[0])
-            causes *= judge.estimate > 0  # no statement can turn a loss into a gain
-            asked += [ASK_OVERLAP] * ("unknown overlap" in causes and result.unit != "request")
-            asked += [ask_range(judge.need)] * ("range" in causes)
+            if judge.estimate <= 0:  # no statement can turn a loss into a gain
+                continue
+            if "unknown overlap" in causes and result.unit != "request":
+                asked.append(ASK_OVERLAP)
+            if "range" in causes:
+                asked.append(ask_range(judge.need))
     result = planned(replace(result, goal=outcomes[0], guardrails=tuple(outcomes[1:])), judges)
     step, hopeful = (together(asked), False) if asked else _while_waiting(result)
     quicker = (result.rows_needed_in_trial or inf) < 0.9 * (result.rows_needed or 0)
@@ -75,11 +79,17 @@ def advised(result: Certificate, judges: Sequence[Judge], adaptive: bool | None)
         hints.append(ask(doubt, Option("expected_lift", blank="X")))
     once = (replace(judge, anytime=False).bound.value > 0 for judge in judges)
     if not (result.looks or adaptive) and all(once):
-        fixed = [Option("adaptive", False)] * (adaptive is None)
-        text = "The bound allows for asking again and again. If you chose beforehand to decide "
-        text += f"once, on these rows{', and the logger did not learn as it ran' * len(fixed)}"
-        hints.append(ask(f"{text}, it would ship", Option("looks", 1), *fixed, joiner=" and "))
+        hints.append(_one_look(adaptive))
     return replace(result, next_step=step, hints=tuple(hints))
+
+
+def _one_look(adaptive: bool | None) -> Message:
+    """The hint for a candidate that would ship if it were judged only once."""
+    text = "The bound allows for asking again and again. If you chose beforehand to decide once, "
+    if adaptive is False:
+        return ask(f"{text}on these rows, it would ship", Option("looks", 1))
+    text += "on these rows, and the logger did not learn as it ran, it would ship"
+    return ask(text, Option("looks", 1), Option("adaptive", False), joiner=" and ")
 
 
 def _settled(result: Certificate) -> str:
@@ -118,7 +128,9 @@ def _trial(result: Certificate, quicker: bool) -> str:
     goal, budget = result.goal, result.budget if result.alpha else result.budget or TRIAL_BUDGET
     text = f"a trial can have up to {percent(result.share(budget), ROUND_FLOOR)} of the traffic, "
     text += f"which {'raises' if goal.lower_is_better else 'lowers'} {goal.name!r} by at most "
-    text += stated(max(budget, goal.margin)) + ", within every guardrail" * bool(result.guardrails)
+    text += stated(max(budget, goal.margin))
+    if result.guardrails:
+        text += ", within every guardrail"
     if quicker and result.trial_share == result.share(budget):
         text += f". Such a trial would need about {_size(result, result.rows_needed_in_trial)}"
     accept = f"If you accept a small loss ({Option('budget', budget)})"
@@ -143,5 +155,5 @@ def _causes(judge: Judge) -> list[str]:
     # A statement must ship the candidate or halve the rows. A cap changes the question, so it
     # must do more.
     if both < 0.5 * min(stating, now) and stating > gain:
-        return ["unknown overlap"] * (both < 0.8 * capped) + ["range"]
-    return ["unknown overlap"] * (stating < min(gain, now) or stating < 0.7 * now)
+        return ["unknown overlap", "range"] if both < 0.8 * capped else ["range"]
+    return ["unknown overlap"] if stating < min(gain, now) or stating < 0.7 * now else []

@@ -18,8 +18,27 @@ COLORS = {"ship": "#009E73", "reject": "#D55E00", "wait": "#E69F00", "unusable":
 READINGS = {"passed": "met", "broken": "failed", "open": "unclear"}
 
 
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    """The part of a `Certificate` that is known before any row is scored."""
+
+    baseline: str
+    unit: str
+    users: Literal["none", "fresh", "sticky"]
+    delta: float
+    looks: int | None
+    tried: int
+    budget: float
+    expected_lift: float | None
+    assumptions: str = ""
+    faults: tuple[str, ...] = ()
+    holds: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    hints: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True, repr=False)
-class Certificate:
+class Certificate(Setup):
     """What `certify` found. Lifts and values are means per row, request, episode or user.
 
     Attributes:
@@ -61,22 +80,9 @@ class Certificate:
     guardrails: tuple[Outcome, ...]
     diagnostics: dict[str, Any]
     rows: int
-    baseline: str
-    unit: str
     per: str
-    users: Literal["none", "fresh", "sticky"]
-    delta: float
-    looks: int | None
-    tried: int
-    budget: float
     identical: bool
-    expected_lift: float | None
-    assumptions: str
-    faults: tuple[str, ...] = ()
-    holds: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
     next_step: str = ""
-    hints: tuple[str, ...] = ()
     rows_needed: int | None = None
     trial_share: float | None = None
     rows_needed_in_trial: int | None = None
@@ -163,7 +169,7 @@ class Certificate:
         guardrails = f"the guardrail{'s' * (len(names) > 1)} on {listing(names)}"
         claim = f"{self.confidence} confidence, {who} {goal.against(self.baseline)}"
         if self.certified:
-            kept = ", and keeps every guardrail" * bool(self.guardrails)
+            kept = ", and keeps every guardrail" if self.guardrails else ""
             return f"Certified: with {claim}{kept}; {goal.estimated(self.per)}."
         if self.faults:
             claim = f"this log can give no guarantee for {who}"
@@ -175,7 +181,9 @@ class Certificate:
             worse = f"is worse than {self.baseline}{' by more than the margin' * (goal.margin > 0)}"
             claim = f"{who} {worse if goal.broken else f'breaks {guardrails}'}"
         else:
-            claim = f"at {claim}" + f", but may break {guardrails}" * (goal.status == "passed")
+            claim = f"at {claim}" + (
+                f", but may break {guardrails}" if goal.status == "passed" else ""
+            )
         return f"Not certified: {claim}; {goal.estimated(self.per)}."
 
     @property
@@ -189,10 +197,11 @@ class Certificate:
         bound = "an anytime-valid betting bound, which allows any number of looks"
         if self.looks:
             bound = f"Gaffke's bound, which allows {self.looks:g} look{'s' * (self.looks > 1)}"
-        rough = " It is exact for the logged requests, and approximate for new users."
-        rough *= self.users == "fresh"
+        rough = ""
         if not all(each.exact for each in self.outcomes):
             rough = " For this kind of log the bound is approximate, and was checked by simulation."
+        elif self.users == "fresh":
+            rough = " It is exact for the logged requests, and approximate for new users."
         return f"This uses {self.rows:,} {self.unit}s and {bound}.{rough}"
 
     @property
@@ -221,8 +230,8 @@ class Certificate:
     @property
     def _sentences(self) -> list[str]:
         """The advice, then the notes. The fault to mend is among both, and is said once."""
-        basis = [] if self.faults else [self.basis, *[self.assumptions] * (self.alpha > 0)]
-        return list(dict.fromkeys([*self.advice, *self.notes, *basis]))
+        basis = [self.basis, self.assumptions] if self.alpha > 0 else [self.basis]
+        return list(dict.fromkeys([*self.advice, *self.notes, *([] if self.faults else basis)]))
 
     def __repr__(self) -> str:
         return "\n".join(self.lines)

@@ -18,22 +18,23 @@ from ope.data.tally import Sums
 from ope.errors import InputError, Message, Option, check_between, check_choice
 from ope.evaluation.checks import faults
 from ope.evaluation.diagnostics import cautions, diagnostics, weight_faults
+from ope.evaluation.episodes import has_steps, total_range
 from ope.evaluation.evidence import z_score
-from ope.evaluation.frequencies import least_of_two, sticks_to_users, times_and_rounding
+from ope.evaluation.frequencies import Arms, least_of_two, sticks_to_users, times_and_rounding
 from ope.evaluation.job import Job
-from ope.evaluation.requests import per_request
+from ope.evaluation.requests import Requests
 from ope.models.reward import CrossFitted, as_model, needs_fitting, refuse_leaks
 from ope.policies.base import Policy
 from ope.policies.builtin import Fixed, Uniform
 from ope.policies.candidates import as_policies, as_policy, known_logger, named
 from ope.policies.columns import Distribution, Probability
 from ope.safety.advice import advised, ask
-from ope.safety.certificate import Certificate
+from ope.safety.certificate import Certificate, Setup
 from ope.safety.checks import TWO_SIDED, both_ways, checked
 from ope.safety.control import Control
 from ope.safety.judging import Judge
 from ope.safety.requirements import Guardrail, with_requirements
-from ope.safety.scoring import BASELINE, Arms, Scorer
+from ope.safety.scoring import BASELINE, Scorer, mean_weights
 
 Arguments = ParamSpec("Arguments")
 SAMPLE_ROWS = 2**18  # about so many rows, all those of some users, are checked for carryover
@@ -47,7 +48,7 @@ class Question:
 
     log: Log  # with a row for each request or episode, if it has them
     scorer: Scorer
-    settled: Mapping[str, dict[str, Any]]  # each candidate's certificate, before any scoring
+    setups: Mapping[str, Setup]  # by candidate
     largest_weights: Mapping[str, float | None]  # likewise, as in `Judge`
     adaptive: bool | None  # None if neither the user nor the log says
 
@@ -62,7 +63,7 @@ class Question:
         `among` is the number of segments that share the error rate.
         """
         results, ways = [], sorted({need.per_user for need in self.scorer.requirements})
-        for name in self.settled:
+        for name in self.setups:
             result, judges = self._judged(sums, name, among, ways[0])
             if ways[1:] and abs(z_score(sums, (name, "visits"))) > TWO_SIDED:
                 result = both_ways(result, self._judged(sums, name, among, ways[1])[0])
@@ -71,22 +72,23 @@ class Question:
 
     def _judged(self, sums: Sums[Any], name: str, among: int, per_user: bool) -> tuple[Any, Any]:
         """One candidate's checked certificate, and the judge of each of its requirements."""
-        said, visits = dict(self.settled[name]), getattr(self.scorer.arms, "visits", None)
-        said["tried"] *= among
-        level = said["delta"] / said["tried"] / (said["looks"] or 1)
-        shared = sums, name, self.largest_weights[name], level, not said["looks"], visits
+        setup, arms = self.setups[name], self.scorer.job.arms
+        setup = replace(setup, tried=setup.tried * among)
+        level = setup.delta / setup.tried / (setup.looks or 1)
+        shared = sums, name, self.largest_weights[name], level, not setup.looks, arms
         needs = [need for need in self.scorer.requirements if need.per_user == per_user]
         judges = [Judge(need, need.range.moved(need.sign), *shared) for need in needs]
         for policy in filter(sums.facts.__contains__, (BASELINE, name)):
             found, whose = diagnostics(sums, policy), "candidate" if policy == name else "baseline"
-            said["faults"] = (*said["faults"], *weight_faults(sums, policy, whose))[:1]
-            said["notes"] = (*cautions(sums, policy, found, whose), *said["notes"])
+            reasons = *setup.faults, *weight_faults(sums, policy, whose)
+            notes = *cautions(sums, policy, found, whose), *setup.notes
+            setup = replace(setup, faults=reasons[:1], notes=notes)
         # The proof needs a known floor, and a control variate whose rows are known to be earlier.
         in_order = TIME in self.log.columns or self.largest_weights[name] is None
-        provable = in_order and said["unit"] == "row" and COUNT not in self.log.columns
-        goal, *rest = (judge.outcome(said["delta"], len(judges), provable) for judge in judges)
-        said |= {"per": "user" if per_user else said["unit"], "identical": judges[0].identical}
-        result = Certificate(name, goal, tuple(rest), found, sums.rows, **said)
+        provable = in_order and setup.unit == "row" and COUNT not in self.log.columns
+        goal, *rest = (judge.outcome(setup.delta, len(judges), provable) for judge in judges)
+        per, identical = "user" if per_user else setup.unit, judges[0].identical
+        result = Certificate(name, goal, (*rest,), found, sums.rows, per, identical, **vars(setup))
         return checked(result, judges), judges
 
 
@@ -192,48 +194,51 @@ def certify(
     rows, needs = with_requirements(rows, guardrails, margin, reward_range, cap)
     sources = {n.column: log.column(n.guardrail.column) if n.guardrail else n.column for n in needs}
     sources |= {need.uncapped: sources[need.column] for need in needs if need.uncapped}
-    if steps := per_request(rows, policies, sources):
+    steps = Requests(rows, policies, sources) if has_steps(rows) else None
+    if steps:
         if model is not None:
             raise InputError(f"{Option('reward_model')} can't be used on whole {steps.unit}s.")
         rows, policies, total = steps.log, steps.policies, steps.unit == "episode"
-        known = [steps.range(*n.known) if n.known and total else n.known for n in needs]
+        known = [total_range(rows, *n.known) if n.known and total else n.known for n in needs]
         needs = [replace(n.measured(rows), known=k) for n, k in zip(needs, known, strict=True)]
     if expected_lift is not None:
         check_between("expected_lift", expected_lift, 0, needs[0].range.span, ends=False)
 
     # Overlap is known if the user states it, or the log has both policies and the logger in full.
-    job = Job(rows, {}, {}, logger=known_logger(rows))
+    arms = Arms(rows) if USER in rows.columns and sticks_to_users(log) else None
+    job = Job(rows, {}, {}, logger=known_logger(rows), arms=arms)
     least = min_propensity or least_of_two(rows, policies.values())
-    arms = Arms.of(rows, job, policies) if USER in rows.columns and sticks_to_users(log) else None
     rival = policies.get(BASELINE, job.logger)
     tables = {n: bool(job.logger and rival and rival.whole and policies[n].whole) for n in given}
     shown = arms or (steps and steps.supported and any(min(n.sign, *n.seen) < 0 for n in needs))
     limit = max_weight or (1 / least if least and not steps else 0.0)
     largest = {n: limit if limit or least or shown or tables[n] else None for n in given}
     useful = rows.context or model is not None or not (arms or set(largest.values()) == {None})
-    control = Control.fit(rows, needs, model, all(tables.values()) and not arms) if useful else None
+    control = Control(rows, needs, model, all(tables.values()) and not arms) if useful else None
     if arms and arms.first is not None and per != "row":
-        needs = [*needs * (per is None), *(replace(need, per_user=True) for need in needs)]
+        by_user = [replace(need, per_user=True) for need in needs]
+        needs = by_user if per == "user" else needs + by_user
     times, rounding = times_and_rounding(rows, exact_propensities)
-    every = math.ceil(len(rows) / SAMPLE_ROWS) * (USER in rows.columns and not arms)
-    scorer = Scorer(job, policies, needs, control, arms, steps, times, rounding, every)
+    every = math.ceil(len(rows) / SAMPLE_ROWS) if USER in rows.columns and not arms else 0
+    totals = mean_weights(job, arms, policies) if arms else {}
+    scorer = Scorer(job, policies, needs, control, totals, steps, times, rounding, every)
 
     one_rule = getattr(log.logger, "whole", callable(log.logger)) or log.fixed_logger is not None
     adaptive = False if adaptive is None and one_rule else adaptive
-    said = {
-        "baseline": "the logger" if baseline is None else "the baseline",
-        "unit": steps.unit if steps else "row",
-        "users": "sticky" if arms else "fresh" if USER in rows.columns else "none",
-        "delta": delta,
-        "looks": looks if adaptive is False else None,
-        "tried": max(int(tried), len(given)) + len(steps.blends if steps else ()),
-        "budget": budget,
-        "expected_lift": expected_lift,
-        "faults": (*(steps.faults if steps else ()), *faults(log), *[ESTIMATED] * log.estimated),
-        "notes": log.notes,
-    }
-    settled = {n: _rests_on(said, log, n, given[n], policies[n], steps) for n in given}
-    question = Question(rows, scorer, settled, largest, adaptive)
+    setup = Setup(
+        baseline="the logger" if baseline is None else "the baseline",
+        unit=steps.unit if steps else "row",
+        users="sticky" if arms else "fresh" if USER in rows.columns else "none",
+        delta=delta,
+        looks=looks if adaptive is False else None,
+        tried=max(int(tried), len(given)) + len(steps.blends if steps else ()),
+        budget=budget,
+        expected_lift=expected_lift,
+        faults=(steps and steps.faults) or faults(log) or ((ESTIMATED,) if log.estimated else ()),
+        notes=log.notes,
+    )
+    setups = {n: _rests_on(setup, log, n, given[n], policies[n], steps) for n in given}
+    question = Question(rows, scorer, setups, largest, adaptive)
     balances = [(name, need, "balance") for name in given for need in needs if arms and control]
     if any(abs(z_score(question.sums, key)) > TWO_SIDED for key in balances):
         # The arms differ in their context, so the treatment may have changed it.
@@ -266,18 +271,19 @@ def _checked_inputs(log: Log, given: dict[str, Any], baseline: Any, model: Any) 
     return wide.widen(text for each in fitted.values() for text in each.labels), policies, model
 
 
-def _rests_on(said: Any, log: Log, name: str, given: Any, policy: Policy, steps: Any) -> Any:
-    """`said`, with what a candidate's certificate assumes and what its slates showed."""
+def _rests_on(setup: Setup, log: Log, name: str, given: Any, policy: Policy, steps: Any) -> Setup:
+    """The setup, with what a candidate's certificate assumes and what its slates showed."""
     facts = ["the candidate was chosen without these rows", "every outcome was recorded in full"]
-    column, found = getattr(given, "column", given), dict(said)
+    column = getattr(given, "column", given)
     if steps:
         facts += [steps.assumption] if steps.assumption else []
-        found["holds"] = (steps.objections[name],) if name in steps.objections else ()
-        counted = ask(" It has been counted", Option("tried", said["tried"]))
-        found["hints"] = (Message(steps.blends[name], counted),) if name in steps.blends else ()
+        holds = (steps.objections[name],) if name in steps.objections else ()
+        counted = ask(" It has been counted", Option("tried", setup.tried))
+        hints = (Message(steps.blends[name], counted),) if name in steps.blends else ()
+        setup = replace(setup, holds=holds, hints=hints)
     elif isinstance(column, str) and column in map(log.schema.name, log.columns):
         whole = "probability of each offer" if isinstance(policy, Distribution) else "chosen action"
         logged = not policy.whole or isinstance(policy, Fixed | Uniform)
         facts.append(f"column {column!r} holds the candidate's {LOGGED if logged else whole}")
     listed = f"that {', that '.join(facts[:-1])}, and that {facts[-1]}"
-    return found | {"assumptions": f"It assumes what no log can show: {listed}."}
+    return replace(setup, assumptions=f"It assumes what no log can show: {listed}.")

@@ -35,7 +35,8 @@ def checked(result: Certificate, judges: Sequence[Judge]) -> Certificate:
         # Ask now for all that may be wanted later.
         asked += [text for judge in judges for text in _rounding(judge, judge.estimate / 10)]
         noisy = (j.bound.errors[0] > 1.2 * j.sums.histogram(j.key).standard_error for j in judges)
-        asked += [ASK_OVERLAP] * (judges[0].largest_weight is None and any(noisy))
+        if judges[0].largest_weight is None and any(noisy):
+            asked.append(ASK_OVERLAP)
         result = replace(result, faults=(together(asked),))
     if result.certified:
         holds = [*_sample_ratio(judges[0]), *(hold for pair in pairs for hold in _holds(*pair))]
@@ -70,7 +71,7 @@ def _sample_ratio(judge: Judge) -> Iterator[str]:
     if off and judge.bound.value < abs(excess) * judge.range.span:
         yield (
             f"The log has {percent(abs(excess))} {'more' if excess > 0 else 'fewer'} "
-            f"{'users' if judge.visits else 'rows'} with the candidate's actions than the "
+            f"{'users' if judge.arms else 'rows'} with the candidate's actions than the "
             f"propensities imply ({abs(z):.1f} standard errors), which could explain the result. "
             "This is a sample ratio mismatch. Look for rows that were lost from one arm, or for a "
             "rule that overrides the draw, and log the probability that each action really had."
@@ -95,7 +96,7 @@ def _holds(judge: Judge, outcome: Outcome) -> Iterator[str]:
         harm = f"about {change(judge.estimate + later)} with its harm to the same user's later rows"
         mend = "Run an A/B test in which each user keeps one policy."
         yield f"{what}, but {harm} (a carryover effect). {mend}"
-    share = sums.largest_share if sums.by_unit else 0
+    share = sums.by_unit.largest_share if sums.by_unit else 0
     fragile = judge.estimate * judge.unit < share / 2 * abs(outcome.baseline_value)
     if fragile and share > max(0.1, 10 / sums.units):
         undo = f"one user has {percent(share)} of the rows, and another such user could undo it"

@@ -6,7 +6,6 @@ rows before it. So a row's prediction is the same at every later look, and the b
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -27,42 +26,42 @@ MOST_FEATURES = 500
 ROWS_A_FEATURE = 30  # with so many, a fit hardly follows the noise of its own rows
 
 
-@dataclass(frozen=True, eq=False)
 class Control:
-    """Each column's fit for each block. The first block has none, and nothing is bet on it."""
+    """Each column's fit for each block. The first block has none, and nothing is bet on it.
 
-    order: list[pl.Expr]
-    starts: Array  # each later block's first time + i draw: NumPy sorts those by both parts
-    encoder: Encoder  # of the context
-    models: list[RewardModel | None]  # each block's, for the goal, in place of the context
-    by_action: bool  # the model's prediction may depend on the action, as in DR
-    fits: dict[str, Array]  # (blocks, then all rows) x (the mean, an intercept, the slopes)
+    Attributes:
+        order: What the rows are sorted by.
+        starts: Each later block's first time + i draw. NumPy sorts those by both parts.
+        encoder: That of the context.
+        models: Each block's reward model, which serves the goal in place of the context.
+        by_action: Whether the model's prediction may depend on the action, as in DR.
+        fits: By column, (blocks, then all rows) x (the mean, an intercept, the slopes).
+    """
 
-    @classmethod
-    def fit(cls, log: Log, needs: list[Requirement], model: Any, by_action: bool) -> Control:
+    def __init__(self, log: Log, needs: list[Requirement], model: Any, by_action: bool) -> None:
         """Fit on the earliest rows. An unfitted `model` is fitted for every other block."""
         # Rows of one time are shuffled, since a file may be sorted by anything, even the action.
         time = pl.col(TIME).to_physical() if TIME in log.columns else pl.col(ROW) * 0
-        by = [time.cast(pl.Float64).alias("time"), scatter(pl.col(ROW) + 2**21)]
+        self.order = [time.cast(pl.Float64).alias("time"), scatter(pl.col(ROW) + 2**21)]
         context = [log.column(name) for name in log.context]
         needed = {ROW, *context, *(n.column for n in needs), *{TIME, COUNT} & {*log.columns}}
         frame = log.frame.select(needed) if model is None else log.frame
-        rows = frame.bottom_k(int(SIZES[-1]) + 1, by=by).sort(by).collect()
+        rows = frame.bottom_k(int(SIZES[-1]) + 1, by=self.order).sort(self.order).collect()
         sizes, unfitted = SIZES[rows.height > SIZES], needs_fitting(model)
-        models = [None if unfitted else model] * (len(sizes) + 1)
-        for block in range(4, len(models) * unfitted, 2):
+        self.models: list[RewardModel | None] = [None if unfitted else model] * (len(sizes) + 1)
+        for block in range(4, len(self.models), 2) if unfitted else ():
             early = log.with_frame(rows.head(sizes[block - 1]).sort(ROW).lazy())
-            models[block:] = [fit_reward_model(early, model)] * len(models[block:])
-        starts = rows.select(by).to_numpy()[sizes] @ [1, 1j]
-        control = cls(by, starts, _encoder(rows, context), models, by_action, {})
+            self.models[block:] = [fit_reward_model(early, model)] * len(self.models[block:])
+        self.starts = rows.select(self.order).to_numpy()[sizes] @ [1, 1j]
+        self.encoder, self.by_action = _encoder(rows, context), by_action
+        self.fits: dict[str, Array] = {}
         count = rows[COUNT].to_numpy() if COUNT in rows else np.ones(rows.height)
         for column in {need.column for need in needs}:
-            inputs = control.encoder.transform(rows)
-            if column == REWARD and any(models):
-                found = log.with_frame(rows.sort(ROW).lazy()).reduce(control._logged)
+            inputs = self.encoder.transform(rows)
+            if column == REWARD and any(self.models):
+                found = log.with_frame(rows.sort(ROW).lazy()).reduce(self._logged)
                 inputs = np.concatenate(found)[rows[ROW].arg_sort().arg_sort()]
-            control.fits[column] = _fits(inputs, rows[column].to_numpy(), count, sizes)
-        return control
+            self.fits[column] = _fits(inputs, rows[column].to_numpy(), count, sizes)
 
     def blocks(self, chunk: Chunk) -> Array:
         """Each row's block."""

@@ -22,6 +22,7 @@ from ope.core.sums import Extent, Histogram, Tails
 from ope.data.tally import Sums
 from ope.evaluation.diagnostics import Overlap
 from ope.evaluation.evidence import Evidence, LowerBound, lower
+from ope.evaluation.frequencies import Arms
 from ope.safety.outcome import Outcome
 from ope.safety.requirements import Requirement
 from ope.safety.scoring import BASELINE
@@ -41,7 +42,7 @@ class Judge:
     largest_weight: float | None  # None if overlap is unknown; 0 to go by the log's own weights
     level: float  # this candidate's error rate, at one look
     anytime: bool
-    visits: float | None  # in an A/B test split by user, the rows for each user
+    arms: Arms | None  # in an A/B test split by user
 
     @property
     def key(self) -> tuple[str, Requirement]:
@@ -50,7 +51,7 @@ class Judge:
     @property
     def unit(self) -> float:
         """What turns a mean of the rows into the outcome's units."""
-        return self.visits if self.need.per_user and self.visits else 1
+        return self.arms.visits if self.need.per_user and self.arms else 1
 
     @property
     def identical(self) -> bool:
@@ -68,7 +69,7 @@ class Judge:
     def overlap(self) -> list[Overlap]:
         """How far the log overlaps the candidate and, unless that is the logger, the baseline."""
         names = [name for name in (self.name, BASELINE) if name in self.sums.facts]
-        return [Overlap.of(self.sums, name, self.level) for name in names]
+        return [Overlap(self.sums, name, self.level) for name in names]
 
     @cached_property
     def estimate(self) -> float:
@@ -90,7 +91,7 @@ class Judge:
         adjusted = self._rows(kind, floor, beyond, (stated or 1) if self.need.sign < 0 else 1)
         gap = self.allowance([each.unsupported for each in self.overlap])
         users = [replace(e, allowance=gap) for e in Evidence.of_users(sums, self.key, 1, mirror=1)]
-        if self.visits:  # a user keeps one arm, so only users are a fair bet, but a row can be bad
+        if self.arms:  # a user keeps one arm, so only users are a fair bet, but a row can be bad
             worst = adjusted.floor * adjusted.depth * sums.units / sums.rows
             users = [replace(e, floor=min(e.floor, e.scores.average + worst)) for e in users]
             return LowerBound([], users, level, self.anytime)
@@ -107,7 +108,7 @@ class Judge:
 
     def approximate(self, need: Requirement, sign: int, level: float, anytime: bool) -> float:
         """A bound on `sign` times a mean score, for any plausible row but not any possible one."""
-        weights = [each.plausible_weight(self.sums.rows) for each in self.overlap]
+        weights = [max(each.heaviest, each.unseen) for each in self.overlap]
         floor = None if need.per_user else self._floor("estimate", weights, self.plausible, sign)
         bound = lower(self.sums, (self.name, need), floor, level, sign=sign, anytime=anytime)
         return bound - self.allowance([r.unsupported for r in self.overlap], None, sign)
@@ -126,7 +127,7 @@ class Judge:
         # bound is never above the usual normal one.
         scores = sums.histogram(self.key)
         normal = scores.average + NormalDist().inv_cdf(self.level) * scores.standard_error
-        value = min(self.bound.value, math.inf if self.visits else normal)
+        value = min(self.bound.value, math.inf if self.arms else normal)
         proved = self.anytime or (self.largest_weight is None and sums.by_unit is None)
         losing = self.estimate < 0 and not self.identical
         return Outcome(
@@ -140,7 +141,7 @@ class Judge:
             baseline_lower_bound=sure if positive else unit * need.range.low,
             baseline_upper_bound=math.inf if positive else -sure,
             bound=unit * need.sign * max(worst, min(value - need.margin * abs(size), gain)),
-            exact=provable and proved and not self.visits,
+            exact=provable and proved and not self.arms,
             broken=losing and self.approximate(need, -1, self.level / outcomes, self.anytime) > 0,
         )
 

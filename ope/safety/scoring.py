@@ -14,9 +14,9 @@ from ope.core.scores import dr
 from ope.core.sums import Extent, Tails, bin_scores
 from ope.data.chunk import Chunk
 from ope.data.log import Log
-from ope.data.schema import COUNT, PROPENSITY, ROW, TIME, USER
+from ope.data.schema import PROPENSITY, ROW, TIME, USER
 from ope.data.tally import Scores, Sums, tally
-from ope.evaluation.frequencies import first_rows
+from ope.evaluation.frequencies import Arms
 from ope.evaluation.job import Job
 from ope.evaluation.requests import Requests
 from ope.policies.base import Policy
@@ -27,31 +27,16 @@ BASELINE = "ope:baseline"
 SHARES = np.array([0, 0.02, 0.1, 0.25, 0.5])  # of the traffic, in a trial
 
 
-@dataclass(frozen=True)
-class Arms:
-    """An A/B test split by user. Its arms are compared by their own means, as analysts do."""
+def mean_weights(job: Job, arms: Arms, policies: Mapping[str, Policy]) -> dict[Any, float]:
+    """Each policy's mean weight, by row and by user. Arms are compared by their own means."""
 
-    visits: float  # rows for each user
-    first: Array | None  # by row number, whether it is its user's first
-    totals: dict[Any, float]  # each policy's mean weight, by row and by user
+    def weights(chunk: Chunk) -> Scores[None]:
+        found = {name: job.terms(chunk, policy).weight for name, policy in policies.items()}
+        scale = {False: 1, True: arms.by_user(chunk)}
+        return Scores(None, {(n, by): found[n] * scale[by] for n in found for by in scale})
 
-    @classmethod
-    def of(cls, log: Log, job: Job, policies: Mapping[str, Policy]) -> Arms:
-        # A sample of the rows has lost some users altogether, so they can't be counted.
-        first = None if COUNT in log.columns else first_rows(log)
-        arms = cls(1.0 if first is None else len(log) / int(first.sum()), first, {})
-
-        def weights(chunk: Chunk) -> Scores[None]:
-            found = {name: job.terms(chunk, policy).weight for name, policy in policies.items()}
-            scale = {False: 1, True: arms.by_user(chunk)}
-            return Scores(None, {(n, by): found[n] * scale[by] for n in found for by in scale})
-
-        sums = tally(log, weights, by_action=job.needs_tables(policies.values()))
-        return replace(arms, totals={key: sums.mean(key) for key in sums.columns})
-
-    def by_user(self, chunk: Chunk) -> Any:
-        """What turns a mean over the rows into a mean over the users, each taken at one row."""
-        return 1.0 if self.first is None else self.visits * self.first.take(chunk[ROW], mode="clip")
+    sums = tally(job.log, weights, by_action=job.needs_tables(policies.values()))
+    return {key: sums.mean(key) for key in sums.columns}
 
 
 @dataclass(frozen=True)
@@ -67,7 +52,7 @@ class Scorer:
     policies: Mapping[str, Policy]  # the candidates, and the baseline if it isn't the logger
     requirements: Sequence[Requirement]
     control: Control | None
-    arms: Arms | None
+    totals: dict[Any, float]  # in an A/B test split by user, the `mean_weights`
     steps: Requests | None  # under a click model, each policy weighs a column of its own
     times: Array  # quantiles of the rows' times; empty if they have none
     rounding: float  # how far a propensity may have been rounded
@@ -83,18 +68,16 @@ class Scorer:
         scores: Scores[dict[Any, Any]] = Scores({})
         self.job.logging(chunk)  # checks a logger that was given against the propensities
         weights = {BASELINE: np.ones(len(chunk))}
-        by_user = self.arms.by_user(chunk) if self.arms else 1.0
+        by_user = self.job.arms.by_user(chunk) if self.job.arms else 1.0
         for name, policy in self.policies.items():
             terms = self.job.terms(chunk, policy)
             self.job.diagnose(name, terms, scores, by_weight=True)
             weights[name] = terms.weight
-            if self.arms:  # an arm whose users come back more often has more rows, and rightly so
-                scores.bounded[name, "weight"] = 1 + (terms.weight - 1) * by_user
         for name in sorted(weights.keys() - {BASELINE}):
             difference = weights[name] - weights[BASELINE]
-            scores.facts[name, "difference"] = Tails.of(difference)
+            scores.facts[name, "difference"] = Tails(difference)
             scores.means[name, "ratio"] = difference * by_user
-            if self.arms:
+            if self.job.arms:
                 scores.means[name, "visits"] = difference * (1 - by_user)
             for need in self.requirements:
                 self._add(chunk, scores, (name, need), weights)
@@ -103,10 +86,9 @@ class Scorer:
     def _add(self, chunk: Chunk, scores: Scores[Any], key: Any, weights: dict[str, Array]) -> None:
         """One candidate's scores for one requirement."""
         (name, need), named = key, BASELINE in self.policies
-        totals = self.arms.totals if self.arms else {}
-        w, v = (weights[p] / (totals.get((p, need.per_user)) or 1) for p in (name, BASELINE))
+        w, v = (weights[p] / (self.totals.get((p, need.per_user)) or 1) for p in (name, BASELINE))
         # A user's total has one control variate, which stands on their first row.
-        scale = self.arms.by_user(chunk) if self.arms and need.per_user else 1
+        scale = self.job.arms.by_user(chunk) if self.job.arms and need.per_user else 1
         own = self.steps.outcome if self.steps else lambda _, column: column
         new = need.sign * chunk[own(name, need.column)]
         old = need.sign * chunk[own(BASELINE, need.column) if named else need.column]
@@ -129,10 +111,10 @@ class Scorer:
         scores.bounded[name, replace(need, margin=0)] = lift = requirement_score(*estimates)
         scores.bounded[key] = score = requirement_score(*estimates, margin) if margin else lift
         scores.bounded[BASELINE, need] = v * (need.side * old - need.least)
-        scores.facts[need] = Tails.of(old - need.sign * need.mean)
+        scores.facts[need] = Tails(old - need.sign * need.mean)
         if named:
             scores.means[BASELINE, need.per_user] = v * scale
-        if not self.arms:
+        if not self.job.arms:
             count = 1 if chunk.count is None else chunk.count
             plain = ends.low + w * (new - ends.low), ends.high + v * (old - ends.high)
             scores.facts[*key, "plain"] = bin_scores(requirement_score(*plain, margin) * count)
@@ -153,7 +135,7 @@ class Scorer:
             kept = np.flatnonzero(user < 2**53 // self.every)
             sample = [column[kept] for column in (user, time, w - v, residual)]
             scores.facts[*key, "sample"] = [np.array(sample, float)]
-        if self.arms and self.control:
+        if self.job.arms and self.control:
             checks["balance"] = (w - v) * shift * scale
         if len(self.times):
             ranks = (self.times.searchsorted(time, side) for side in ("left", "right"))
@@ -164,5 +146,5 @@ class Scorer:
             checks |= {"cut": requirement_score(w * cut, v * cut, margin), "baseline cut": v * cut}
         if self.rounding:
             error = self.rounding / (chunk[PROPENSITY] - self.rounding)
-            checks["rounding"] = error * abs((w - v * named) * residual)
+            checks["rounding"] = error * abs((w - v if named else w) * residual)
         scores.means.update({(*key, check): column for check, column in checks.items()})

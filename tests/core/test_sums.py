@@ -13,10 +13,10 @@ def test_moments_give_the_clustered_covariance_of_a_ratio():
     rng = np.random.default_rng(0)
     size = rng.integers(1, 9, 50).astype(float)
     table = np.vstack([rng.normal(size), rng.normal(-size), size])
-    found = Moments.of(table[:, :20], products=True) + Moments.of(table[:, 20:], products=True)
+    found = Moments(table[:, :20], products=True) + Moments(table[:, 20:], products=True)
     means = table[:2].sum(axis=1) / size.sum()
     assert found.means == pytest.approx(means)
-    assert found.covariance == pytest.approx(
+    assert found.covariance([0, 1]) == pytest.approx(
         np.cov(table[:2] - np.outer(means, size)) * 50 / size.sum() ** 2
     )
 
@@ -45,5 +45,5 @@ def test_dicts_merge_key_by_key():
 @pytest.mark.parametrize("clicks", [0, 1, 99, 100])
 def test_for_clicks_0_and_1_are_always_plausible(clicks):
     rewards = 1.0 * (np.arange(100) < clicks)
-    found = Tails.of(rewards - rewards.mean()).plausible(rewards.mean(), Extent(0, 1))
+    found = Tails(rewards - rewards.mean()).plausible(rewards.mean(), Extent(0, 1))
     assert (found.low, found.high) == pytest.approx((0, 1))

@@ -149,3 +149,29 @@ def test_an_impossible_estimate_is_shown_with_its_reason():
 def test_bad_settings(options):
     with pytest.raises(ope.InputError):
         ope.evaluate(LOG, ope.Uniform(), **options)
+
+
+def split_by_user(visits, lost=0.0):
+    """An even A/B test, in which the arms' users have these mean numbers of rows."""
+    rng = np.random.default_rng(0)
+    arm = rng.integers(2, size=4000)
+    rows = (1 + rng.poisson(np.take(visits, arm) - 1)) * (rng.random(4000) >= lost * (1 - arm))
+    frame = pd.DataFrame({"user": np.arange(4000).repeat(rows), "action": arm.repeat(rows)})
+    frame["reward"] = 1.0 * (rng.random(len(frame)) < 0.1 + 0.1 * frame.action)
+    return ope.read_log(frame.assign(propensity=0.5), user="user")
+
+
+@pytest.mark.parametrize("visits", [(3, 6), (6, 3), (4, 4)])
+def test_weights_are_judged_by_user_where_users_were_randomised(visits):
+    log = split_by_user(visits)
+    found = ope.evaluate(log, ope.Fixed({1: 1}), estimators="snips").iloc[0]
+    assert "mismatch" not in found.note and found.unsupported == 0
+    assert ("more rows in one arm" in found.note) == (visits[0] != visits[1])
+    assert found.ci_low < 0.2 < found.ci_high < found.ci_low + 0.03
+    certified = ope.certify(log, ope.Fixed({1: 1})).diagnostics
+    assert found.mean_weight == pytest.approx(certified["mean_weight"])
+
+
+def test_users_lost_from_one_arm_are_still_noted():
+    note = ope.evaluate(split_by_user((4, 4), lost=0.4), ope.Fixed({1: 1})).note[0]
+    assert "contradict the propensities" in note or "mismatch" in note

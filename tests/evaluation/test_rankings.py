@@ -8,7 +8,7 @@ import pytest
 
 import ope
 from ope.core.policies import plackett_luce, plackett_luce_marginals
-from ope.evaluation.requests import per_request
+from ope.evaluation.requests import Requests
 
 ITEMS = ["bag", "boots", "coat", "hat", "scarf"]
 OLD, NEW = np.array([0.9, -0.3, 0.4, 0.0, -1.0]), np.array([-0.5, 1.1, 0.2, 0.8, 0.1])
@@ -194,7 +194,7 @@ def test_an_id_with_any_name_is_noticed_but_a_users_is_not():
 
 def faults(slates, logger=LOGGER, **columns):
     log = read(table(slates, 0 * slates, **columns), logger)
-    return " ".join(per_request(log, {"new": CANDIDATE.bind(log)}, []).faults)
+    return " ".join(Requests(log, {"new": CANDIDATE.bind(log)}, {}).faults)
 
 
 @pytest.mark.parametrize("name", ["softmax", "explores", "uniform", "mixture"])
@@ -283,7 +283,7 @@ def test_what_draw_logs_judges_the_next_ranker():
 
 def weighed(rows, candidate=CANDIDATE, **options):
     log = read(rows, **options)
-    return per_request(log, {"new": candidate.bind(log)}, [])
+    return Requests(log, {"new": candidate.bind(log)}, {})
 
 
 def test_an_item_that_the_logger_rules_out_counts_for_nothing():

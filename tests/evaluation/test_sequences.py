@@ -8,7 +8,8 @@ import pytest
 
 import ope
 from ope.evaluation import sequences
-from ope.evaluation.requests import per_request
+from ope.evaluation.episodes import total_range
+from ope.evaluation.requests import Requests
 
 APPEAL = np.array([0.5, 0.3, 0.2])
 RANKER = ope.Fixed(dict(enumerate(APPEAL)))
@@ -160,8 +161,8 @@ def test_episodes_too_long_to_weigh_leave_the_whole_range_open():
 
 def test_whole_episodes_are_a_log_of_their_own():
     log = ope.read_log(stopping(PATHS), episode="slate", reward_range=(0, 1))
-    found = per_request(log, {"patient": PATIENT}, [])
-    assert (len(found.log), found.range(0, 1)) == (8, (0, 3))
+    found = Requests(log, {"patient": PATIENT}, {})
+    assert (len(found.log), total_range(found.log, 0, 1)) == (8, (0, 3))
     assert ope.evaluate(found.log, found.policies).value[1] == pytest.approx(PATIENT_VALUE)
 
 
@@ -190,7 +191,8 @@ def test_episodes_scattered_over_chunks_match_a_plain_loop(request):
         scores.append([prefix[-1] * steps.reward.sum(), prefix @ steps.reward])
         firsts[steps.index[0]] = steps.cost.sum()
     assert expected.value[:2].tolist() == pytest.approx(np.mean(scores, axis=0))
-    costs = per_request(log, {"patient": PATIENT}, [log.column("cost")]).log.select("cost")
+    cost = log.column("cost")
+    costs = Requests(log, {"patient": PATIENT}, {cost: cost}).log.select("cost")
     assert costs["cost"].to_list() == pytest.approx([firsts[row] for row in sorted(firsts)])
 
 
