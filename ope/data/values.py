@@ -5,10 +5,8 @@ is tidy already costs little. The others take a sample of a column, and give the
 reads it.
 """
 
-import json
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any
 from uuid import UUID
@@ -166,13 +164,9 @@ def _each_item(cells: pl.Series, read: Callable[[pl.Series], pl.Series], kind: A
 def _unquoted(items: pl.Series) -> pl.Series:
     """Items without the quotation marks around them, and with JSON's escapes undone."""
     items = items.str.strip_chars()
-    escaped = items.filter(items.str.contains(r'^".*\\.*"$')).unique()
-    meant = {item: item[1:-1] for item in escaped}
-    for item in escaped:
-        with suppress(ValueError):  # a backslash may be only a backslash
-            meant[item] = json.loads(item)
+    escaped = items.set(~items.str.contains(r'^".*\\.*"$'), None)
     bare = items.str.replace(r"""^"(.*)"$|^'(.*)'$""", "$1$2")
-    return items.replace_strict(meant, default=bare) if meant else bare
+    return escaped.str.json_path_match("$").fill_null(bare)  # a backslash may be only a backslash
 
 
 def spells_number(text: Any) -> bool:
@@ -260,10 +254,8 @@ def _freely(day_first: bool | None, text: pl.Series) -> pl.Series:
     short, dated = text.str.contains(SHORT_DATE), text.str.contains(r"^[^:]*\d[^\d:]+\d")
     dates = text.filter(dated & ~named_zone & ~(short & (day_first is None))).unique()
     day_leads = dates.str.contains(r"^\d\d?\.\d\d?\." + f"|{SHORT_DATE}" * bool(day_first))
+    read = partial(pd.to_datetime, format="mixed", utc=True, errors="coerce")
     groups = {leads: dates.filter(day_leads == leads) for leads in (False, True)}
-    read = [
-        pd.to_datetime(some.to_list(), format="mixed", dayfirst=leads, utc=True, errors="coerce")
-        for leads, some in groups.items()
-    ]
-    instants = pl.concat([pl.Series(some.as_unit("us")) for some in read])
+    times = (read(some.to_list(), dayfirst=leads) for leads, some in groups.items())
+    instants = pl.concat(pl.Series(some.as_unit("us")) for some in times)
     return text.replace_strict(pl.concat(groups.values()), instants, default=None)

@@ -52,7 +52,7 @@ def read_long(table: Table, roles: Roles, names: Sequence[str]) -> Decisions:
     own = replace(roles, keys={r: k for r, k in roles.keys.items() if r != REQUEST})
     rows = [chosen.read(lambda: decisions(chosen, own)), lists.select(REQUEST, AVAILABLE)]
     several = pl.col(LOGGING).list.drop_nulls().list.len() > 1
-    if PROPENSITY in roles.names and lists.filter(several).head(1).collect().height:
+    if PROPENSITY in roles.names and _any(lists, several):
         rows.append(lists.select(LOGGING))
     requests = with_offers(table, roles, hstack(*rows))
     if SLATE in roles.names:
@@ -171,12 +171,11 @@ def _single_values(lists: pl.LazyFrame) -> pl.LazyFrame:
     for name in lists.drop(CHOSEN).collect_schema():
         cells = pl.col(name).list
         alone = cells.drop_nulls().list.len() == cells.get(CHOSEN).is_not_null()
-        if (
-            lists.filter(~alone & (cells.n_unique() > 1))
-            .select(CHOSEN)
-            .head(1)
-            .collect()
-            .is_empty()
-        ):
+        if not _any(lists, ~alone & (cells.n_unique() > 1)):
             lists = frames.with_kept(lists, cells.get(CHOSEN))
     return lists.drop(CHOSEN)
+
+
+def _any(rows: pl.LazyFrame, condition: pl.Expr) -> bool:
+    """Whether any row meets the condition. The search stops at the first."""
+    return rows.select(found=condition).filter("found").head(1).collect().height > 0

@@ -96,7 +96,10 @@ class Roles:
         chosen = _context(columns, patterns if context is None else context, skipped)
         for pattern in context or ():
             if not any(matches(column, pattern) for column in chosen):
-                _refuse_unmatched(pattern, columns, source)
+                raise InputError(
+                    f"No column {pattern!r} in {source}, which has {listing(columns)}. As a "
+                    "pattern it selects nothing: those skip roles and likely outcomes."
+                )
         late = [names.get(role) for role in (*OUTCOME, AVAILABLE, CHOSEN, SLATE, COUNT, REPEATS)]
         if late := [column for column in chosen if column in late]:
             raise InputError(f"{listing(late)} can't be context: it must be known before acting.")
@@ -148,12 +151,3 @@ def _ask_about_weights(columns: Sequence[str], source: str) -> None:
             f"decisions, give {Option('weight', column)}; if it doesn't, give "
             f"{Option('weight', False)}."
         )
-
-
-def _refuse_unmatched(pattern: str, columns: Sequence[str], source: str) -> None:
-    if skipped := [column for column in columns if matches(column, pattern)]:
-        raise InputError(
-            f"The context {pattern!r} selects nothing in {source}: a pattern skips "
-            f"{listing(skipped)}, for having a role or a likely outcome. Name what you mean."
-        )
-    raise InputError(f"No column {pattern!r} in {source}, which has {listing(columns)}.")

@@ -74,7 +74,8 @@ class Table:
             files, what = find_files(source), ", ".join(map(str, paths))
             cells = stack(how, [read_file(file, how) for file in files])
         else:
-            cells, index = from_table(source, how)
+            with explained(what):
+                cells, index = from_table(source, how)
         if AVAILABLE in cells.collect_schema():  # in Vowpal Wabbit's logs, an absent number is 0
             features = pl.selectors.starts_with("c.") & pl.selectors.numeric()
             cells = cells.with_columns(features.fill_null(0))

@@ -140,6 +140,7 @@ def test_a_bag_of_words_is_counted_in_a_byte_for_each(read):
         ("1:0:0.5 | a\n2:0 | a\n", "line 2 of .* not '2:0'"),
         ("0:0:0.5 | a\n| b\n| a\n0:1:0.5 | b\n", "line 1 of .* it has 2"),
         (json.dumps(EVENT) + '\n{"_label_probability": 1}', "line 2 of .* no '_label_cost'"),
+        (json.dumps(EVENT) + "\n7", "line 2 of .* must be a JSON object"),
         (json.dumps(EVENT | {"_labelIndex": 3}), "action 4, and it has 3"),
         ("0:0:0.5 a|i x\nb|i y\n\n0:0:0.5 b|i y\n|i x\n", "line 4 of .* a tag of its own"),
         ("ccb shared |u a\nccb action |i p\nccb slot 0:-1:0.5 |\n", "multi-slot"),

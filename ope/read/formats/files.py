@@ -1,13 +1,11 @@
 """From a file to its cells. Its content shows its format, whatever its name."""
 
-import csv
 import io
 import lzma
 import os
 import re
 import tempfile
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -41,7 +39,6 @@ SIGNATURES = {  # those that `filetype` lacks, or knows only in part
 ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp874"]
 ENCODINGS += ["cp932", "gb18030", "cp949", "big5hkscs", *(f"cp125{k}" for k in range(9))]
 WESTERN = "Windows-1252"
-BROKEN = (OSError, EOFError, ValueError, LookupError, csv.Error, zlib.error, lzma.LZMAError)
 
 
 def read_file(file: File, how: Format) -> pl.LazyFrame:
@@ -62,7 +59,7 @@ def explained(source: str) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (*BROKEN, zipfile.BadZipFile, pl.exceptions.PolarsError) as error:
+    except Exception as error:  # each format and codec has its own kinds
         why = str(error).partition("\n")[0]
         if isinstance(error, UnicodeError) or re.search("invalid utf-?8", why):
             option = Option("encoding", blank="NAME")

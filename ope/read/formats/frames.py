@@ -31,10 +31,7 @@ def from_table(source: Any, how: Format) -> tuple[pl.LazyFrame, Any]:
 
     if not isinstance(source, pd.DataFrame | Mapping | list):
         raise InputError(f"Expected a path, a DataFrame or a dict, not a {type(source).__name__}.")
-    try:
-        table = pd.DataFrame(source, copy=True)  # so that no later change reaches the log
-    except ValueError as error:
-        raise InputError(f"Can't make a table of this {type(source).__name__}: {error}") from error
+    table = pd.DataFrame(source, copy=True)  # so that no later change reaches the log
     return placed(_from_pandas(table).lazy(), "", 0), None if _counts(table.index) else table.index
 
 

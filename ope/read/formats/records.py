@@ -23,6 +23,8 @@ Record = dict[str, Any]
 Parser = Callable[[Any], Record | None]
 
 BATCH_VALUES, BATCH_CELLS = 2**19, 2**25  # in one frame of records: those given, and with the gaps
+FAULTS: dict[type, str] = {KeyError: "it has no {}", json.JSONDecodeError: "it isn't JSON"}
+FAULTS |= dict.fromkeys((TypeError, AttributeError), "it must be a JSON object of the usual shape")
 
 
 def read_json(path: Path, file: str, how: Format, _: str) -> pl.LazyFrame:
@@ -57,8 +59,6 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
 
 def _flatten(item: Any, prefix: str = "") -> Record:
     """A nested object's values under dotted names."""
-    if not isinstance(item, dict):
-        raise ValueError("it must be a JSON object, with a key per column")
     found: Record = {}
     for key, value in item.items():
         name = prefix + key
@@ -76,8 +76,7 @@ def from_records(
             try:
                 record = parse(item)
             except (LookupError, TypeError, ValueError, AttributeError) as error:
-                words = {KeyError: f"it has no {error}", json.JSONDecodeError: "it isn't JSON"}
-                why = words.get(type(error), error)
+                why = FAULTS.get(type(error), "{}").format(error)
                 raise InputError(f"Can't read {unit} {number} of {file}: {why}.") from error
             if record is None:
                 how.skipped.append(number)

@@ -113,13 +113,10 @@ def _row_by_row(path: Path, file: str, separator: str, names: list[str], skip: i
 
 def read_excel(path: Path, file: str, how: Format) -> pl.LazyFrame:
     """The sheet that has the wanted columns."""
-    from python_calamine import CalamineError, CalamineWorkbook
+    from python_calamine import CalamineWorkbook
 
-    try:
-        with path.open("rb") as raw:
-            book = CalamineWorkbook.from_filelike(raw)
-    except CalamineError as error:
-        raise InputError(f"Can't read {file} as a workbook: {error}.") from error
+    with path.open("rb") as raw:
+        book = CalamineWorkbook.from_filelike(raw)
     if how.sheet:
         check_choice(f"sheet of {file}", how.sheet, book.sheet_names)
     names = [how.sheet] if how.sheet else book.sheet_names
