@@ -37,7 +37,7 @@ from ope.read.formats import Format
 from ope.read.formats.files import BINARY, TEXT
 from ope.read.formats.frames import from_feedback, is_feedback
 from ope.read.roles import ESTIMATE, OBD, REPEATS, Roles, as_list
-from ope.read.table import RaggedError, Table
+from ope.read.table import Table
 
 FEW_ROWS = 100  # with whole weights, so few are likelier to be counts than a sample
 
@@ -177,34 +177,28 @@ def read_log(
     wanted = [*map(str, (action, reward, propensity)), *OBD.values()]
     features = context is None or len(context) > 0
     how = Format(format, separator, encoding, sheet, decimal, time_format, wanted, features)
-    second = replace(how, kind=None, separator=None, sheet=None, wanted=wanted + keys, careful=True)
+    second = replace(how, kind=None, separator=None, sheet=None, wanted=wanted + keys)
 
-    def read(how: Format) -> Log:
-        table, given = Table.open(source, "the log", how), dict(asked)
-        own = table.columns
-        if join is not None:
-            table = table.joined(Table.open(join, "the joined table", second), keys)
-        constant = 1.0 if rank else options.read_constant(propensity, table.columns, continuous)
-        if constant is not None or propensity == ESTIMATE:
-            del given[PROPENSITY]
-        outcomes = None
-        if events is not None:
-            outcomes = Events(Table.open(events, "the events", second), keys, window, event_time)
-            given |= outcomes.key_roles(request, str(action) if rank else None)
-            if outcomes.take_reward(str(reward), table.columns):
-                del given[REWARD]
-        roles = Roles.assign(table, given, context, table.columns[len(own) :])
-        roles = replace(roles, categories=as_list(categories), continuous=continuous)
-        roles = replace(roles, reward_range=options.read_range(reward_range), constant=constant)
-        known = None if items is None else options.read_items(items, roles.names[ACTION], second)
-        listed = options.read_actions(actions, known)
-        log = as_log(table, roles, outcomes, listed, as_list(columns))
-        return replace(log, logger=logger, items=known)
-
-    try:
-        log = read(how)
-    except RaggedError:
-        log = read(replace(how, careful=True))
+    table = Table.open(source, "the log", how)
+    own = table.columns
+    if join is not None:
+        table = table.joined(Table.open(join, "the joined table", second), keys)
+    constant = 1.0 if rank else options.read_constant(propensity, table.columns, continuous)
+    if constant is not None or propensity == ESTIMATE:
+        del asked[PROPENSITY]
+    outcomes = None
+    if events is not None:
+        outcomes = Events(Table.open(events, "the events", second), keys, window, event_time)
+        asked |= outcomes.key_roles(request, str(action) if rank else None)
+        if outcomes.take_reward(str(reward), table.columns):
+            del asked[REWARD]
+    roles = Roles.assign(table, asked, context, table.columns[len(own) :])
+    roles = replace(roles, categories=as_list(categories), continuous=continuous)
+    roles = replace(roles, reward_range=options.read_range(reward_range), constant=constant)
+    known = None if items is None else options.read_items(items, roles.names[ACTION], second)
+    listed = options.read_actions(actions, known)
+    log = as_log(table, roles, outcomes, listed, as_list(columns))
+    log = replace(log, logger=logger, items=known)
     log = log.with_schema(lower_is_better=lower_is_better, no_user=user is False)
     log = log.with_schema(click_model=click_model, examination=curve)
     if weight and len(log) <= FEW_ROWS and log.select((pl.col(COUNT) % 1 == 0).all()).item():

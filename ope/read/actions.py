@@ -48,9 +48,8 @@ def with_offers(table: Table, roles: Roles, rows: pl.LazyFrame) -> pl.LazyFrame:
 def _checks(roles: Roles, columns: pl.Schema) -> Iterator[Check]:
     names, offers = {AVAILABLE: roles.names[ACTION]} | roles.names, pl.col(AVAILABLE).list
     rule = "it isn't among the row's available actions."
-    yield Check(
-        names[ACTION], offers.get(CHOSEN, null_on_oob=True).ne_missing(pl.col(ACTION)), rule
-    )
+    taken = offers.get(CHOSEN, null_on_oob=True)
+    yield Check(names[ACTION], taken.ne_missing(pl.col(ACTION)), rule)
     if roles.long or LOGGING in columns:
         rule = "a request offers each action once. Has a join repeated some?"
         yield Check(names[AVAILABLE], offers.n_unique() < offers.len(), rule)

@@ -69,15 +69,7 @@ class Events:
         key = ON if ON in roles.keys else REQUEST
         timed = pl.selectors.by_name(TIME, require_all=False)
         targets = rows.select(ORIGIN, timed, pl.col(key).alias(ON)).with_row_index(ROW)
-        keys = np.sort(targets.select(ON).collect()[ON].to_numpy())
-        if (keys[1:] == keys[:-1]).any():
-            twice = targets.filter(pl.col(ON).is_duplicated()).collect()[ORIGIN]
-            raise InputError(
-                f"{len(twice):,} decisions in {source.name} share their key with another, first "
-                f"{source.describe(roles.keys[key], twice[0])}, so an event would count twice. In "
-                "an A/B test, keep each user's first exposure. Otherwise remove the repeats or, "
-                f"for the slots of one request, add the item to {Option('on')}."
-            )
+        _check_distinct(source, targets, roles.keys[key])
         if by_slot := len(self.on) > len(roles.keys[key]):  # each shown item has its own events
             shown = rows.select(pl.col(AVAILABLE).list.gather(SLATE).cast(pl.List(pl.String)))
             targets = hstack(targets, shown).explode(AVAILABLE)
@@ -235,6 +227,18 @@ class Events:
             first = self.table.locate(some.arg_true()[0])
             text = f"{count:,} of the {len(some):,} events {why}, and don't count (first: {first})."
             self.notes.append(Message(text))
+
+
+def _check_distinct(source: Table, decisions: pl.LazyFrame, on: Sequence[str]) -> None:
+    """Refuse decisions that share a key. Sorting finds out in less memory than hashing would."""
+    keys = np.sort(decisions.select(ON).collect()[ON].to_numpy())
+    if (keys[1:] == keys[:-1]).any():
+        rule = (
+            "decisions share this key, so an event would count twice. In an A/B test, keep each "
+            "user's first exposure. Otherwise remove the repeats or, for the slots of one request, "
+            f"add the item to {Option('on')}."
+        )
+        source.check(decisions, [Check(", ".join(on), pl.col(ON).is_duplicated(), rule)])
 
 
 def _pile_up(events: pl.DataFrame) -> bool:

@@ -109,9 +109,8 @@ def _as_runs(offers: pl.LazyFrame) -> pl.LazyFrame:
 def _stored_runs(batches: Iterator[pl.DataFrame]) -> pl.LazyFrame:
     """`_as_runs`, as the offers stream by."""
     first = next(batches)
-    offers = pl.io.plugins.register_io_source(
-        lambda *_: chain([first], batches), schema=first.schema
-    )
+    every = chain([first], batches)
+    offers = pl.io.plugins.register_io_source(lambda *_: every, schema=first.schema)
     return frames.keep(_as_runs(offers))
 
 

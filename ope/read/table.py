@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import polars as pl
 
@@ -21,10 +21,10 @@ from ope.data import values
 from ope.data.frames import batches, each, hstack, keep, stored
 from ope.data.labels import find, need
 from ope.data.rows import Reader
-from ope.data.schema import AVAILABLE, ON
+from ope.data.schema import ON
 from ope.errors import InputError, Option, listing
-from ope.read.formats import PLACE, RAGGED, Format, stack
-from ope.read.formats.files import explained, read_file
+from ope.read.formats import PLACE, RAGGED, Format
+from ope.read.formats.files import explained, read_files
 from ope.read.formats.frames import from_table
 from ope.read.formats.paths import File, find_files
 
@@ -42,14 +42,11 @@ class Check(NamedTuple):
     rule: str
 
 
+T = TypeVar("T")
 Reading = Iterable[pl.Expr | Check]  # the columns to keep, each under its name, and their checks
 Fault = tuple[int, int, int]  # in one batch: a check's place, its first bad row, and how many
 Keep = Callable[[Iterator[pl.DataFrame]], pl.LazyFrame]
 Decisions = tuple[pl.LazyFrame, Reader]  # checked rows, and the way to read more columns for them
-
-
-class RaggedError(InputError):
-    """A quick scan of a CSV file met a row that only a careful one can read."""
 
 
 @dataclass(eq=False)
@@ -72,16 +69,12 @@ class Table:
         files, index, how = [], None, replace(how)
         if paths and all(isinstance(path, str | os.PathLike | zipfile.Path) for path in paths):
             files, what = find_files(source), ", ".join(map(str, paths))
-            cells = stack(how, [read_file(file, how) for file in files])
+            cells = read_files(files, how)
         else:
             with explained(what):
                 cells, index = from_table(source, how)
-        if AVAILABLE in cells.collect_schema():  # in Vowpal Wabbit's logs, an absent number is 0
-            features = pl.selectors.starts_with("c.") & pl.selectors.numeric()
-            cells = cells.with_columns(features.fill_null(0))
-        lazy = isinstance(source, pl.LazyFrame)
-        table = cls(cells, what, how, files, index, lazy)
-        if not (table.columns and table.sample.height):
+        table = cls(cells, what, how, files, index, lazy=isinstance(source, pl.LazyFrame))
+        if not (table.columns and table._retried(lambda: table.sample).height):
             raise InputError(f"There are no rows in {what}: it is empty.")
         return table
 
@@ -111,17 +104,7 @@ class Table:
         A check may use the columns that the plan keeps under the name of a role. The checked rows,
         with their ORIGIN, go to `store` a batch at a time.
         """
-        while True:
-            reading = list(plan())
-            columns = {e.meta.output_name(): e for e in reading if isinstance(e, pl.Expr)}
-            checks = [each for each in reading if isinstance(each, Check)]
-            kept, faults = self._pass(columns, checks, store)
-            firsts = {check: row for check, row, _ in sorted(faults, reverse=True)}
-            if not (new := {*firsts.values()} - {*self.sample[ORIGIN]}):
-                self._refuse(checks, faults, pl.LazyFrame())
-                return kept
-            more = self.cells().filter(pl.col(ORIGIN).is_in(new)).select(self.sample.columns)
-            self.sample = pl.concat([self.sample, self.ask(more)])
+        return self._retried(lambda: self._read(plan, store))
 
     def check(self, frame: pl.LazyFrame, checks: Sequence[Check], unit: str = "") -> None:
         """Check rows that have been read, whose ORIGIN is in this table."""
@@ -182,13 +165,18 @@ class Table:
     def _reading(self) -> Iterator[None]:
         for file in self.files:
             file.check_unchanged()
+        with explained(self.name):
+            yield
+
+    def _retried(self, work: Callable[[], T]) -> T:
+        """If work fails on the quick scan of a CSV file, a careful scan takes its place."""
         try:
-            with explained(self.name):
-                yield
-        except InputError as error:
-            if RAGGED in self.source.collect_schema() and error.__cause__:
-                raise RaggedError(error.message) from error
-            raise
+            return work()
+        except (InputError, pl.exceptions.PolarsError):
+            if RAGGED not in self.source.collect_schema():
+                raise
+        self.source = read_files(self.files, replace(self.how, careful=True))
+        return work()
 
     @cached_property
     def _outcomes(self) -> list[str]:
@@ -199,6 +187,20 @@ class Table:
     def _commas(self) -> bool:
         texts = self.sample.select(self._outcomes).select(pl.selectors.string())
         return any(text.str.contains(values.COMMA).any() for text in texts)
+
+    def _read(self, plan: Callable[[], Reading], store: Keep) -> pl.LazyFrame:
+        while True:
+            reading = list(plan())
+            columns = {e.meta.output_name(): e for e in reading if isinstance(e, pl.Expr)}
+            checks = [each for each in reading if isinstance(each, Check)]
+            kept, faults = self._pass(columns, checks, store)
+            self.source = self.source.drop(RAGGED, strict=False)  # every row has now been seen
+            firsts = {check: row for check, row, _ in sorted(faults, reverse=True)}
+            if not (new := {*firsts.values()} - {*self.sample[ORIGIN]}):
+                self._refuse(checks, faults, pl.LazyFrame())
+                return kept
+            more = self.cells().filter(pl.col(ORIGIN).is_in(new)).select(self.sample.columns)
+            self.sample = pl.concat([self.sample, self.ask(more)])
 
     def _pass(
         self, columns: Mapping[str, pl.Expr], checks: Sequence[Check], store: Keep
@@ -220,7 +222,7 @@ class Table:
 
         def look(batch: pl.DataFrame) -> pl.DataFrame:
             if RAGGED in batch and batch[RAGGED].any():
-                raise RaggedError(f"A row of {self.name} has too few cells, or too many.")
+                raise InputError(f"A row of {self.name} has too few cells, or too many.")
             if watched:
                 hashes.append(int(batch.select(watched).hash_rows().sum()))
             # A text file comes in many short pieces, and each would cost a call of every function.
@@ -252,17 +254,16 @@ class Table:
         if not faults:
             return
         place, row, _ = min(faults)
-        column, _, rule = checks[place]
+        column, bad, rule = checks[place]
         count = sum(rows for check, _, rows in faults if check == place)
         if column in frame.collect_schema():
-            value = frame.filter(pl.col(ORIGIN) == row).select(column).collect().row(0)[0]
+            value = frame.filter(bad, pl.col(ORIGIN) == row).select(column).collect().row(0)[0]
         else:
             value = self._cell(column, row)
         case = "is empty" if value is None else f"holds {value!r:.60}"
         if values.spells_number(value):
-            case += (
-                f", which needs {Option('decimal', '.')} or {Option('decimal', ',')} to be read,"
-            )
+            marks = f"{Option('decimal', '.')} or {Option('decimal', ',')}"
+            case += f", which needs {marks} to be read,"
         where = f"{unit}{self.locate(row)} ({count:,} such row{'s' * (count > 1)})"
         raise InputError(f"Column {column!r} {case} in {where}: ", rule)
 

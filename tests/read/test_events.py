@@ -169,3 +169,11 @@ def test_a_row_for_each_exposure_is_told_to_keep_the_first():
     exposures = pd.DataFrame({"request_id": [1, 1, 2], "action": list("aab")})
     with pytest.raises(ope.InputError, match="keep each user's first exposure"):
         ope.read_log(exposures, events={"request_id": [1], "revenue": [5]}, propensity=0.5, **ON)
+
+
+def test_a_late_blank_line_does_not_use_up_a_stream_of_events(tmp_path, small_batches):
+    lines = [f"{k},a" for k in range(100)]
+    (tmp_path / "log.csv").write_text("\n".join(["request_id,action", *lines, "", "100,a"]))
+    orders = pl.DataFrame({"request_id": [100], "revenue": 5}).to_arrow().to_reader()
+    log = ope.read_log(tmp_path / "log.csv", events=orders, propensity=1.0, **ON)
+    assert log.to_pandas().revenue.tolist() == [0] * 100 + [5]

@@ -6,7 +6,7 @@ import os
 import re
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -15,8 +15,9 @@ import filetype
 import polars as pl
 
 from ope.data.frames import holding, temporary_space
+from ope.data.schema import AVAILABLE
 from ope.errors import InputError, Option
-from ope.read.formats import PLACE, Format, flat, placed
+from ope.read.formats import PLACE, Format, flat, placed, stack
 from ope.read.formats.frames import from_arrow
 from ope.read.formats.paths import File
 from ope.read.formats.records import read_json
@@ -41,7 +42,16 @@ ENCODINGS += ["cp932", "gb18030", "cp949", "big5hkscs", *(f"cp125{k}" for k in r
 WESTERN = "Windows-1252"
 
 
-def read_file(file: File, how: Format) -> pl.LazyFrame:
+def read_files(files: Sequence[File], how: Format) -> pl.LazyFrame:
+    """The files' cells, below one another."""
+    cells = stack(how, [_read_file(file, how) for file in files])
+    if AVAILABLE in cells.collect_schema():  # in Vowpal Wabbit's logs, an absent number is 0
+        features = pl.selectors.starts_with("c.") & pl.selectors.numeric()
+        cells = cells.with_columns(features.fill_null(0))
+    return cells
+
+
+def _read_file(file: File, how: Format) -> pl.LazyFrame:
     """A file's cells, with a column for each of its partition folders."""
     with explained(file.name):
         if file.member:
