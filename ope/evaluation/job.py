@@ -15,9 +15,8 @@ from ope.core.scores import importance_weight
 from ope.core.sums import BINS, bin_of
 from ope.data.chunk import Chunk
 from ope.data.log import Log
-from ope.data.schema import ACTION, AVAILABLE, PROPENSITY, REWARD, ROW, Schema
+from ope.data.schema import ACTION, AVAILABLE, PROPENSITY, REWARD, Schema
 from ope.data.tally import Scores, Sums, tally
-from ope.errors import InputError
 from ope.estimators import Estimator, Terms, find
 from ope.evaluation import checks
 from ope.evaluation.diagnostics import WeightSums
@@ -111,9 +110,7 @@ class Job:
         if self.logger is None:
             return None
         bad = chunk.once("logger", partial(disagrees, self.logger))
-        if bad.any():
-            where = self.schema.row_name(chunk[ROW][bad.argmax()])
-            raise InputError(f"The logger's probability differs from the propensity in {where}.")
+        chunk.refuse(self.schema, bad, "The logger's probability differs from the propensity")
         return self.logger.on(chunk)
 
     def coverage(self, name: str, terms: Terms) -> tuple[Array, float]:

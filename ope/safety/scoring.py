@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -83,6 +84,18 @@ class Scorer:
                 self._add(chunk, scores, (name, need), weights)
         return scores
 
+    def _control_variates(self, need: Requirement, chunk: Chunk) -> tuple[Array, dict[str, Array]]:
+        """What the context adds to each row's outcome, and the control variate of each kind."""
+        added, earlier = (
+            self.control.predict(chunk, need.column) if self.control else ([[0]], [[0]])
+        )
+        ends, logging, tables = need.range.moved(need.sign), self.job.logging(chunk), {}
+        for kind, prediction in {"estimate": np.add(need.mean, added), "adjusted": earlier}.items():
+            tables[kind] = np.multiply(need.sign, prediction).clip(ends.low, ends.high)
+            if tables[kind].shape[1] > 1 and logging is not None and not logging.all():
+                tables[kind] = np.where(logging, tables[kind], need.sign * need.mean)
+        return np.mean(added, axis=1), tables
+
     def _add(self, chunk: Chunk, scores: Scores[Any], key: Any, weights: dict[str, Array]) -> None:
         """One candidate's scores for one requirement."""
         (name, need), named = key, BASELINE in self.policies
@@ -93,21 +106,20 @@ class Scorer:
         new = need.sign * chunk[own(name, need.column)]
         old = need.sign * chunk[own(BASELINE, need.column) if named else need.column]
         margin, ends, logging = 1 - need.slope, need.range.moved(need.sign), self.job.logging(chunk)
-        added, earlier = self.control.predict(chunk, need.column) if self.control else ([[0]], 0)
+        shift, tables = chunk.once(need, partial(self._control_variates, need))
 
-        def values(kind: str, prediction: Any) -> tuple[Array, Array]:
+        def values(kind: str) -> tuple[Array, Array]:
             """Each policy's doubly robust score, with this control variate."""
-            table = (need.sign * prediction).clip(ends.low, ends.high)
+            table = tables[kind]
             g = direct = rival = table[:, 0] * scale
             if table.shape[1] > 1 and logging is not None:  # a model that tells actions apart
-                table = np.where(logging, table, need.sign * need.mean)
                 rival = chunk.expect(self.policies[BASELINE].on(chunk) if named else logging, table)
                 g, direct = chunk.logged(table), chunk.expect(self.policies[name].on(chunk), table)
-            scores.facts[*key, kind, "control"] = Extent.of(table)
+            scores.facts[*key, kind, "control"] = chunk.once(table, lambda _: Extent.of(table))
             scores.facts[*key, kind, "offset"] = Extent.of(requirement_score(direct, rival, margin))
             return dr(w, new, g, direct), dr(v, old, g, rival)
 
-        estimates = values("estimate", np.add(need.mean, added))
+        estimates = values("estimate")
         scores.bounded[name, replace(need, margin=0)] = lift = requirement_score(*estimates)
         scores.bounded[key] = score = requirement_score(*estimates, margin) if margin else lift
         scores.bounded[BASELINE, need] = v * (need.side * old - need.least)
@@ -119,7 +131,7 @@ class Scorer:
             plain = ends.low + w * (new - ends.low), ends.high + v * (old - ends.high)
             scores.facts[*key, "plain"] = bin_scores(requirement_score(*plain, margin) * count)
             if self.control and (later := self.control.blocks(chunk) > 0).any():
-                adjusted = requirement_score(*values("adjusted", earlier), margin) * count
+                adjusted = requirement_score(*values("adjusted"), margin) * count
                 scores.facts[*key, "adjusted"] = bin_scores(adjusted[later])
 
         # For the plan: a share alpha makes a row 1 + alpha (w - 1) times as likely in a trial.
@@ -127,7 +139,7 @@ class Scorer:
         scores.facts[*key, "noise"] = 1 / (1 + np.outer(SHARES, w[large] - 1)) @ lift[large] ** 2
 
         # For the checks.
-        checks, shift = {}, np.mean(added, axis=1)
+        checks = {}
         residual = need.sign * (chunk[need.column] - need.mean - shift)
         time = chunk.frame[TIME if TIME in chunk.frame else ROW].to_physical().to_numpy()
         if self.every:
