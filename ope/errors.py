@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import math
 import secrets
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from numbers import Real
@@ -99,3 +101,12 @@ def check_between(name: str, value: object, low: float, high: float, *, ends: bo
         span = f"from {low:g} to {high:g}" if ends else f"above {low:g} and below {high:g}"
         what = Option(name, python=name) if name.isidentifier() else name
         raise InputError(what, f" must be a number {span}, not {value!r}.")
+
+
+def checked_range(what: str | Option, given: Any) -> tuple[float, float]:
+    """The two ends of a range, once they are known to be finite numbers in order."""
+    with suppress(TypeError, ValueError):
+        low, high = map(float, given)
+        if -math.inf < low < high < math.inf and not isinstance(given, str):
+            return low, high
+    raise InputError(what, f" needs two numbers, the lower one first, not {given!r}.")

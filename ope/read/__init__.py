@@ -28,7 +28,7 @@ from ope.data.schema import (
     TIME,
     USER,
 )
-from ope.errors import InputError, Message, Option, check_choice
+from ope.errors import InputError, Message, Option, check_choice, checked_range
 from ope.propensities import estimate_propensities
 from ope.read import options
 from ope.read.assemble import as_log
@@ -194,7 +194,8 @@ def read_log(
             del asked[REWARD]
     roles = Roles.assign(table, asked, context, table.columns[len(own) :])
     roles = replace(roles, categories=as_list(categories), continuous=continuous)
-    roles = replace(roles, reward_range=options.read_range(reward_range), constant=constant)
+    limits = None if reward_range is None else checked_range(Option("reward_range"), reward_range)
+    roles = replace(roles, reward_range=limits, constant=constant)
     known = None if items is None else options.read_items(items, roles.names[ACTION], second)
     listed = options.read_actions(actions, known)
     log = as_log(table, roles, outcomes, listed, as_list(columns))

@@ -1,4 +1,4 @@
-"""The options of `read_log` that are data themselves: a range, the actions, their features."""
+"""The options of `read_log` that are data themselves: propensities, actions and their features."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import combinations
@@ -22,18 +22,6 @@ from ope.read.table import ORIGIN, Check, Table
 NEEDS = [("chosen", "request"), ("rank", "request"), ("click_model", "rank")]
 NEEDS += [("examination", "click_model"), ("window", "events"), ("event_time", "events")]
 EXCLUDES = [*combinations(["chosen", "rank", "available", "continuous"], 2), ("rank", "episode")]
-
-
-def read_range(given: Any) -> tuple[float, float] | None:
-    """The lowest and highest possible reward."""
-    if given is None:
-        return None
-    ends = _numbers(given)
-    if not (len(ends) == 2 and np.isfinite(ends).all() and ends[0] < ends[1]):
-        raise InputError(
-            f"{Option('reward_range')} needs two numbers, the lower one first, not {given!r}."
-        )
-    return float(ends[0]), float(ends[1])
 
 
 def read_separator(given: str | None) -> str | None:

@@ -181,9 +181,8 @@ class Certificate(Setup):
             worse = f"is worse than {self.baseline}{' by more than the margin' * (goal.margin > 0)}"
             claim = f"{who} {worse if goal.broken else f'breaks {guardrails}'}"
         else:
-            claim = f"at {claim}" + (
-                f", but may break {guardrails}" if goal.status == "passed" else ""
-            )
+            doubt = f", but may break {guardrails}" if goal.status == "passed" else ""
+            claim = f"at {claim}{doubt}"
         return f"Not certified: {claim}; {goal.estimated(self.per)}."
 
     @property

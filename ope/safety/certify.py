@@ -239,13 +239,13 @@ def certify(
     )
     setups = {n: _rests_on(setup, log, n, given[n], policies[n], steps) for n in given}
     question = Question(rows, scorer, setups, largest, adaptive)
+    if max_weight is not None:
+        seen = max(question.sums.facts[name].seen_weights.high for name in policies)
+        check_between("max_weight", max_weight, seen / 1.001, 1e12)
     balances = [(name, need, "balance") for name in given for need in needs if arms and control]
     if any(abs(z_score(question.sums, key)) > TWO_SIDED for key in balances):
         # The arms differ in their context, so the treatment may have changed it.
         return replace(question, scorer=replace(scorer, control=None))
-    if max_weight is not None:
-        seen = max(question.sums.facts[name].seen_weights.high for name in policies)
-        check_between("max_weight", max_weight, seen / 1.001, 1e12)
     return question
 
 

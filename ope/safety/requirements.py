@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,7 +12,7 @@ import polars as pl
 from ope.core.sums import Extent
 from ope.data.log import Log
 from ope.data.schema import COUNT, REWARD, ROW, SLATE
-from ope.errors import InputError, Option, check_between
+from ope.errors import InputError, Option, check_between, checked_range
 from ope.evaluation.intervals import possible_rewards
 
 
@@ -135,7 +133,7 @@ def _limited(log: Log, need: Requirement, known: Any, cap: Any, slots: int) -> t
     """Give a requirement its range, and winsorise its column if it has a cap."""
     (low, high), name = need.seen, need.name
     if known is not None:
-        ends = np.outer(_pair(known, f"The range of {name!r}"), [1, slots])
+        ends = np.outer(checked_range(f"The range of {name!r}", known), [1, slots])
         known = float(ends.min()), float(ends.max())
         if cap is None and not known[0] <= low <= high <= known[1]:
             seen = f"The values of {name!r} run from {low:g} to {high:g}"
@@ -143,17 +141,10 @@ def _limited(log: Log, need: Requirement, known: Any, cap: Any, slots: int) -> t
     if np.ndim(cap) == 0 and cap is not None and low < (cap := (known[0] if known else 0, cap))[0]:
         what = f"Some values of {name!r} are below {cap[0]:g}, so its cap needs both ends: "
         raise InputError(what, Option("cap", blank="LOW HIGH", python="cap=(low, high)"), ".")
-    known = known if cap is None else _pair(cap, f"The cap on {name!r}, with its lower end,")
+    known = known if cap is None else checked_range(f"The cap on {name!r}, with both ends,", cap)
     if cap is None or known[0] <= low <= high <= known[1]:
         return log, replace(need, known=known)
     name += f" from {known[0]:,g} to {known[1]:,g}" if low < known[0] else f" up to {known[1]:,g}"
     value, whole = pl.col(need.column), f"{need.column} uncapped"
     log = log.with_columns(value.alias(whole), value.clip(*known))
     return log, replace(need, name=name, known=known, uncapped=whole).measured(log)
-
-
-def _pair(given: Any, what: str) -> tuple[float, float]:
-    numbers = np.shape(given) == (2,) and all(isinstance(end, Real) for end in given)
-    if not (numbers and -math.inf < given[0] < given[1] < math.inf):
-        raise InputError(f"{what} must be two numbers, low and high, not {given!r}.")
-    return float(given[0]), float(given[1])

@@ -86,12 +86,10 @@ class Scorer:
 
     def _control_variates(self, need: Requirement, chunk: Chunk) -> tuple[Array, dict[str, Array]]:
         """What the context adds to each row's outcome, and the control variate of each kind."""
-        added, earlier = (
-            self.control.predict(chunk, need.column) if self.control else ([[0]], [[0]])
-        )
+        added, earlier = self.control.predict(chunk, need.column) if self.control else ([[0]], 0)
         ends, logging, tables = need.range.moved(need.sign), self.job.logging(chunk), {}
         for kind, prediction in {"estimate": np.add(need.mean, added), "adjusted": earlier}.items():
-            tables[kind] = np.multiply(need.sign, prediction).clip(ends.low, ends.high)
+            tables[kind] = np.atleast_2d(need.sign * prediction).clip(ends.low, ends.high)
             if tables[kind].shape[1] > 1 and logging is not None and not logging.all():
                 tables[kind] = np.where(logging, tables[kind], need.sign * need.mean)
         return np.mean(added, axis=1), tables

@@ -278,6 +278,16 @@ def test_estimated_loggers_are_labelled_and_keep_unseen_actions_unseen():
     assert result.value == pytest.approx(known.value, abs=0.01)
 
 
+def test_one_domains_estimated_propensities_dont_excuse_anothers_wrong_logger():
+    frame, context = LOGS["wide"].to_pandas().drop(columns="propensity"), ["x0", "x1", "x2"]
+    wide = ope.read_log(frame, context=context, actions=range(4), propensity="estimate")
+    logs = LOGS | {"wide": wide}
+    result = ope.evaluate_across(logs, NEW, target="old")
+    assert "The loggers of 'wide' are estimated." in result.notes
+    with pytest.raises(ope.InputError, match=r"The logger of 'old' gives 0\.25"):
+        ope.evaluate_across(logs, NEW, target="old", loggers={"old": ope.Uniform()})
+
+
 def test_a_log_without_a_single_reward():
     logs = {k: ope.Simulator.from_rates([0, 0]).log(50, seed=k) for k in range(2)}
     result = ope.evaluate_across(logs, ope.Uniform(), target=0)

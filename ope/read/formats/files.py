@@ -67,7 +67,7 @@ def explained(source: str) -> Iterator[None]:
     """Turn a library's failure to read a source into a message that names it."""
     try:
         yield
-    except InputError:
+    except (InputError, MemoryError):
         raise
     except Exception as error:  # each format and codec has its own kinds
         why = str(error).partition("\n")[0]
