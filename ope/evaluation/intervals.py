@@ -8,7 +8,6 @@ same bound on the users' totals.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import product
 from statistics import NormalDist
@@ -36,33 +35,34 @@ PILOT_ROWS = 20_000
 Ends = tuple[float, float]
 
 
-def intervals(
-    job: Job, kind: str | None, tail: float, resamples: int, seed: int
-) -> tuple[Sums, Callable[[str, str], Any]]:
-    """One pass over a job's log, and what gives a policy's and an estimator's interval."""
-    values = _value_scores(job) if kind == "safe" else {}
-    job = replace(job, estimators={base: PLAIN[base] for _, base in values} | {**job.estimators})
-    by_user = USER in job.log.columns and sticks_to_users(job.log)
-    job = replace(job, arms=Arms(job.log)) if by_user and not job.densities else job
-    z, stepwise = -NormalDist().inv_cdf(tail), LENGTH in job.log.columns
-    products = kind == "normal" or stepwise
-    sums = job.tally([*values.values()], resamples=resamples, seed=seed, products=products)
+class Intervals:
+    """What one kind of interval adds to a job's pass over the log, and its ends from the sums."""
 
-    def interval(policy: str, name: str) -> Any:
+    def __init__(self, job: Job, kind: str | None, tail: float) -> None:
+        self.kind, self.tail, self.stepwise = kind, tail, LENGTH in job.log.columns
+        self.scores = _value_scores(job) if kind == "safe" else {}
+        self.by_user = USER in job.log.columns and sticks_to_users(job.log)
+        bases = {base: PLAIN[base] for _, base in self.scores}
+        arms = Arms(job.log) if self.by_user and not job.densities else None
+        self.job = replace(job, estimators=bases | {**job.estimators}, arms=arms)
+        self.products = kind == "normal" or self.stepwise
+
+    def ends(self, sums: Sums, policy: str, name: str) -> Any:
+        """The interval of one policy under one estimator."""
+        job, tail, z = self.job, self.tail, -NormalDist().inv_cdf(self.tail)
         value, estimator = job.value(sums, policy, name), job.pairs[policy, name]
-        if kind == "safe":
-            if stepwise and estimator.biased and (span := _auto_span(job, sums, policy, name, z)):
+        if self.kind == "safe":
+            auto, base = self.stepwise and estimator.biased, estimator.base
+            if auto and (span := _auto_span(job, sums, policy, name, z)):
                 return span
-            centre, score = job.value(sums, policy, estimator.base), values[policy, estimator.base]
-            low, high = score.interval(sums, centre, job.log, tail, by_user=by_user)
+            centre, score = job.value(sums, policy, base), self.scores[policy, base]
+            low, high = score.interval(sums, centre, job.log, tail, by_user=self.by_user)
             return np.fmin(low, value), np.fmax(high, value)
-        if kind == "normal":
+        if self.kind == "normal":
             return _normal(job, sums, policy, name, z)
-        if kind == "bootstrap" and np.isfinite(value):
+        if self.kind == "bootstrap" and np.isfinite(value):
             return np.nanquantile(job.replicates(sums, policy, name), [tail, 1 - tail])
         return np.nan, np.nan
-
-    return sums, interval
 
 
 def _normal(job: Job, sums: Sums, policy: str, name: str, z: float) -> Array:

@@ -20,7 +20,7 @@ from ope.evaluation import bids, sequences, weights
 from ope.evaluation.diagnostics import FEWEST_EFFECTIVE_ROWS, cautions, diagnostics, weight_faults
 from ope.evaluation.episodes import has_steps
 from ope.evaluation.evidence import z_score
-from ope.evaluation.intervals import intervals
+from ope.evaluation.intervals import Intervals
 from ope.evaluation.job import Job, Pair
 from ope.evaluation.tuning import tuned
 from ope.models.crossfit import sample
@@ -258,7 +258,9 @@ def _records(
     job: Job, interval: str | None, tail: float, resamples: int, seed: int
 ) -> dict[Pair, dict[str, Any]]:
     """A job's rows of the table, by policy and estimator."""
-    sums, ends = intervals(job, interval, tail, resamples, seed)
+    intervals = Intervals(job, interval, tail)
+    scores, products = [*intervals.scores.values()], intervals.products
+    sums = intervals.job.tally(scores, resamples=resamples, seed=seed, products=products)
     lowest, highest = job.log.reward_range or job.log.observed_range
     records = {}
     for policy in job.policies:
@@ -275,7 +277,7 @@ def _records(
         aim = job.aim if gaps_known else job.aim + HIDDEN_GAPS
         for name in job.estimators:
             estimator, value = job.pairs[policy, name], job.value(sums, policy, name)
-            low, high = map(float, ends(policy, name))
+            low, high = map(float, intervals.ends(sums, policy, name))
             covers = "estimator's own mean" if estimator.biased and interval != "safe" else aim
             own = [estimator.note]
             if np.isnan(value):
