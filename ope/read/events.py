@@ -231,7 +231,8 @@ class Events:
 
 def _check_distinct(source: Table, decisions: pl.LazyFrame, on: Sequence[str]) -> None:
     """Refuse decisions that share a key. Sorting finds out in less memory than hashing would."""
-    keys = np.sort(decisions.select(ON).collect()[ON].to_numpy())
+    keys = decisions.select(ON).collect()[ON].to_numpy(writable=True)
+    keys.sort()
     if (keys[1:] == keys[:-1]).any():
         rule = (
             "decisions share this key, so an event would count twice. In an A/B test, keep each "

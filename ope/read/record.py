@@ -72,8 +72,9 @@ def unknown(
         kind: The type of the log's times.
     """
     window, lags = window_of(given, kind, None), counted["lag"].to_numpy()
-    time = pl.col(TIME).to_physical()
-    first, last = _span(np.sort(np.append(decided, happened.sort()), kind="stable"), lags)
+    time, every = pl.col(TIME).to_physical(), np.append(decided, happened.sort())
+    every.sort(kind="stable")  # which only has to merge two sorted runs
+    first, last = _span(every, lags)
     ticks = np.sort(np.append(counted["at"].to_numpy().clip(first, last), [first, last]))
     delay = window if window < inf and lags.any() else lags.max().item()
     found = {"their times lie far before all the others": time < first}
