@@ -96,7 +96,7 @@ SHAPES: dict[str, Callable[..., pl.DataFrame]] = {
 def generate(path: Path) -> None:
     """Write the log that a name such as obd_1000.csv describes. small_0.csv is the real OBD."""
     shape, rows = path.stem.split("_")
-    rng, partly = np.random.default_rng([1, int(rows)]), path.with_suffix(".part")
+    rng, partly = np.random.default_rng([2, int(rows)]), path.with_suffix(".part")
     with partly.open("wb") as file:
         if shape == "small":
             file.write(zipfile.ZipFile(fetch()).read("obp/dataset/obd/random/all/all.csv"))

@@ -106,7 +106,7 @@ SHAPES: dict[str, Callable[..., pl.DataFrame]] = {
 }
 
 
-def generate(path: Path, seed: int = 1) -> None:
+def generate(path: Path, seed: int = 2) -> None:
     """Write the table that a name such as wide_4000000.parquet describes."""
     shape, total = path.stem.split("_")[0], int(path.stem.split("_")[1])
     rng, partly = np.random.default_rng([seed, total]), path.with_suffix(".part")
