@@ -55,7 +55,7 @@ def categories(cells: pl.Series) -> pl.Series:
 
 def keys(cells: pl.Series) -> pl.Series:
     """A hash of each of `labels`, or null. It is much cheaper than keeping millions of ids."""
-    if cells.dtype == pl.String and cells.head(100).rle().len() < len(cells[:100]) / 2:
+    if cells.dtype in (pl.String, pl.Int64) and cells.head(100).rle().len() < len(cells[:100]) / 2:
         runs = cells.rle().struct.unnest()  # in a long log, each request's id comes many times
         return keys(runs["value"]).gather(np.repeat(np.arange(runs.height), runs["len"]))
     text = labels(cells)

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
 
 import polars as pl
 
@@ -108,10 +107,20 @@ def _as_runs(offers: pl.LazyFrame) -> pl.LazyFrame:
 
 def _stored_runs(batches: Iterator[pl.DataFrame]) -> pl.LazyFrame:
     """`_as_runs`, as the offers stream by."""
-    first = next(batches)
-    every = chain([first], batches)
-    offers = pl.io.plugins.register_io_source(lambda *_: every, schema=first.schema)
-    return frames.keep(_as_runs(offers))
+    runs = frames.each(lambda rows: _as_runs(rows.lazy()).collect(), _whole_runs(batches))
+    return frames.stored(runs)
+
+
+def _whole_runs(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """The offers, a few batches at a time, and cut only where one request's run ends."""
+    rows = next(batches)
+    for batch in batches:
+        if rows.height >= 4 * frames.BATCH_ROWS:
+            last = rows.height - rows[REQUEST].rle()[-1]["len"]
+            yield rows[:last]
+            rows = rows[last:]
+        rows = pl.concat([rows, batch])
+    yield rows
 
 
 def _gatherer(table: Table, roles: Roles, runs: pl.LazyFrame, top: float) -> frames.Work:
