@@ -196,8 +196,8 @@ class EstimatedLogger(Policy):
         for column in self.context:
             source.column(column)
         bound, log = copy(self), source if isinstance(source, Log) else None
-        models = self.folds.models if self.folds else self.models
-        bound.folds = Folds(models, fold_of(log, len(models)))
+        if hasattr(self, "models"):  # one that 0.2.0 pickled has the folds that it was fitted with
+            bound.folds = Folds(self.models, fold_of(log, len(self.models)))
         return bound
 
 

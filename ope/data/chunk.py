@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, TypeVar
@@ -34,13 +34,14 @@ class Chunk:
     labels: tuple[str, ...]
     own: int  # the first `own` labels are the log's; a candidate brought the rest
     slots: int = 0  # the number of columns if they are offers, or 0 if they are labels
+    names: Mapping[str, str] = field(default_factory=dict)  # `Schema.aliases`
     _memo: dict[object, Any] = field(default_factory=dict, repr=False, init=False)
 
     def __len__(self) -> int:
         return self.frame.height
 
     def __getitem__(self, column: str) -> Array:
-        return self.frame[column].to_numpy()
+        return self.frame[self.names.get(column, column)].to_numpy()
 
     @property
     def count(self) -> Array | None:
@@ -104,9 +105,7 @@ class Chunk:
 
     def where(self, keep: Array) -> Chunk:
         """Some of the rows. If that is all of them, they keep what was computed `once`."""
-        if keep.all():
-            return self
-        return Chunk(self.frame.filter(keep), self.labels, self.own, self.slots)
+        return self if keep.all() else replace(self, frame=self.frame.filter(keep))
 
     def with_columns(self, *columns: pl.Series | pl.Expr) -> Chunk:
         """The same rows, with some columns added or replaced."""
@@ -174,7 +173,7 @@ class Chunk:
             return compute(self)
         size, pieces = max(1, 2**21 // len(self.labels)), []
         for start in range(0, len(self), size):
-            whole = compute(Chunk(self.frame.slice(start, size), self.labels, self.own))
+            whole = compute(replace(self, frame=self.frame.slice(start, size), slots=0))
             pieces.append(np.take_along_axis(whole, self.places[start : start + size], axis=1))
         return np.where(self.available, np.concatenate(pieces), 0.0)
 
@@ -231,17 +230,15 @@ class Chunk:
         return self.codes(self.frame[AVAILABLE].explode())
 
 
-def chunks(
-    frame: pl.DataFrame, labels: tuple[str, ...], own: int, cells: int, *, by_action: bool = True
-) -> Iterator[Chunk]:
+def chunks(whole: Chunk, cells: int, *, by_action: bool = True) -> Iterator[Chunk]:
     """Cut rows into chunks whose matrices have at most this many cells."""
-    slots = 0
+    frame, labels, slots = whole.frame, whole.labels, 0
     if AVAILABLE in frame and len(labels) > FEW_LABELS and frame.height:
         widest = int(frame[AVAILABLE].list.len().to_numpy().max())
         slots = widest if len(labels) > 2 * widest else 0
     least = 32 if frame.width > 32 else 8  # a wide context makes matrices of its own
     size = max(1, cells // max((slots or len(labels)) if by_action else 0, least))
-    return (Chunk(piece, labels, own, slots) for piece in frame.iter_slices(size))
+    return (replace(whole, frame=piece, slots=slots) for piece in frame.iter_slices(size))
 
 
 def codes_in(column: pl.Series, labels: Sequence[str]) -> Array:

@@ -73,7 +73,7 @@ class Contexts:
         if self.height == 1:  # Polars takes a row at once, but columns one by one
             table = [{name: cells[0] for name, cells in table.items()}]
         frame = pl.DataFrame(table, strict=False)
-        return list(chunks(frame, labels, len(labels), CELLS))
+        return list(chunks(Chunk(frame, labels, len(labels)), CELLS))
 
     def _read(self, name: str) -> pl.Series | list[Any]:
         column = self.table[self.keys[name]]

@@ -353,7 +353,8 @@ class Log:
     def summaries(self, summarise: Callable[[Chunk], T], *, by_action: bool) -> Iterator[T]:
         """`reduce`, for one batch after another. This is the one loop over a log's rows."""
         labels = self.labels + self.schema.extra_labels
-        work = partial(_summary, summarise, labels, len(self.labels), by_action)
+        empty = Chunk(pl.DataFrame(), labels, len(self.labels), names=self.schema.aliases)
+        work = partial(_summary, summarise, empty, by_action)
         # With many actions a row takes long, and short batches keep the run open to Ctrl-C.
         most = max(2**12, 2**25 // max(len(labels) * by_action, 1))
         return frames.each(work, frames.batches(self.frame, most), self.client and self.client.to)
@@ -367,13 +368,9 @@ class _Connection:
 
 
 def _summary(
-    summarise: Callable[[Chunk], T],
-    labels: tuple[str, ...],
-    own: int,
-    by_action: bool,
-    batch: pl.DataFrame,
+    summarise: Callable[[Chunk], T], like: Chunk, by_action: bool, batch: pl.DataFrame
 ) -> T:
-    pieces = chunks(batch.rechunk(), labels, own, CHUNK_CELLS, by_action=by_action)
+    pieces = chunks(replace(like, frame=batch.rechunk()), CHUNK_CELLS, by_action=by_action)
     return reduce(merge, map(summarise, pieces))
 
 

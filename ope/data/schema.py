@@ -52,7 +52,7 @@ class Schema:
     locate: Callable[[int], str] = "row {}".format  # a row's place as the user would find it
     index: pd.Index | None = None  # a pandas source's own row labels
     lower_is_better: bool = False  # the reward is a cost, such as churn
-    no_user: bool = False  # it was said that no column names a user
+    denied: tuple[str, ...] = ()  # the roles that no column has, as `user=False` says
     ambiguous: tuple[str, ...] = ()  # columns that both the decisions and the events have
     outcomes: tuple[str, ...] = ()  # the columns of an events table
     users: tuple[str, ...] = ()  # the columns that together name a user
@@ -75,6 +75,11 @@ class Schema:
         """The columns that a user would recognise: neither hashes nor places."""
         hidden = {ROW, CHOSEN, SLATE, SLOT_REWARDS, *self.names.keys() & HASHED}
         return tuple(column for column in self.columns if column not in hidden)
+
+    @property
+    def aliases(self) -> dict[str, str]:
+        """The roles that are known before acting, by their source's names, for a policy to read."""
+        return {self.name(r): r for r in (TIME, POSITION, DOMAIN, EPISODE) if r in self.columns}
 
     def name(self, column: str) -> str:
         """The user's name for a stored column. A column with two roles names the first."""

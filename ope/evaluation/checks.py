@@ -165,7 +165,7 @@ def _units_vary(rows: pl.DataFrame) -> bool:
 
 def _unnamed_unit(log: Log, top: pl.DataFrame) -> Message | None:
     """An id that actions stick to. The first rows suggest it, and the whole log must agree."""
-    if log.schema.no_user:
+    if USER in log.schema.denied:
         return None
     names = [c for c in _free_columns(log, top) if not re.fullmatch(ITEM_NAME, plain_name(c))]
     values = {name: top[name].n_unique() for name in names}

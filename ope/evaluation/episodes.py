@@ -74,25 +74,29 @@ def _refuse_unnamed_slates(log: Log) -> bool:
     own = [column for column in log.columns if not column.startswith("ope:")]
     slots = [c for c in own if re.fullmatch(SLOT_NAME, plain_name(c))]
     slot = POSITION if POSITION in log.columns else next(iter(slots), None)
-    if slot is None:
+    if slot is None or POSITION in log.schema.denied:
         return False
-    top, place = log.peek(), log.key(slot)
+    top, place = log.peek(), log.key(slot).alias("slot")
     repeated = [c for c in top.columns if 1.5 < top.height / top[c].n_unique() < 100]
     ids = [c for c in own if c in repeated or re.fullmatch(SLATE_NAME, plain_name(c))]
     keys = {c: log.key(c) for c in [REQUEST, *ids] if c in log.columns and c != slot}
+    dated = TIME in log.columns and log.dtype(TIME).is_temporal()
+    hour = (pl.col(TIME).dt.truncate("1h") if dated else pl.lit(0)).alias("hour")
     for column, key in keys.items():
-        rows = sampled(log, key, SAMPLE_ROWS, place).drop_nulls().collect()
-        # A user's or a segment's rows often share a position. A slate's never do.
-        later, clashes = rows.height - rows["key"].n_unique(), rows.height - rows.n_unique()
-        if later >= (1 if column == REQUEST else 20) and clashes <= later / 100:
+        rows = sampled(log, key, SAMPLE_ROWS, place, hour).drop_nulls().collect()
+        # A user's or a segment's rows often share a position, and a slate's never do. A user's
+        # numbered visits don't either, but they lie hours apart.
+        later = rows.height - rows["key"].n_unique()
+        clashes, together = (rows.height - rows.n_unique(["key", c]) for c in ("slot", "hour"))
+        at_once = column == REQUEST or together >= max(20, later / 4)
+        if later and at_once and clashes <= later / 100:
             name = log.schema.name(column)
             raise InputError(
                 f"Rows with the same {name!r} differ in {log.schema.name(slot)!r}, so they look "
                 "like the slots of one slate. Items that are shown together affect each other's "
                 "rewards, and judging them one by one can ship a worse ranker. Give "
                 f"{Option('episode', name)}, with each propensity the item's probability given the "
-                "slots above it. If the slots really are separate decisions, leave one of the two "
-                "columns out."
+                f"slots above it. If they are separate decisions, give {Option('position', False)}."
             )
     return False
 

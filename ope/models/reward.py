@@ -45,7 +45,8 @@ def fit_reward_model(
             every context.
         rescale: Bring the context's numbers to a common scale.
         weights: A function from a chunk of training rows to their weights. They multiply the
-            log's own row weights.
+            log's own row weights. The chunk is as in `Policy.probabilities`, and
+            `chunk["ope:propensity"]` has the propensities.
 
     Returns:
         The model, for `Greedy`, `Softmax` or a `reward_model=` argument. It remembers which rows

@@ -41,7 +41,8 @@ class Policy(Predictor):
 
         Args:
             chunk: A few thousand rows. `chunk.labels` lists the actions, `chunk["name"]` is a
-                column as an array, and `chunk.available` marks what each row offers.
+                column as an array, and `chunk.available` marks what each row offers. A policy
+                may not know the logged action, reward or propensity, so their names aren't there.
 
         Returns:
             Rows x actions in the chunk's order of labels, or one row that stands for all.

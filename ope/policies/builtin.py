@@ -67,9 +67,10 @@ class Fixed(BoundPolicy):
 
     def __init__(self, probabilities: Mapping[Any, float]) -> None:
         self.labels = tuple(map(label, probabilities.keys()))
-        row = np.array([[p for _, p in probabilities.items()]], dtype=float)
+        given = [np.nan if isinstance(p, str) else p for _, p in probabilities.items()]
+        row = np.array([given], dtype=float)
         if improper(row).any():
-            raise InputError("A policy's probabilities must be at least 0 and sum to 1.")
+            raise InputError("Each action needs a number of 0 or more, and they must sum to 1.")
         self.row = unrounded_rows(row)
 
     def probabilities(self, chunk: Chunk) -> Array:

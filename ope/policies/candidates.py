@@ -92,10 +92,11 @@ def as_policy(log: Log, candidate: Any, what: str = "The policy") -> Policy:
         return Fixed(candidate)
     if callable(candidate) or hasattr(candidate, "predict"):
         return Function(log, candidate, what)
-    if np.ndim(candidate) == 1 and len(candidate) == len(log) != len(log.labels):
-        if hasattr(candidate, "iloc"):
-            candidate = by_index(log, candidate, what)
-        return from_values(log, pl.Series(np.asarray(candidate).tolist(), strict=False), what)
+    by_row = {len(log), log.source_rows} - {len(log.labels)}  # a split's may cover the whole source
+    if np.ndim(candidate) == 1 and len(candidate) in by_row:
+        rows = by_index(log, candidate, what) if hasattr(candidate, "iloc") else candidate
+        values = np.asarray(rows)[log.row_numbers() if len(rows) > len(log) else ...]
+        return from_values(log, pl.Series(values.tolist(), strict=False), what)
     if np.ndim(candidate) == 1 and hasattr(candidate, "iloc"):
         return Fixed(candidate)
     return ProbabilityTable(log, Matrix.check(log, candidate, what), what)

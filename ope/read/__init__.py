@@ -200,7 +200,8 @@ def read_log(
     listed = options.read_actions(actions, known)
     log = as_log(table, roles, outcomes, listed, as_list(columns))
     log = replace(log, logger=logger, items=known)
-    log = log.with_schema(lower_is_better=lower_is_better, no_user=user is False)
+    denied = tuple(role for role, name in asked.items() if name is False)
+    log = log.with_schema(lower_is_better=lower_is_better, denied=denied)
     log = log.with_schema(click_model=click_model, examination=curve)
     if weight and len(log) <= FEW_ROWS and log.select((pl.col(COUNT) % 1 == 0).all()).item():
         note = Message(

@@ -69,6 +69,8 @@ def read(form, seed, rows=600):
         options["items"] = pd.DataFrame({"action": ITEMS, "cost": [9, 4, 1], "warm": [*"yyn"]})
     if form in ("ids", "requests"):  # nothing else tells the rows apart
         frame = frame.drop(columns=frame.filter(like="score"))
+    if form == "users":
+        frame["user_id"] = np.arange(rows) % 150
     if form == "requests":
         options["request"] = "order"
     elif form != "ids":
@@ -86,11 +88,14 @@ def requests(form):
 def served(policy, form):
     """Everything that a policy answers, in Python's own types."""
     offers = {"available": "item"} if form in ("list", "long") else {}
+    on_log = policy.predict(read(form, 98, rows=40))
+    if form == "users":  # a logger's folds follow the users, which only a log has
+        return {"log": on_log.to_dict("list")}
     answers = {
         "predict": policy.predict(requests(form), **offers),
         "draw": policy.draw(requests(form), rng=0, **offers),
         "one request": policy.draw(requests(form).iloc[0].to_dict(), rng=1, **offers),
-        "log": policy.predict(read(form, 98, rows=40)),
+        "log": on_log,
     }
     return {name: table.to_dict("list") for name, table in answers.items()}
 
@@ -181,6 +186,7 @@ POLICIES = {
     "across with trees": ("tidy", _across_with_trees),
     "ipw learner": ("tidy", lambda ope, log: ope.paper.IPWLearner(log)),
     "logger": ("tidy", lambda ope, log: ope.propensities.fit_logger(log)),
+    "logger by user": ("users", lambda ope, log: ope.propensities.fit_logger(log)),
     "logger on all rows": ("tidy", lambda ope, log: ope.propensities.fit_logger(log, folds=1)),
 }
 

@@ -66,6 +66,37 @@ def test_a_table_may_cover_the_split_or_the_whole_source():
         assert ips(test, candidate) == pytest.approx(expected(frame[280:], frame["new_p"][280:]))
 
 
+def test_so_may_a_series_of_actions_or_of_probabilities():
+    frame, _ = case(["a", "b", "c"])
+    _, test = ope.read_log(frame).split(0.7)
+    chances = {"new_p": frame["new_p"], "new_action": frame["new_action"] == frame["action"]}
+    for column, chance in chances.items():
+        for candidate in (frame[column], frame[column].to_numpy(), frame[column][::-1]):
+            assert ips(test, candidate) == pytest.approx(expected(frame[280:], chance[280:]))
+    with pytest.raises(ope.InputError, match="Each action needs a number"):
+        ips(test, frame["new_action"][:50])
+
+
+@pytest.mark.parametrize(
+    ("column", "role"), [("position", "position"), ("day", "time"), ("site", "domain")]
+)
+def test_a_subclass_reads_a_role_under_its_own_name_but_not_the_outcome(column, role):
+    class ByParity(ope.Policy):
+        def __init__(self, name):
+            self.name = name
+
+        def probabilities(self, chunk):
+            return np.eye(2)[chunk[self.name].astype(int) % 2]
+
+    frame, _ = case([0, 1])
+    frame[column] = np.arange(len(frame)) // 7 % 3
+    log = ope.read_log(frame, **{role: column})
+    agrees = frame[column] % 2 == frame["action"]
+    assert ips(log, ByParity(column)) == pytest.approx(expected(frame, agrees))
+    with pytest.raises(pl.exceptions.ColumnNotFoundError):
+        ips(log, ByParity("action"))
+
+
 def test_a_shuffled_log_is_aligned_by_index_or_refused():
     frame, table = case([0, 1, 2])
     shuffled = frame.sample(frac=1, random_state=0)

@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import ope
-from ope.data.chunk import chunks
+from ope.data.chunk import Chunk, chunks
 from ope.data.schema import ACTION, AVAILABLE
 
 CATALOGUES = [8, 500]  # a column for each label, and a column for each offer
@@ -189,7 +189,7 @@ def test_matrices_hold_each_offer_once_with_its_first_value(catalogue, shortest)
     offers = [rng.choice(items, rng.integers(shortest, 5)).tolist() for _ in range(300)]
     scores = [rng.random(len(row)).tolist() for row in offers]
     frame = pl.DataFrame({AVAILABLE: [list(map(str, row)) for row in offers], "score": scores})
-    (chunk,) = chunks(frame, tuple(map(str, range(catalogue))), catalogue, 2**19)
+    (chunk,) = chunks(Chunk(frame, tuple(map(str, range(catalogue))), catalogue), 2**19)
     places, table = np.broadcast_to(chunk.places, (300, chunk.width)), chunk.per_offer("score")
     for row, on_offer in enumerate(chunk.available):
         expected = dict(zip(offers[row][::-1], scores[row][::-1], strict=True))
@@ -204,6 +204,6 @@ def test_a_matrix_is_as_wide_as_the_offers_whatever_the_catalogue():
     frame = pl.DataFrame(
         {AVAILABLE: [["70000", "5", "5"], ["9"]] * 500, ACTION: ["70000", "9"] * 500}
     )
-    (chunk,) = chunks(frame, labels, len(labels), 2**19)
+    (chunk,) = chunks(Chunk(frame, labels, len(labels)), 2**19)
     assert chunk.places[:2].tolist() == [[70_000, 5, -1], [9, -1, -1]]
     assert chunk.logged(ope.Uniform().on(chunk))[:2].tolist() == [0.5, 1]
