@@ -7,6 +7,8 @@ from dataclasses import asdict, replace
 from decimal import ROUND_CEILING, ROUND_FLOOR
 from math import inf, prod
 
+import numpy as np
+
 from ope.errors import Message, Option
 from ope.evaluation.diagnostics import FEWEST_EFFECTIVE_ROWS, FEWEST_REWARDS
 from ope.safety.certificate import TRIAL_BUDGET, Certificate
@@ -117,7 +119,9 @@ def _while_waiting(result: Certificate) -> tuple[str, bool]:
     enough = found["ess"] >= FEWEST_EFFECTIVE_ROWS and found["rewarded_rows"] >= FEWEST_REWARDS
     if enough and (never := [o.name for o in pending if o.margin and not o.baseline_value]):
         return f"Judge {never[0]!r} in another way: its mean is 0, so any share of it is 0.", False
-    if enough and (short := [each for each in pending if each.gain + each.allowance <= 0]):
+    # A rare outcome's estimate says little while its likely range is wider than its whole value.
+    known = [o for o in pending if o.range[0] < 0 or np.ptp(o.interval) <= o.baseline_value]
+    if enough and (short := [each for each in known if each.gain + each.allowance <= 0]):
         what = "no gain" if short[0] is result.goal else f"too much harm to {short[0].name!r}"
         return f"Look for a better candidate: the estimate shows {what}.", False
     return "Gather a much larger log: too few rows bear on this candidate to say how large.", True

@@ -34,7 +34,10 @@ def planned(result: Certificate, judges: Sequence[Judge]) -> Certificate:
         mean = (hoped + result.goal.allowance) / judge.unit if hoped else judge.estimate
         if mean <= 0:
             continue
-        growth = [_growth(_foreseen(judge, mean, s), mean, power) for s in sorted({0, share})]
+        # These rows stay in the log, so the new ones must make up for what they fell short by.
+        short = 0 if result.looks == 1 else max(mean - judge.estimate, 0)
+        plans = {share: 0.0, 0: short}  # by the candidate's share; a trial starts a new log
+        growth = [_growth(_foreseen(judge, mean, s), mean, power, plans[s]) for s in sorted(plans)]
         if growth[0] < MOST_GROWTH:
             sizes.append((math.ceil(result.rows * max(growth[0], 1.1)), growth[-1]))
             outcomes[place] = replace(outcomes[place], rows_needed=sizes[-1][0])
@@ -71,12 +74,17 @@ def _foreseen(judge: Judge, mean: float, share: float) -> LowerBound:
     return judge.bound.changed(change)
 
 
-def _growth(bound: LowerBound, mean: float, power: float) -> float:
-    """How many times these rows it takes, with this chance, for the bound to clear zero."""
+def _growth(bound: LowerBound, mean: float, power: float, short: float) -> float:
+    """How many times these rows it takes, with this chance, for the bound to clear zero.
+
+    The first of them, as many as there are now, are known to average `short` less than `mean`.
+    """
     factor, luck = 1.0, NormalDist().inv_cdf(power)
     for _ in range(10):  # the bound's distance shrinks as the rows, or as their square root
         grown = bound.grown(factor)
-        step = float(np.clip(1 + (luck * grown.errors[1] - grown.value) / mean, 0.1, 100)) ** 1.7
+        unseen = max(1 - 1 / factor, 0) if short else 1  # the share of the rows that chance decides
+        lacking = luck * grown.errors[1] * unseen**0.5 + short / factor - grown.value
+        step = float(np.clip(1 + lacking / mean, 0.1, 100)) ** 1.7
         factor *= step
         if abs(step - 1) < 0.03 or factor > MOST_GROWTH:
             break

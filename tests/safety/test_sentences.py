@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -59,6 +60,16 @@ def test_a_share_under_wait_is_a_trial_and_the_data_agree_on_it(budget):
 def test_a_candidate_that_is_to_be_replaced_is_offered_no_trial():
     result = ope.certify(LOG, ope.Fixed({int(WAITING.lift < 0): 1}), budget=0.02)
     assert result.advice == ["Look for a better candidate: the estimate shows no gain."]
+
+
+@pytest.mark.parametrize(("old", "new", "dropped"), [(7, 11, False), (700, 770, True)])
+def test_a_guardrail_asks_for_another_candidate_only_if_its_events_are_many(old, new, dropped):
+    arm, place = np.arange(10_000) % 2, np.random.default_rng(0).permutation(5000).repeat(2)
+    rows = {"action": arm, "reward": place % 10 <= arm, "propensity": np.full(10_000, 0.5)}
+    log = ope.read_log(rows | {"refund": place < np.where(arm, new, old)})
+    guardrails = [ope.Guardrail("refund", rise=0.05)]
+    result = ope.certify(log, SECOND, baseline=ope.Fixed({0: 1}), guardrails=guardrails)
+    assert result.decision == "wait" and ("better candidate" in result.next_step) == dropped
 
 
 def test_the_terminal_says_how_often_one_may_look_and_how_a_column_was_read():
