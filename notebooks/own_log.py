@@ -26,9 +26,10 @@ chosen = None  # with a row for each item on offer: the column that flags the on
 events_file = None  # a second table, of outcomes, which also has the request ids
 window = None  # how long after a decision those outcomes count, such as 7d
 cap = None  # if the reward isn't 0 or 1: any larger reward counts as this much
-guardrail = None  # the column of another outcome, which must not get worse
+guardrail = None  # the column of another outcome, which must not fall (or rise)
 guardrail_cap = None  # if that outcome isn't 0 or 1: its own cap
 fall = 0.02  # the share by which that outcome may fall
+rise = None  # or, for an outcome such as refunds, the share by which it may rise
 segment = None  # a column by whose values the report breaks down the result
 delta = 0.05  # the chance of a wrong "ship" that you will tolerate
 
@@ -53,7 +54,7 @@ from ope.cli import main
 show.check_parameters()
 shop = file is None
 named = [action, reward, propensity, user, time, context, count, request, chosen]
-if shop and any([*named, events_file, window, guardrail, guardrail_cap, segment]):
+if shop and any([*named, events_file, window, guardrail, guardrail_cap, rise, segment]):
     raise ValueError("Those parameters describe a log of yours, so set `file` too.")
 file, events_file = (p and Path(p).expanduser().resolve() for p in (file, events_file))
 cap, guardrail_cap = (limit and float(limit) for limit in (cap, guardrail_cap))
@@ -210,8 +211,9 @@ result
 
 # %%
 guardrails = []
+way, share = ("fall", fall) if rise is None else ("rise", float(rise))
 if guardrail:
-    guardrails.append(ope.Guardrail(guardrail, fall=fall, cap=guardrail_cap))
+    guardrails.append(ope.Guardrail(guardrail, **{way: share}, cap=guardrail_cap))
 result = ope.certify(log, candidate, guardrails=guardrails, cap=cap, delta=delta)
 result
 
@@ -261,7 +263,7 @@ def console(*lines):
 
 question = given | {"candidate": candidate, "cap": cap}
 limit = f":cap={guardrail_cap}" if guardrail_cap else ""
-question["guardrail"] = guardrail and f"{guardrail}:fall={fall}{limit}"
+question["guardrail"] = guardrail and f"{guardrail}:{way}={share}{limit}"
 question["delta"] = None if delta == 0.05 else delta
 console(*terminal("certify", file, **question))
 
@@ -291,7 +293,7 @@ display({"text/html": frame, "text/plain": "report.html"}, raw=True)
 #
 # Two candidates are two chances of a wrong "ship", so `tried: 2` halves the error rate of each.
 # This is the [Bonferroni correction](../book/glossary.md#bonferroni_correction). The answers show
-# that they allow for it with the words "the best of 2". The command exits with 0 only if every
+# that they allow for it with the words "one of 2 tried". The command exits with 0 only if every
 # entry ships. Given the same file, `ope report` writes a page for each.
 
 # %% tags=["remove-input"]

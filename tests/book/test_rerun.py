@@ -69,7 +69,9 @@ def test_papermill_alone_refuses_an_unknown_parameter(tmp_path):
 def test_your_own_log_analyses_the_readers_file(tmp_path):
     write_examples(tmp_path)
     columns = {"action": "item", "reward": "click", "propensity": "p", "candidate": "new_action"}
-    shown = with_papermill("own_log", tmp_path, file="shop.csv", **columns)
+    cost = {"guardrail": "revenue", "guardrail_cap": 2000, "rise": 0.03}
+    shown = with_papermill("own_log", tmp_path, file="shop.csv", **columns, **cost)
+    assert "not rise by over 3%" in shown and "revenue:rise=0.03" in shown
     assert "That gives 6,000 decisions, with a mean reward of 0.1298" in shown
     assert "$ ope certify shop.csv" in shown
 
