@@ -275,9 +275,11 @@ class Log:
             cell = cell.list.get(pl.col(CHOSEN), null_on_oob=True)
         if (kind := self.dtype(cell)).is_numeric() or kind == pl.Boolean:
             return cell.cast(pl.Float64)
-        numbers = values.yes_no(cell.cast(pl.String)).cast(pl.Float64, strict=False)
+        text = values.yes_no(cell.cast(pl.String))  # 1.472 is still text only if it was unclear
+        numbers = pl.when(~text.str.contains(values.GROUPED)).then(text.cast(float, strict=False))
         if kind.is_nested() or self.select(cell.count() - numbers.count()).item():
-            raise InputError(f"Column {name!r} of {self.schema.source} must hold numbers.")
+            mend = f"If they are like 1.234 or 1,234, give {Option('decimal', blank='MARK')}."
+            raise InputError(f"Column {name!r} of {self.schema.source} must hold numbers. {mend}")
         return numbers
 
     def dtype(self, column: str | pl.Expr) -> pl.DataType:

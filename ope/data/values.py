@@ -19,6 +19,7 @@ from ope.errors import InputError, Option
 
 # A decimal comma that can't be a mark between thousands, as that of 1,234 could.
 COMMA = r"^\W*(0,\d+|[\d.,\s]+,(\d\d?|\d{4,}))\W*$"
+GROUPED = r"^\W*[1-9]\d{0,2}([.,]\d{3})+\W*$"  # its marks may all stand between thousands
 MISSING = r"(?i)^\s*(|-|na|n/a|nan|null|none|<na>|\\n|#[a-z/0]+[!?]?)\s*$"
 UNTIDY = r"^$|^\s|\s$|\.0+$|^\\N$|[^[:ascii:]]"
 EMPTY = ["", r"\N"]  # the second is how databases write a null
@@ -105,7 +106,10 @@ def number(
     is_text = sample.dtype == pl.String
     text = pl.col(sample.name) if is_text else by_batch(sample.name, labels, pl.String)
     cells = filled(sample)
-    comma = decimal == "," if decimal else commas or cells.str.contains(COMMA).any()
+    dotted = cells.filter(cells.str.contains(r"\.\d+\W*$"))
+    points = not dotted.str.contains(GROUPED).all()  # some cell surely has a decimal point
+    amounts = not points and 0 < len(dotted) < len(cells)  # as 950 beside 1.472 may be
+    comma = decimal == "," if decimal else commas or amounts or cells.str.contains(COMMA).any()
     if not (comma or cells.cast(pl.Float64, strict=False).has_nulls()):
         return text.cast(pl.Float64, strict=False)
     text = (yes_no(text) if words else text).str.normalize("NFKC").str.replace("−", "-")
@@ -116,6 +120,7 @@ def number(
     mark, group = (",", r"\.") if comma else (r"\.", ",")
     grouped = text.str.contains(rf"^-?[1-9]\d{{0,2}}([{group} '’]\d{{3}})+({mark}\d*)?$")
     sure = bool(decimal) or cells.str.contains(rf"\d{group}\d{{3}}{mark}").any()
+    sure = sure and not (comma and points)  # as when the files of one log differ in their marks
     unclear = text.str.contains(rf"^-?[1-9]\d{{0,2}}{group}\d{{3}}$") & (not sure)
     text = pl.when(grouped).then(text.str.replace_all(rf"[{group} '’]", "")).otherwise(text)
     found = text.str.replace(mark, ".").cast(pl.Float64, strict=False)
@@ -171,7 +176,7 @@ def _unquoted(items: pl.Series) -> pl.Series:
 
 def spells_number(text: Any) -> bool:
     """Whether a value is like 1,234 or 1.234, which is a number in two ways."""
-    return isinstance(text, str) and bool(re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", text))
+    return isinstance(text, str) and bool(re.search(GROUPED, text))
 
 
 INSTANT = pl.Datetime("us", "UTC")

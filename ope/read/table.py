@@ -263,7 +263,7 @@ class Table:
         case = "is empty" if value is None else f"holds {value!r:.60}"
         if values.spells_number(value):
             marks = f"{Option('decimal', '.')} or {Option('decimal', ',')}"
-            case += f", which needs {marks} to be read,"
+            case += f", which needs {marks}, and the same mark in every row,"
         where = f"{unit}{self.locate(row)} ({count:,} such row{'s' * (count > 1)})"
         raise InputError(f"Column {column!r} {case} in {where}: ", rule)
 

@@ -168,6 +168,29 @@ def test_options_settle_what_is_unclear(read):
     assert rows(log)["price"] == ["1234.5", "7.25", "about 80"]
 
 
+@pytest.mark.parametrize("unit", ["", " €"])
+def test_whole_amounts_with_points_between_thousands_are_not_taken_for_fractions(unit, read):
+    amounts = [f"{amount}{unit}" for amount in ("950", "1.472", "0", "2.100")]
+    text = "action;reward;paid\n" + "".join(f"{k % 2};{k % 2};{x}\n" for k, x in enumerate(amounts))
+    with pytest.raises(ope.InputError, match=r"1\.472.*needs decimal="):
+        read(text, propensity=0.5, reward="paid")
+    assert read(text, propensity=0.5, reward="paid", decimal=",").mean_reward == 4522 / 4
+    paid = [ope.Guardrail("paid", fall=0.1, cap=5000)]
+    with pytest.raises(ope.InputError, match="decimal="):
+        ope.certify(read(text, propensity=0.5), ope.Fixed({1: 1}), guardrails=paid)
+    log = read(text, propensity=0.5, decimal=",")
+    found = ope.certify(log, ope.Fixed({1: 1}), guardrails=paid)
+    assert found.guardrails[0].baseline_value == pytest.approx(4522 / 4)
+
+
+@pytest.mark.parametrize("decimal", [None, ".", ","])
+def test_no_option_misreads_files_whose_decimal_marks_differ(decimal, tmp_path):
+    (tmp_path / "1.csv").write_text("action,reward\na,0.25\nb,12.345\n")
+    (tmp_path / "2.csv").write_text("action;reward\na;7,5\nb;0,5\n")
+    with pytest.raises(ope.InputError, match="Column 'reward' holds"):
+        ope.read_log(tmp_path, propensity=0.5, decimal=decimal)
+
+
 def test_a_late_date_settles_the_earlier_ones(read, monkeypatch):
     monkeypatch.setattr("ope.read.table.SAMPLE_ROWS", 1)
     header, *lines = swap("\n", ',"a\nb"|', content=SAME["day first"]).split("|")[:-1]
