@@ -1,6 +1,7 @@
 """Ship, reject or wait: guardrails, costs, margins, plans and causes."""
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 
@@ -93,6 +94,44 @@ def test_the_most_promising_candidate_leads_when_none_ships():
     dull, bold = ope.Mixture(ope.Uniform(), ope.Fixed({1: 1}), alpha=0.01), ope.Fixed({1: 1})
     result = ope.certify(log.head(900), {"dull": dull, "bold": bold, "same": ope.Uniform()})
     assert (result.decision, result.candidate) == ("wait", "bold")
+
+
+@pytest.mark.parametrize("form", ["long", "long, named", "chosen rows"])
+def test_a_position_that_gives_away_the_action_hides_no_loss(form):
+    rng, requests, places = np.random.default_rng(0), 12_000, np.tile(np.arange(4), 12_000)
+    old, new, rates = np.array([[4, 3, 2, 1], [1, 2, 3, 4], [6, 5, 4, 3]]) / 10
+    offers = {"request": np.arange(requests).repeat(4), "position": places}
+    offers |= {"action": rng.random((requests, 20)).argsort(1)[:, :4].ravel()}
+    offers |= {"shown": places == rng.choice(4, requests, p=old).repeat(4)}
+    offers |= {"propensity": old[places], "new_p": new[places]}
+    offers = pd.DataFrame(offers | {"reward": rng.random(len(places)) < rates[places]})
+    if form == "chosen rows":
+        log = ope.read_log(offers[offers["shown"]])
+    else:
+        named = "position" if form == "long, named" else None
+        log = ope.read_log(offers, request="request", chosen="shown", position=named)
+    result = ope.certify(log, "new_p", margin=0.1, max_weight=4)
+    assert result.decision == "reject"
+    assert result.lift == pytest.approx((new - old) @ rates, abs=0.02)
+    assert ope.evaluate(log, "new_p").value[0] == pytest.approx(new @ rates, abs=0.02)
+
+
+def test_an_unlucky_log_that_grows_to_the_planned_rows_makes_up_for_its_start():
+    def rows(rng, count):  # the candidate gains 0.02
+        action = rng.choice(2, count, p=[0.8, 0.2])
+        reward = rng.random(count) < 0.3 + 0.05 * action
+        columns = {"propensity": 0.8 - 0.6 * action, "new_p": 0.4 + 0.2 * action}
+        return pd.DataFrame({"action": action, "reward": reward, **columns})
+
+    shipped, sizes = [], []
+    for rng in map(np.random.default_rng, range(100)):
+        start = rows(rng, 8000)
+        plan = ope.certify(ope.read_log(start), "new_p", expected_lift=0.02)
+        if plan.decision == "wait":
+            grown = pd.concat([start, rows(rng, plan.rows_needed - 8000)], ignore_index=True)
+            shipped.append(ope.certify(ope.read_log(grown), "new_p").certified)
+            sizes.append(plan.rows_needed)
+    assert len(shipped) >= 20 and np.mean(shipped) >= 0.75 and np.median(sizes) < 24_000
 
 
 @pytest.mark.parametrize(
