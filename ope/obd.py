@@ -53,7 +53,7 @@ def load_obd(
     check_choice("campaign", campaign, CAMPAIGNS)
     check_choice("logger", logger, LOGGERS)
     folder = _find(Path(data_dir).expanduser() if data_dir else fetch(), f"{logger}/{campaign}")
-    options = {"items": folder / "item_context.csv", **options}
+    options = {"items": folder / "item_context.csv", "position": "position", **options}
     return read_log(folder / f"{campaign}.csv", **options)
 
 

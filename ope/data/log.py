@@ -309,6 +309,15 @@ class Log:
         """The same rows, described differently."""
         return replace(self, schema=replace(self.schema, **changes))
 
+    def with_stated_context(self) -> Log:
+        """The same rows, with only the context that someone has said was known before acting.
+
+        A column that is merely called "position" may be the slot that was clicked. A prediction
+        from that would absorb the very lift that is being estimated.
+        """
+        stated = (column for column in self.context if column not in self.schema.assumed)
+        return self.with_schema(context=tuple(stated))
+
     def with_columns(self, *columns: pl.Expr) -> Log:
         """The same rows, with these columns added or replaced."""
         return replace(self, rows=self.rows.then(lambda rows: rows.with_columns(*columns)))

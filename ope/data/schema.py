@@ -53,6 +53,7 @@ class Schema:
     index: pd.Index | None = None  # a pandas source's own row labels
     lower_is_better: bool = False  # the reward is a cost, such as churn
     denied: tuple[str, ...] = ()  # the roles that no column has, as `user=False` says
+    assumed: tuple[str, ...] = ()  # context that only its usual name made so
     ambiguous: tuple[str, ...] = ()  # columns that both the decisions and the events have
     outcomes: tuple[str, ...] = ()  # the columns of an events table
     users: tuple[str, ...] = ()  # the columns that together name a user

@@ -108,7 +108,8 @@ def number(
     cells = filled(sample)
     dotted = cells.filter(cells.str.contains(r"\.\d+\W*$"))
     points = not dotted.str.contains(GROUPED).all()  # some cell surely has a decimal point
-    amounts = not points and 0 < len(dotted) < len(cells)  # as 950 beside 1.472 may be
+    # 1.472 may be over a thousand if it stands beside 950, or is in euros.
+    amounts = len(dotted) and not points and cells.str.contains(r"^\W*[1-9]\d\d?\W*$|€").any()
     comma = decimal == "," if decimal else commas or amounts or cells.str.contains(COMMA).any()
     if not (comma or cells.cast(pl.Float64, strict=False).has_nulls()):
         return text.cast(pl.Float64, strict=False)

@@ -38,6 +38,7 @@ EACH = "ope:each"  # starts the name of a list with a number for each step
 SLATE_NAME = r".*(req|request|impression|slate|page|query|search|list)_?(id|uuid|key)?|(uu)?id"
 SLOT_NAME = r"(slot|rank|pos|position)(_?(id|index|number))?"
 SAMPLE_ROWS = 200_000
+PERIODS = 200  # a slate's rows mostly fall in the same one of so many parts of the log's time
 COPIES = 2  # of a bucket's rows, that sorting and grouping them may hold at once
 
 Columns = dict[str, Array]
@@ -71,7 +72,8 @@ def _any_alike(log: Log, *columns: str) -> bool:
 
 def _refuse_unnamed_slates(log: Log) -> bool:
     """Rows that share an id and differ in position were shown together, and affect each other."""
-    own = [column for column in log.columns if not column.startswith("ope:")]
+    types = log.frame.collect_schema()  # a list describes the offers, and is no row's slot or id
+    own = [c for c in log.columns if not c.startswith("ope:") and types.get(c) != pl.List]
     slots = [c for c in own if re.fullmatch(SLOT_NAME, plain_name(c))]
     slot = POSITION if POSITION in log.columns else next(iter(slots), None)
     if slot is None or POSITION in log.schema.denied:
@@ -80,16 +82,16 @@ def _refuse_unnamed_slates(log: Log) -> bool:
     repeated = [c for c in top.columns if 1.5 < top.height / top[c].n_unique() < 100]
     ids = [c for c in own if c in repeated or re.fullmatch(SLATE_NAME, plain_name(c))]
     keys = {c: log.key(c) for c in [REQUEST, *ids] if c in log.columns and c != slot}
-    dated = TIME in log.columns and log.dtype(TIME).is_temporal()
-    hour = (pl.col(TIME).dt.truncate("1h") if dated else pl.lit(0)).alias("hour")
+    time = (pl.col(TIME) if TIME in log.columns else pl.col(ROW) * 0).to_physical().cast(float)
+    period = (PERIODS * (time - time.min()) / (time.max() - time.min())).floor().alias("period")
     for column, key in keys.items():
-        rows = sampled(log, key, SAMPLE_ROWS, place, hour).drop_nulls().collect()
+        rows = sampled(log, key, SAMPLE_ROWS, place, period).drop_nulls().collect()
         # A user's or a segment's rows often share a position, and a slate's never do. A user's
-        # numbered visits don't either, but they lie hours apart.
+        # numbered visits don't either, but they lie apart in time.
         later = rows.height - rows["key"].n_unique()
-        clashes, together = (rows.height - rows.n_unique(["key", c]) for c in ("slot", "hour"))
-        at_once = column == REQUEST or together >= max(20, later / 4)
-        if later and at_once and clashes <= later / 100:
+        clashes, together = (rows.height - rows.n_unique(["key", c]) for c in ("slot", "period"))
+        at_once = together >= later / 4 or re.fullmatch(SLATE_NAME, plain_name(column))
+        if later >= (1 if column == REQUEST else 20) and at_once and clashes <= later / 100:
             name = log.schema.name(column)
             raise InputError(
                 f"Rows with the same {name!r} differ in {log.schema.name(slot)!r}, so they look "

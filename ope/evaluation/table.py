@@ -11,11 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ope.core.scores import importance_weight
-from ope.data.chunk import Chunk
 from ope.data.log import Log
-from ope.data.schema import EPISODE, POSITION, PROPENSITY, SLATE
-from ope.data.tally import Scores, checked_resamples, tally
+from ope.data.schema import SLATE
+from ope.data.tally import checked_resamples
 from ope.errors import InputError, Option, check_between, check_choice, listing
 from ope.estimators import PLAIN, Estimator, Weighting, find
 from ope.evaluation import bids, sequences, weights
@@ -26,7 +24,7 @@ from ope.evaluation.intervals import Intervals
 from ope.evaluation.job import Job, Pair
 from ope.evaluation.tuning import tuned
 from ope.models.crossfit import sample
-from ope.models.reward import CrossFitted, needs_fitting
+from ope.models.reward import CrossFitted
 from ope.policies.base import Policy
 from ope.policies.candidates import as_policies, named
 
@@ -184,9 +182,8 @@ def _jobs(
     for name, estimator in estimators.items():
         groups.setdefault(_weighting(name, estimator, natural, known), {})[name] = estimator
 
-    wide, policies = as_policies(log, candidates)
-    if (model is None or needs_fitting(model)) and _position_follows_action(wide, policies):
-        log = log.with_schema(context=tuple(c for c in log.context if c != POSITION))
+    _, policies = as_policies(log, candidates)
+    log = log.with_stated_context()
     fixed = [name for name in estimators if estimators[name].tuning != "auto"]
     modelled = model is not None or any(estimators[name].uses_model for name in fixed)
     if SLATE in log.columns and (modelled or any(value is not None for value in known.values())):
@@ -232,23 +229,6 @@ def _weighting(name: str, estimator: Estimator, natural: Weighting, known: Known
     if natural == "kernel" and own not in ("row", "kernel"):
         raise InputError(f"Estimator {name!r} needs discrete actions. Use 'kernel_dr'.")
     return natural if own == "row" else own
-
-
-def _position_follows_action(log: Log, policies: Mapping[str, Policy]) -> bool:
-    """Whether a model must not see the position, which is context without anyone's word for it.
-
-    If it was known before the action, the weights average 1 in every position.
-    """
-    if POSITION not in log.context or EPISODE in log.columns:
-        return False
-
-    def excess(chunk: Chunk) -> Scores[None]:
-        weights = (importance_weight(p.logged(chunk), chunk[PROPENSITY]) for p in policies.values())
-        pairs = product(weights, np.arange(8)[:, None] == chunk[POSITION] % 8)
-        return Scores(None, dict(enumerate((weight - 1) * there for weight, there in pairs)))
-
-    sums = tally(sample(log, AUTO_TRAINING_ROWS), excess, products=True)
-    return any(z_score(sums, key) > 4 for key in sums.columns)
 
 
 def _model_for_auto(log: Log, policies: Mapping[str, Policy]) -> CrossFitted | None:

@@ -18,6 +18,7 @@ from ope.data.schema import (
     ACTION,
     AVAILABLE,
     CHOSEN,
+    EPISODE,
     KEY,
     ON,
     POSITION,
@@ -67,12 +68,11 @@ def as_log(
         rows = actions.with_own_offers(rows, labels)
     stored = [c for c in rows.frame.collect_schema() if c not in (*now, *ids)]
     context = [roles.stored.get(name, name) for name in roles.context]
-    # In a long log it may be each offer's place in a list, which would give away the action.
-    if POSITION in roles.names and not (roles.long and POSITION in roles.assumed):
-        context.append(POSITION)
+    assumed = POSITION in roles.assumed and POSITION not in context and EPISODE not in roles.names
     schema = Schema(
         columns=(*stored, *free),
-        context=tuple(dict.fromkeys(context)),
+        context=tuple(dict.fromkeys(context + [POSITION] * (POSITION in roles.names))),
+        assumed=(POSITION,) * assumed,
         names=_names(roles, events),
         source=table.name,
         locate=Locator(table, frame.select(ORIGIN)),

@@ -19,13 +19,14 @@ from ope.data.schema import (
     CHOSEN,
     KEY,
     LOGGING,
+    POSITION,
     PROPENSITY,
     REQUEST,
     REWARD,
     SLATE,
     SLOT_REWARDS,
 )
-from ope.errors import InputError
+from ope.errors import InputError, Option
 from ope.read.actions import with_offers
 from ope.read.columns import decisions, others, role
 from ope.read.roles import Roles
@@ -67,6 +68,11 @@ def read_long(table: Table, roles: Roles, names: Sequence[str]) -> Decisions:
             found.append(_single_values(hstack(requests.select(CHOSEN), lists.select(rest))))
         return hstack(*found)
 
+    if (slot := roles.names.get(POSITION)) and read([slot]).collect_schema()[slot] == pl.List:
+        raise InputError(
+            f"Column {slot!r} differs between the offers of a request, so it isn't the request's "
+            f"position. Leave out {Option('position')} and, to learn from it, name it as context."
+        )
     return hstack(requests, read(names, lists)) if names else requests, read
 
 

@@ -242,10 +242,9 @@ def certify(
     if max_weight is not None:
         seen = max(question.sums.facts[name].seen_weights.high for name in policies)
         check_between("max_weight", max_weight, seen / 1.001, 1e12)
-    balances = [(name, need, "balance") for name in given for need in needs]
-    if any(abs(z_score(question.sums, key)) > (TWO_SIDED if arms else 4) for key in balances):
-        # The weights go with the context, so the action may have changed it. Outside an A/B
-        # test, only an imbalance far beyond chance counts, so that sound logs keep their bound.
+    balances = [(name, need, "balance") for name in given for need in needs if arms and control]
+    if any(abs(z_score(question.sums, key)) > TWO_SIDED for key in balances):
+        # The arms differ in their context, so the treatment may have changed it.
         return replace(question, scorer=replace(scorer, control=None))
     return question
 
@@ -256,6 +255,7 @@ question_of: Callable[..., Question] = inspect.unwrap(certify)
 def _checked_inputs(log: Log, given: dict[str, Any], baseline: Any, model: Any) -> tuple[Any, ...]:
     """The log with room for all actions, the candidates and any baseline, and any reward model."""
     wide, policies = as_policies(log, given)
+    wide = wide.with_stated_context()
     if not log.labels and {*map(type, [*given.values(), baseline])} - {Probability, type(None)}:
         text = "With continuous actions, a certificate needs the density at each logged action"
         column = Option("probability", blank="COLUMN", python="ope.Probability(column)")

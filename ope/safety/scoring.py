@@ -145,7 +145,7 @@ class Scorer:
             kept = np.flatnonzero(user < 2**53 // self.every)
             sample = [column[kept] for column in (user, time, w - v, residual)]
             scores.facts[*key, "sample"] = [np.array(sample, float)]
-        if self.control:
+        if self.job.arms and self.control:
             checks["balance"] = (w - v) * shift * scale
         if len(self.times):
             ranks = (self.times.searchsorted(time, side) for side in ("left", "right"))

@@ -192,12 +192,13 @@ def test_an_id_with_any_name_is_noticed_but_a_users_is_not():
     assert "ips" in ope.evaluate(ope.read_log(rows), "new").estimator.tolist()
 
 
-def test_numbered_visits_are_no_slate_if_they_lie_hours_apart_or_the_user_says_so():
+def test_numbered_visits_are_no_slate_if_they_lie_days_apart_or_the_user_says_so():
     rows = slot_rows(clicked(drawn(whole(OLD), 300))).rename(columns={"request": "user_id"})
     plain = ope.evaluate(ope.read_log(rows.drop(columns="slot")), "new")
     start = pd.Timestamp("2026-03-01") + pd.to_timedelta(rows["user_id"].factorize()[0], "min")
     days, seconds = (rows.assign(time=start + pd.to_timedelta(rows["slot"], u)) for u in "Ds")
-    for log in (ope.read_log(days), ope.read_log(seconds, position=False)):
+    epoch = days.assign(time=days["time"].astype("int64"))
+    for log in (ope.read_log(days), ope.read_log(epoch), ope.read_log(seconds, position=False)):
         assert ope.evaluate(log, "new", estimators="ips").value[0] == pytest.approx(
             plain.set_index("estimator").value["ips"]
         )

@@ -183,6 +183,11 @@ def test_whole_amounts_with_points_between_thousands_are_not_taken_for_fractions
     assert found.guardrails[0].baseline_value == pytest.approx(4522 / 4)
 
 
+def test_three_decimals_beside_a_bare_zero_are_fractions(read):
+    log = read("action,reward\na,0\nb,13.673\na,1\nb,1.125\n", propensity=0.5)
+    assert log.mean_reward == pytest.approx(15.798 / 4)
+
+
 @pytest.mark.parametrize("decimal", [None, ".", ","])
 def test_no_option_misreads_files_whose_decimal_marks_differ(decimal, tmp_path):
     (tmp_path / "1.csv").write_text("action,reward\na,0.25\nb,12.345\n")

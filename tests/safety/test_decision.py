@@ -96,7 +96,7 @@ def test_the_most_promising_candidate_leads_when_none_ships():
     assert (result.decision, result.candidate) == ("wait", "bold")
 
 
-@pytest.mark.parametrize("form", ["long", "long, named", "chosen rows"])
+@pytest.mark.parametrize("form", ["long", "long, as context", "chosen rows"])
 def test_a_position_that_gives_away_the_action_hides_no_loss(form):
     rng, requests, places = np.random.default_rng(0), 12_000, np.tile(np.arange(4), 12_000)
     old, new, rates = np.array([[4, 3, 2, 1], [1, 2, 3, 4], [6, 5, 4, 3]]) / 10
@@ -108,12 +108,25 @@ def test_a_position_that_gives_away_the_action_hides_no_loss(form):
     if form == "chosen rows":
         log = ope.read_log(offers[offers["shown"]])
     else:
-        named = "position" if form == "long, named" else None
-        log = ope.read_log(offers, request="request", chosen="shown", position=named)
+        long = {"request": "request", "chosen": "shown"}
+        log = ope.read_log(offers, **long, context=None if form == "long" else "position")
+        with pytest.raises(ope.InputError, match="differs between the offers of a request"):
+            ope.read_log(offers, **long, position="position")
     result = ope.certify(log, "new_p", margin=0.1, max_weight=4)
     assert result.decision == "reject"
     assert result.lift == pytest.approx((new - old) @ rates, abs=0.02)
     assert ope.evaluate(log, "new_p").value[0] == pytest.approx(new @ rates, abs=0.02)
+
+
+def test_the_position_that_was_clicked_is_no_control_variate():
+    rng = np.random.default_rng(0)
+    action = rng.integers(2, size=4000)
+    click = rng.random(4000) < 0.1 + 0.025 * action
+    rows = {"action": action, "reward": click, "propensity": np.full(4000, 0.5)}
+    with_it = rows | {"position": click * rng.integers(1, 4, size=4000)}
+    logs, second = (ope.read_log(rows), ope.read_log(with_it)), ope.Fixed({1: 1})
+    assert np.ptp([ope.certify(log, second).lift for log in logs]) < 1e-12
+    assert np.ptp([ope.evaluate(log, second).value[0] for log in logs]) < 1e-12
 
 
 def test_an_unlucky_log_that_grows_to_the_planned_rows_makes_up_for_its_start():
