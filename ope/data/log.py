@@ -255,7 +255,8 @@ class Log:
             return pl.col(KEY + stored)
         ids = pl.col(self.column(stored))
         numeric = stored.startswith("ope:") and stored not in (ACTION, EPISODE)
-        return pl.when(ids.is_not_null()).then((ids if numeric else ids.cast(pl.String)).hash())
+        as_is = numeric or stored in self.rows.nested()
+        return pl.when(ids.is_not_null()).then((ids if as_is else ids.cast(pl.String)).hash())
 
     def unit_text(self) -> pl.Expr:
         """The id of each row's user or episode, as text. It is null where a row has none."""

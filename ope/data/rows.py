@@ -44,6 +44,11 @@ class Rows:
         """Have these columns in the frame from now on."""
         self.wanted.update((name, None) for name in names if name in self.unread)
 
+    def nested(self) -> set[str]:
+        """The columns read so far that hold several values a row. Asking reads nothing more."""
+        types = frames.hstack(*self.read).collect_schema()
+        return {name for name, kind in types.items() if kind.is_nested()}
+
     def then(self, step: frames.Work) -> Rows:
         """These rows after one more step."""
         return replace(self, steps=(*self.steps, step))

@@ -72,8 +72,8 @@ def _any_alike(log: Log, *columns: str) -> bool:
 
 def _refuse_unnamed_slates(log: Log) -> bool:
     """Rows that share an id and differ in position were shown together, and affect each other."""
-    types = log.frame.collect_schema()  # a list describes the offers, and is no row's slot or id
-    own = [c for c in log.columns if not c.startswith("ope:") and types.get(c) != pl.List]
+    lists = log.rows.nested()  # a list describes the offers, and is no row's slot or id
+    own = [c for c in log.columns if not c.startswith("ope:") and c not in lists]
     slots = [c for c in own if re.fullmatch(SLOT_NAME, plain_name(c))]
     slot = POSITION if POSITION in log.columns else next(iter(slots), None)
     if slot is None or POSITION in log.schema.denied:

@@ -183,7 +183,6 @@ def _jobs(
         groups.setdefault(_weighting(name, estimator, natural, known), {})[name] = estimator
 
     _, policies = as_policies(log, candidates)
-    log = log.with_stated_context()
     fixed = [name for name in estimators if estimators[name].tuning != "auto"]
     modelled = model is not None or any(estimators[name].uses_model for name in fixed)
     if SLATE in log.columns and (modelled or any(value is not None for value in known.values())):
@@ -235,7 +234,7 @@ def _model_for_auto(log: Log, policies: Mapping[str, Policy]) -> CrossFitted | N
     """The default model, if it is quick, has features to learn from and can value every policy."""
     if len(log) * len(log.labels) > AUTO_CELLS or SLATE in log.columns:
         return None
-    has_features = bool(log.context) or log.items is not None
+    has_features = bool(log.with_stated_context().context) or log.items is not None
     whole = bool(log.labels) and all(policy.whole for policy in policies.values())
     if (has_features and whole) or all(isinstance(p, bids.Blurred) for p in policies.values()):
         with suppress(InputError):  # too few rows or users to cross-fit

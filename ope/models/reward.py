@@ -118,6 +118,7 @@ class CrossFitted(RewardModel):
     @classmethod
     def fit(cls, log: Log, estimator: Any = None, **options: Any) -> CrossFitted:
         """Fit one model per fold. Options go to `fit_reward_model`."""
+        log = log.with_stated_context()
         return cls(Folds.fit(log, lambda rows: fit_reward_model(rows, estimator, **options)))
 
     def bind(self, source: Source) -> RewardModel:

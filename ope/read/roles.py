@@ -87,10 +87,8 @@ class Roles:
         free = [column for column in columns if column not in (*taken, *found.get(REQUEST, ())[:1])]
         if asked[COUNT] is None and REPEATS not in found:
             _ask_about_weights(free, source)
-        if found.keys() & {
-            CHOSEN,
-            SLATE,
-        }:  # there, "position" is often each offer's place in a list
+        # In a long log, "position" is often each offer's place in a list.
+        if CHOSEN in found or SLATE in found:
             asked = asked | {POSITION: False}
         usual = {r: [find(n, free) for n in USUAL[r]] for r in USUAL if asked.get(r, False) is None}
         assumed = {r: [next(filter(None, names))] for r, names in usual.items() if any(names)}

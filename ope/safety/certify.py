@@ -213,8 +213,9 @@ def certify(
     shown = arms or (steps and steps.supported and any(min(n.sign, *n.seen) < 0 for n in needs))
     limit = max_weight or (1 / least if least and not steps else 0.0)
     largest = {n: limit if limit or least or shown or tables[n] else None for n in given}
-    useful = rows.context or model is not None or not (arms or set(largest.values()) == {None})
-    control = Control(rows, needs, model, all(tables.values()) and not arms) if useful else None
+    stated = rows.with_stated_context()
+    useful = stated.context or model is not None or not (arms or set(largest.values()) == {None})
+    control = Control(stated, needs, model, all(tables.values()) and not arms) if useful else None
     if arms and arms.first is not None and per != "row":
         by_user = [replace(need, per_user=True) for need in needs]
         needs = by_user if per == "user" else needs + by_user
@@ -255,7 +256,6 @@ question_of: Callable[..., Question] = inspect.unwrap(certify)
 def _checked_inputs(log: Log, given: dict[str, Any], baseline: Any, model: Any) -> tuple[Any, ...]:
     """The log with room for all actions, the candidates and any baseline, and any reward model."""
     wide, policies = as_policies(log, given)
-    wide = wide.with_stated_context()
     if not log.labels and {*map(type, [*given.values(), baseline])} - {Probability, type(None)}:
         text = "With continuous actions, a certificate needs the density at each logged action"
         column = Option("probability", blank="COLUMN", python="ope.Probability(column)")

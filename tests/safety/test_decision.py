@@ -126,7 +126,11 @@ def test_the_position_that_was_clicked_is_no_control_variate():
     with_it = rows | {"position": click * rng.integers(1, 4, size=4000)}
     logs, second = (ope.read_log(rows), ope.read_log(with_it)), ope.Fixed({1: 1})
     assert np.ptp([ope.certify(log, second).lift for log in logs]) < 1e-12
-    assert np.ptp([ope.evaluate(log, second).value[0] for log in logs]) < 1e-12
+    for model in (None, "linear"):
+        values = [ope.evaluate(log, second, reward_model=model).value[0] for log in logs]
+        assert np.ptp(values) < 1e-12
+    log = ope.read_log(with_it, logger=lambda seen: np.full((len(seen["position"]), 2), 0.5))
+    assert ope.certify(log, second).lift == pytest.approx(ope.certify(logs[0], second).lift)
 
 
 def test_an_unlucky_log_that_grows_to_the_planned_rows_makes_up_for_its_start():
