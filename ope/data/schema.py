@@ -31,6 +31,7 @@ CHOSEN = "ope:chosen"  # Int32: the action's place among the available ones
 SLATE = "ope:slate"  # in a ranked log, a list: each shown item's place among the available ones
 SLOT_REWARDS = "ope:slot rewards"  # and each one's reward, in the order of the slots
 ON = "ope:on"  # a hash of the key that events are matched by, if that isn't the request
+SLOT_KEYS = "ope:slot keys"  # in a ranked log, a list: that hash for each item shown
 KEY = "ope:key:"  # before a column's name: the hash of its values
 HASHED = (REQUEST, USER)
 

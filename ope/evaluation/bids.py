@@ -57,12 +57,13 @@ def candidates_are_bids(
         raise InputError(f"A kernel needs continuous actions: {Option('continuous', True)}.")
     if log.labels or kernel or any(isinstance(c, Chooses | Real) for c in candidates.values()):
         return not log.labels
-    column = next((c for c in candidates.values() if isinstance(c, str)), None)
-    if column and all(e.tuning == "auto" for e in named):
+    unclear = [c for c in candidates.values() if isinstance(c, str) or np.ndim(c) == 1]
+    if unclear and all(e.tuning == "auto" for e in named):
+        column = unclear[0] if isinstance(unclear[0], str) else "COLUMN"
         bids = Option("chooses", column, python=f"ope.Chooses({column!r})")
         density = Option("probability", column, python=f"ope.Probability({column!r})")
-        doubt = "The candidate's column could hold its actions or its density at the logged action."
-        raise InputError(f"{doubt} Say which: {bids} or {density}.")
+        doubt = "The candidate's values could be its actions or its density at the logged action."
+        raise InputError(f"{doubt} Say which, of a column of the log: {bids} or {density}.")
     return False
 
 

@@ -27,6 +27,7 @@ from ope.data.schema import (
     USER,
 )
 from ope.errors import InputError, Option
+from ope.evaluation import checks
 from ope.evaluation.frequencies import sampled
 from ope.evaluation.job import Job
 from ope.policies.base import BoundPolicy, Policy
@@ -108,12 +109,12 @@ def by_episode(
 ) -> pl.LazyFrame:
     """A row for each episode, in the order that they began in the source.
 
-    An episode is ordered by position, or else by time, or else as in the source. Each of `score`'s
-    columns becomes a list, and the log's columns in `totals` are added up. With `above`, the chunks
-    that are scored have the column ABOVE.
+    An episode is ordered by position, or else by `_order`, or else as in the source. Each of
+    `score`'s columns becomes a list, and the log's columns in `totals` are added up. With `above`,
+    the chunks that are scored have the column ABOVE.
     """
     log = job.log
-    order, odd = pl.col(TIME if TIME in log.columns else ROW), pl.lit(False)
+    order, odd = _order(log), pl.lit(False)
     if POSITION in log.columns:  # the steps must be the log's first positions, each once
         positions = log.select(pl.col(POSITION).unique().sort()).to_series()
         order = pl.lit(positions).search_sorted(pl.col(POSITION))
@@ -141,6 +142,14 @@ def by_episode(
         )
     place = pl.col(ROW) / (log.select(pl.max(ROW)).item() + 1)
     return by_share(episodes.drop(EPISODE, ODD), place, lambda rows: rows.sort(ROW), len(log))
+
+
+def _order(log: Log) -> pl.Expr:
+    """Without a position, steps follow their times, and then any numbers in a column like step."""
+    unnamed = () if POSITION in (*log.columns, *log.schema.denied) else log.columns
+    steps = [log.column(c) for c in unnamed if re.fullmatch(checks.SLOT_NAME, plain_name(c))]
+    keys = [*{TIME} & {*log.columns}, *(c for c in steps if log.dtype(c).is_numeric())]
+    return pl.struct(keys) if keys[1:] else pl.col(keys or ROW)
 
 
 def inherited(log: Log) -> pl.Expr:

@@ -18,7 +18,6 @@ from ope.data.log import Log
 from ope.data.schema import ACTION, AVAILABLE, PROPENSITY, REWARD, Schema
 from ope.data.tally import Scores, Sums, tally
 from ope.estimators import Estimator, Terms, find
-from ope.evaluation import checks
 from ope.evaluation.diagnostics import WeightSums
 from ope.evaluation.frequencies import Arms
 from ope.models.reward import CrossFitted, RewardModel, as_model, refuse_leaks
@@ -61,7 +60,7 @@ class Job:
         # A logger that the propensities imply tells nothing more about a column of probabilities.
         useful = log.fixed_logger is None or any(policy.whole for policy in policies.values())
         logger = known_logger(log) if useful else None
-        return cls(wide, policies, estimators, model, logger, faults=checks.faults(log))
+        return cls(wide, policies, estimators, model, logger)
 
     def __getstate__(self) -> dict[str, Any]:
         """A Dask worker is sent its rows apart, and needs only two facts of the log."""

@@ -144,8 +144,8 @@ def logger_faults(job: Job, requests: Log) -> tuple[Message, ...]:
         return ()
     fault = Message(
         f"The slates contradict the stated logger: {cause}. Give the scores and the temperature "
-        "that were really used. Slates that a rule has rearranged can be judged only by the "
-        "position-based click model, with no logger stated."
+        "that were really used, with a row for each item on offer, shown or not. Slates that a "
+        "rule has rearranged can be judged only by the position-based click model, with no logger."
     )
     return (fault,)
 

@@ -17,6 +17,7 @@ from ope.data.tally import checked_resamples
 from ope.errors import InputError, Option, check_between, check_choice, listing
 from ope.estimators import PLAIN, Estimator, Weighting, find
 from ope.evaluation import bids, sequences, weights
+from ope.evaluation.checks import faults
 from ope.evaluation.diagnostics import FEWEST_EFFECTIVE_ROWS, cautions, diagnostics, weight_faults
 from ope.evaluation.episodes import has_steps
 from ope.evaluation.evidence import z_score
@@ -169,7 +170,7 @@ def _jobs(
     by_name = not log.labels and isinstance(candidates, Mapping) and candidates
     candidates = {str(n): c for n, c in candidates.items()} if by_name else named(candidates)
     estimators = {name: find(name) for name in ([asked] if isinstance(asked, str) else asked or ())}
-    bandwidth = known.get("bandwidth")
+    bandwidth, as_logged = known.get("bandwidth"), log
     natural: Weighting = "row"
     bidding = bids.candidates_are_bids(log, candidates, estimators.values(), bandwidth)
     if bidding:
@@ -189,7 +190,7 @@ def _jobs(
         reason = "its weights are worked out from the rankers' scores"
         raise InputError(f"A ranked log takes no {Option('reward_model')} or marginals: {reason}.")
     unasked = None if modelled or len(fixed) == len(estimators) else _model_for_auto(log, policies)
-    job = Job.prepare(log, policies, fixed, unasked or model)
+    job = replace(Job.prepare(log, policies, fixed, unasked or model), faults=faults(as_logged))
 
     by_step = {w: groups.pop(w) for w in sequences.AIMS if w in groups}
     jobs = sequences.jobs(job, by_step, known) if by_step else []

@@ -27,6 +27,7 @@ from ope.data.schema import (
     REWARD,
     ROW,
     SLATE,
+    SLOT_KEYS,
     SLOT_REWARDS,
     USER,
     Schema,
@@ -58,7 +59,7 @@ def as_log(
         unread |= {name: read for name in outcomes if not find(name, table.columns)}
     if REPEATS in roles.names:
         frame, unread = _repeated(frame, unread)
-    frame = frame.with_row_index(ROW).cast({ROW: pl.Int64}).drop(ON, strict=False)
+    frame = frame.with_row_index(ROW).cast({ROW: pl.Int64}).drop(ON, SLOT_KEYS, strict=False)
     if USER in roles.keys:  # a row without a user is a user of its own
         frame = frame.with_columns(pl.col(USER).fill_null(pl.col(ROW).hash(1)))
 

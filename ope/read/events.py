@@ -16,12 +16,12 @@ from ope.core import Array
 from ope.data import values
 from ope.data.frames import hstack, keep
 from ope.data.labels import find, need
-from ope.data.schema import AVAILABLE, ON, REQUEST, REWARD, ROW, SLATE, SLOT_REWARDS, TIME, in_both
+from ope.data.schema import ON, REQUEST, REWARD, ROW, SLOT_KEYS, SLOT_REWARDS, TIME, in_both
 from ope.errors import InputError, Message, Option, listing
 from ope.read import record
 from ope.read.columns import role
-from ope.read.roles import USUAL, Roles, as_list
-from ope.read.table import ORIGIN, Check, Decisions, Reading, Table, combined
+from ope.read.roles import USUAL, Roles
+from ope.read.table import ORIGIN, Check, Decisions, Reading, Table
 
 DATE = r"^\s*(\d{4}-\d\d-\d\d|\d\d?[/.-]\d\d?[/.-]\d{4})"
 TIMELIKE = r"(?i)(^|[ _.])(ts|time|timestamp|date|datetime)$|[ _]at$"
@@ -38,7 +38,7 @@ class Events:
     event_time: Any
     reward: str | None = None  # the column whose sums are the rewards; None counts the events
     notes: list[Message] = field(default_factory=list)
-    unknown: dict[str, pl.Expr] = field(default_factory=dict)  # decisions to leave out, by reason
+    unknown: record.Periods = field(default_factory=dict)  # whose decisions are to be left out
 
     @property
     def columns(self) -> list[str]:
@@ -47,9 +47,8 @@ class Events:
 
     def key_roles(self, request: str | None, item: str | None) -> dict[str, list[str]]:
         """The decisions' role for the key. In a ranked log, events may also name the `item`."""
-        on = [name for name in self.on if not (item and find(name, [item]))]
+        on = [*self.on, item] if item and find(item, self.columns) else self.on
         self.on = [need(name, self.table.columns, self.table.name) for name in on]
-        self.on += as_list(find(item, self.table.columns) if item else None)
         return {REQUEST if on == [request or ""] or not request else ON: on}
 
     def take_reward(self, name: str, decisions: Sequence[str]) -> bool:
@@ -69,11 +68,10 @@ class Events:
         key = ON if ON in roles.keys else REQUEST
         timed = pl.selectors.by_name(TIME, require_all=False)
         targets = rows.select(ORIGIN, timed, pl.col(key).alias(ON)).with_row_index(ROW)
+        shown = rows.select(pl.selectors.by_name(SLOT_KEYS, require_all=False))
+        if by_slot := _each_has_its_own(shown):
+            targets = keep(hstack(targets.drop(ON), shown.rename({SLOT_KEYS: ON})).explode(ON))
         _check_distinct(source, targets, roles.keys[key])
-        if by_slot := len(self.on) > len(roles.keys[key]):  # each shown item has its own events
-            shown = rows.select(pl.col(AVAILABLE).list.gather(SLATE).cast(pl.List(pl.String)))
-            targets = hstack(targets, shown).explode(AVAILABLE)
-            targets = keep(targets.with_columns(combined(pl.col(ON), pl.col(AVAILABLE).hash())))
         counted = self._attributed(targets, source, roles.names.get(TIME))
         total_of = partial(self._totals, counted, targets.select(pl.len()).collect().item())
 
@@ -195,15 +193,18 @@ class Events:
         self._leave_out(lost, "match no decision")
 
     def _nearly_in(self, source: Table) -> Array:
-        """Whether each event's key is in the source, but for leading zeros and letter case."""
+        """Whether each event's key would be in the source but for leading zeros and letter case."""
 
-        def keys(table: Table) -> pl.Series:
+        def keys(table: Table) -> pl.DataFrame:
             names = (need(name, table.columns, table.name) for name in self.on)
             texts = (values.by_batch(name, values.labels, pl.String) for name in names)
             loose = (text.str.to_lowercase().str.strip_chars_start("0") for text in texts)
-            return table.ask(table.source.select(pl.struct(loose).hash())).to_series()
+            both = {"loose": pl.struct(loose).hash(), "exact": table.key(self.on).fill_null(0)}
+            return table.ask(table.source.select(**both))
 
-        return np.isin(keys(self.table), keys(source))
+        # An exact key is also lost if its item was on offer, but wasn't shown.
+        loosely, exactly = map(np.isin, keys(self.table), keys(source))
+        return np.asarray(loosely & ~exactly)
 
     def _check_clocks(self, events: pl.DataFrame, window: float, time: str | None) -> None:
         """Refuse times that miss every window, or that pile up just before their decisions."""
@@ -227,6 +228,13 @@ class Events:
             first = self.table.locate(some.arg_true()[0])
             text = f"{count:,} of the {len(some):,} events {why}, and don't count (first: {first})."
             self.notes.append(Message(text))
+
+
+def _each_has_its_own(shown: pl.LazyFrame) -> bool:
+    """Whether a ranking's items have keys of their own, such as an impression's id."""
+    keys = pl.col(SLOT_KEYS).list
+    own = (keys.n_unique().max() > 1) | (keys.len().max() == 1)
+    return SLOT_KEYS in shown.collect_schema() and bool(shown.select(own).collect().item())
 
 
 def _check_distinct(source: Table, decisions: pl.LazyFrame, on: Sequence[str]) -> None:

@@ -19,11 +19,13 @@ from ope.data.schema import (
     CHOSEN,
     KEY,
     LOGGING,
+    ON,
     POSITION,
     PROPENSITY,
     REQUEST,
     REWARD,
     SLATE,
+    SLOT_KEYS,
     SLOT_REWARDS,
 )
 from ope.errors import InputError, Option
@@ -71,7 +73,7 @@ def read_long(table: Table, roles: Roles, names: Sequence[str]) -> Decisions:
     if (slot := roles.names.get(POSITION)) and read([slot]).collect_schema()[slot] == pl.List:
         raise InputError(
             f"Column {slot!r} differs between the offers of a request, so it isn't the request's "
-            f"position. Leave out {Option('position')} and, to learn from it, name it as context."
+            f"position. Leave out {Option('position')} and, if it is a feature, name it as context."
         )
     return hstack(requests, read(names, lists)) if names else requests, read
 
@@ -102,6 +104,12 @@ def _offers(table: Table, roles: Roles) -> Reading:
     if SLATE in names and REWARD in names:
         reward, check = role(table, roles, REWARD)
         yield from (reward, check._replace(bad=check.bad & mark.is_not_null()))
+        rule = "an item without a slot wasn't shown. Give its slot or, if it isn't to count, 0."
+        yield Check(check.column, mark.is_null() & (pl.col(REWARD).fill_nan(0) != 0), rule)
+    if SLATE in names and ON in roles.keys:
+        yield from table.keyed(SLOT_KEYS, roles.keys[ON], needed=False)
+        lacking = mark.is_not_null() & pl.col(SLOT_KEYS).is_null()
+        yield Check(", ".join(roles.keys[ON]), lacking, "every item that was shown needs its key.")
 
 
 def _as_runs(offers: pl.LazyFrame) -> pl.LazyFrame:
@@ -158,20 +166,21 @@ def _refuse(table: Table, roles: Roles, rows: pl.DataFrame, many: str) -> None:
         what = f"item in the top slot, which is the lowest number in {roles.names[SLATE]!r}"
     raise InputError(
         f"Each request needs exactly one {what}, but {first} has {many} ({count:,} such "
-        f"request{'s' * (count > 1)}). If showing nothing is a choice, give it a row. In other "
-        "rows, that column may be empty."
+        f"request{'s' * (count > 1)}). If showing nothing is a choice, give it a row. In "
+        "rows that weren't shown, leave that column empty."
     )
 
 
 def _with_slates(
     table: Table, name: str, rows: pl.LazyFrame, lists: pl.LazyFrame, top: float
 ) -> pl.LazyFrame:
-    """From each offer's slot and reward to SLATE, SLOT_REWARDS and their sum."""
+    """From each offer's slot, key and reward to SLATE, SLOT_KEYS, SLOT_REWARDS and their sum."""
     shown = pl.col(MARK).list.drop_nulls()
     order = pl.col(MARK).list.eval(pl.element().arg_sort(nulls_last=True).cast(pl.Int32))
     found = {SLATE: order.list.head(shown.list.len()), name: shown.list.sort().cast(pl.List(int))}
-    if SLOT_REWARDS in lists.collect_schema():
-        found[SLOT_REWARDS] = pl.col(SLOT_REWARDS).list.gather(found[SLATE])
+    for column in (c for c in (SLOT_KEYS, SLOT_REWARDS) if c in lists.collect_schema()):
+        found[column] = pl.col(column).list.gather(found[SLATE])
+    if SLOT_REWARDS in found:
         found[REWARD] = found[SLOT_REWARDS].list.sum()
     slates = hstack(rows.select(ORIGIN), frames.keep(lists.select(**found)))
     slots = pl.int_ranges(int(top), pl.col(name).list.len().cast(pl.Int64) + int(top))

@@ -17,7 +17,7 @@ import polars as pl
 
 from ope.core import Array
 from ope.data.log import Log
-from ope.data.schema import ROW, TIME
+from ope.data.schema import EPISODE, ROW, TIME
 from ope.data.values import INSTANT
 from ope.errors import InputError, Message, Option
 
@@ -27,6 +27,8 @@ SLACK = 3  # the events' rate may be this many times lower at some hours than on
 SHIFTS = np.array([-4, -3, -2, -1, 1, 2, 3, 4])  # days or weeks away, to compare a silence with
 ALL_IN = f", or if every outcome is already in, give {Option('window', False)}."
 UNIT = r"\s*(?=sec|min|hour|hr|day|week)(.)[a-z]*\s*"  # Polars knows each by its first letter
+
+Periods = dict[str, tuple[float, float]]  # by the reason: the times that each lies strictly between
 
 
 def window_of(window: Any, kind: pl.DataType | None, time: str | None) -> float:
@@ -61,8 +63,8 @@ def _microseconds(window: Any) -> int:
 
 def unknown(
     decided: Array, happened: pl.Series, counted: pl.DataFrame, given: Any, kind: pl.DataType
-) -> dict[str, pl.Expr]:
-    """The decisions whose window doesn't lie within the record, by the reason.
+) -> Periods:
+    """The periods in which a decision's window doesn't lie within the record.
 
     Args:
         decided: The decisions' times, sorted.
@@ -72,28 +74,30 @@ def unknown(
         kind: The type of the log's times.
     """
     window, lags = window_of(given, kind, None), counted["lag"].to_numpy()
-    time, every = pl.col(TIME).to_physical(), np.append(decided, happened.sort())
+    every = np.append(decided, happened.sort())
     every.sort(kind="stable")  # which only has to merge two sorted runs
     first, last = _span(every, lags)
     ticks = np.sort(np.append(counted["at"].to_numpy().clip(first, last), [first, last]))
     delay = window if window < inf and lags.any() else lags.max().item()
-    found = {"their times lie far before all the others": time < first}
+    found = {"their times lie far before all the others": (-inf, first)}
     for start, end in _gaps(decided, ticks, lags, counted[ROW].n_unique()):
         ends = pl.Series([start, end]).cast(kind)
         since, until = ends if kind.is_numeric() else ends.dt.to_string("%F %R UTC")
         why = f"no event is recorded for them from {since} to {until}, which suggests a gap in"
-        found[f"{why} the export"] = (time + delay > start) & (time < (end if end < last else inf))
+        found[f"{why} the export"] = start - delay, end if end < last else inf
     if window < inf:
         why = f"their window of {given} hadn't closed by the latest time in the data"
-        found[why] = time > last - window
+        found[why] = last - window, inf
     return found
 
 
-def complete(log: Log, unknown: dict[str, pl.Expr]) -> Log:
+def complete(log: Log, unknown: Periods) -> Log:
     """The decisions whose outcomes are all in, with a note on each kind that is left out."""
     if not unknown:
         return log
-    first = pl.coalesce(pl.when(rows).then(k) for k, rows in enumerate(unknown.values()))
+    begins, ends = _lifetime(log)
+    within = ((ends > since) & (begins < until) for since, until in unknown.values())
+    first = pl.coalesce(pl.when(rows).then(k) for k, rows in enumerate(within))
     counts = log.select(**{why: (first == k).sum() for k, why in enumerate(unknown)})
     reasons = [(count.item(), count.name) for count in counts if count.item()]
     if sum(counts.row(0)) == len(log):
@@ -101,9 +105,25 @@ def complete(log: Log, unknown: dict[str, pl.Expr]) -> Log:
             f"No decision's window lies within the data: {max(reasons)[1]}. Wait for more, mend "
             f"the export, or shorten {Option('window')}."
         )
-    notes = [f"{n:,} of the {len(log):,} decisions are left out: {why}." for n, why in reasons]
+    out = "left out, each with its whole episode" if EPISODE in log.columns else "left out"
+    notes = [f"{n:,} of the {len(log):,} decisions are {out}: {why}." for n, why in reasons]
     kept = log.where(first.is_null()) if reasons else log
     return replace(kept, notes=(*map(Message, notes), *log.notes))
+
+
+def _lifetime(log: Log) -> tuple[pl.Expr, pl.Expr]:
+    """From when to when each row's episode could have run. Other decisions take an instant.
+
+    Were only the episodes that did run into a gap left out, the short ones would stay, and a policy
+    would be judged on those. So each counts as lasting as long as all but a few do.
+    """
+    time = pl.col(TIME).to_physical()
+    if EPISODE not in log.columns:
+        return time, time
+    begins, ends = log.select(begins=time.min().over(EPISODE), ends=time.max().over(EPISODE))
+    longest = np.quantile(ends - begins, 1 - STRAY_SHARE, method="higher")
+    ends = ends.clip(begins + longest)
+    return pl.lit(begins).gather(pl.col(ROW)), pl.lit(ends).gather(pl.col(ROW))
 
 
 def _span(times: Array, lags: Array) -> tuple[float, float]:

@@ -197,7 +197,8 @@ def certify(
     steps = Requests(rows, policies, sources) if has_steps(rows) else None
     if steps:
         if model is not None:
-            raise InputError(f"{Option('reward_model')} can't be used on whole {steps.unit}s.")
+            mend = f"Give a candidate of your own, and no {Option('reward_model')}."
+            raise InputError(f"A reward model can't be used on whole {steps.unit}s. {mend}")
         rows, policies, total = steps.log, steps.policies, steps.unit == "episode"
         known = [total_range(rows, *n.known) if n.known and total else n.known for n in needs]
         needs = [replace(n.measured(rows), known=k) for n, k in zip(needs, known, strict=True)]
@@ -256,10 +257,11 @@ question_of: Callable[..., Question] = inspect.unwrap(certify)
 def _checked_inputs(log: Log, given: dict[str, Any], baseline: Any, model: Any) -> tuple[Any, ...]:
     """The log with room for all actions, the candidates and any baseline, and any reward model."""
     wide, policies = as_policies(log, given)
-    if not log.labels and {*map(type, [*given.values(), baseline])} - {Probability, type(None)}:
+    densities = all(isinstance(candidate, Probability) for candidate in given.values())
+    if not (log.labels or (densities and isinstance(baseline, Probability | str | None))):
         text = "With continuous actions, a certificate needs the density at each logged action"
         column = Option("probability", blank="COLUMN", python="ope.Probability(column)")
-        raise InputError(f"{text}: {column}.")
+        raise InputError(f"{text}: {column}. A fixed bid has none, and can only be evaluated.")
     fitted: dict[str, Any] = {f"Policy {name!r}": policy for name, policy in policies.items()}
     if baseline is not None:
         policies[BASELINE] = fitted["The baseline"] = as_policy(log, baseline, "The baseline")

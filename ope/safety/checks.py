@@ -35,7 +35,7 @@ def checked(result: Certificate, judges: Sequence[Judge]) -> Certificate:
         # Ask now for all that may be wanted later.
         asked += [text for judge in judges for text in _rounding(judge, judge.estimate / 10)]
         noisy = (j.bound.errors[0] > 1.2 * j.sums.histogram(j.key).standard_error for j in judges)
-        if judges[0].largest_weight is None and any(noisy):
+        if judges[0].largest_weight is None and result.unit != "request" and any(noisy):
             asked.append(ASK_OVERLAP)
         result = replace(result, faults=(together(asked),))
     if result.certified:
@@ -43,7 +43,8 @@ def checked(result: Certificate, judges: Sequence[Judge]) -> Certificate:
         result = replace(result, holds=tuple(holds))
     outcomes = [replace(o, **VOID) if result.faults or not j.need.known else o for j, o in pairs]
     thin = found["rewarded_rows"] < FEWEST_REWARDS or found["ess"] < FEWEST_EFFECTIVE_ROWS
-    if (thin and result.decision in ("wait", "unusable")) or found["unsupported"] > 0.5:
+    unclear = found["unsupported"] > 0.5 or (thin and result.decision != "reject")
+    if unclear and not result.certified:
         outcomes = [replace(o, lift=math.nan, interval=(math.nan, math.nan)) for o in outcomes]
     notes = [_without_cap(*pair) for pair in pairs if pair[0].need.uncapped and not result.holds]
     notes = [*result.faults, *result.holds, *result.notes, *notes]

@@ -148,3 +148,23 @@ def test_several_densities_are_evaluated_together():
     candidates = {name: ope.Probability(name) for name in ("flat", "rising")}
     table = ope.evaluate(ope.read_log(rows, continuous=True), candidates, estimators="ips")
     assert table.value.tolist() == pytest.approx([1 / 2, 2 / 3], abs=1e-4)
+
+
+def test_bids_in_cents_give_the_same_value_and_no_fault():
+    rows = sample(4000, 0)
+    cents = rows.assign(action=100 * rows.action, new=100 * rows.new, propensity=0.005)
+    found = [ope.evaluate(read(each), ope.Chooses("new")).iloc[0] for each in (rows, cents)]
+    assert found[1].value == pytest.approx(found[0].value)
+    assert "contradict" not in found[1].note
+
+
+def test_a_series_is_not_taken_for_densities_unasked():
+    with pytest.raises(ope.InputError, match="could be its actions or its density"):
+        ope.evaluate(read(GRID), GRID.new)
+
+
+def test_a_baselines_column_holds_densities_as_the_candidates_does():
+    rows = GRID.assign(reward=GRID.action / 2, high=GRID.action / 2, low=1 - GRID.action / 2)
+    log = ope.read_log(rows.sample(frac=1, random_state=0), continuous=True, reward_range=(0, 1))
+    result = ope.certify(log, ope.Probability("high"), baseline="low")
+    assert result.certified and result.lift == pytest.approx(2 / 3 - 1 / 3, abs=1e-3)

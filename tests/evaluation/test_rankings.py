@@ -155,6 +155,36 @@ def clicked(slates, visitor=by_position, seed=0):
     return table(slates, np.random.default_rng([seed, 1]).random(slates.shape) < visitor(slates))
 
 
+@pytest.mark.parametrize("on", ["request", ["request", "item"], ["request", "slot"], "impression"])
+def test_events_count_for_the_slot_that_their_key_names(on):
+    rows = clicked(drawn(whole(OLD), 2000)).assign(impression=range(10_000))
+    rows = rows.sample(frac=1, random_state=0)
+    keys = ["request", "item"] if on == "request" else np.atleast_1d(on).tolist()
+    events = rows[rows.click == 1]
+    if "slot" not in keys:  # what is bought without being shown doesn't count, and is no fault
+        events = pd.concat([events, rows[rows.slot.isna()].head(100).assign(click=1)])
+    joined = read(rows.drop(columns="click"), events=events[[*keys, "click"]], on=on)
+    values = [
+        ope.evaluate(log, CANDIDATE, estimators="iips").value[0] for log in (joined, read(rows))
+    ]
+    assert values[0] == pytest.approx(values[1], abs=1e-12)
+    assert [note[:10] for note in joined.notes] == ["100 of the"] * ("slot" not in keys)
+
+
+def test_events_of_a_whole_request_count_once():
+    rows = clicked(drawn(whole(OLD), 500)).assign(visit=lambda rows: rows.request + 7)
+    events = rows.loc[rows.click == 1, ["visit", "click", "new"]]
+    joined = read(rows.drop(columns="click"), events=events, on="visit")
+    assert joined.mean_reward == pytest.approx(rows.click.sum() / 500)
+
+
+def test_a_click_on_an_item_with_no_slot_is_not_lost_in_silence():
+    rows = clicked(drawn(whole(OLD), 200))
+    lost = int(rows.click[rows.slot == 3].sum())
+    with pytest.raises(ope.InputError, match=rf"\({lost} such rows\): an item without a slot"):
+        read(rows.assign(slot=rows.slot.where(rows.slot < 3)))
+
+
 def slot_rows(rows):
     """The same traffic with a row for each slot, as a user would have to work it out."""
     rows = rows.dropna(subset="slot").sort_values(["request", "slot"]).astype({"slot": int})

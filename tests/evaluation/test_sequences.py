@@ -57,6 +57,13 @@ def test_reference_values_however_the_rows_are_stored(order, cells, monkeypatch)
     )
 
 
+@pytest.mark.parametrize("times", [{}, {"timestamp": 1}])
+def test_a_column_called_step_orders_steps_that_no_time_does(times):
+    frame = THREE.iloc[[3, 0, 5, 1, 4, 2]].rename(columns={"position": "step"}).assign(**times)
+    table = ope.evaluate(ope.read_log(frame, episode="slate"), RANKER, estimators="rips")
+    assert table.value[0] == pytest.approx(1.1214285714285717)
+
+
 USERS = {
     "alone": (lambda a, b: (0.3 * a, 1 - 0.4 * b), {"sips", "rips", "cascade_dr", "iips"}),
     "top down": (lambda a, b: (0.3 * a, float(a > b)), {"sips", "rips", "cascade_dr"}),

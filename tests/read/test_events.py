@@ -177,3 +177,19 @@ def test_a_late_blank_line_does_not_use_up_a_stream_of_events(tmp_path, small_ba
     orders = pl.DataFrame({"request_id": [100], "revenue": 5}).to_arrow().to_reader()
     log = ope.read_log(tmp_path / "log.csv", events=orders, propensity=1.0, **ON)
     assert log.to_pandas().revenue.tolist() == [0] * 100 + [5]
+
+
+@pytest.mark.parametrize("missing", [(0, 0), (0, 4), (8, 10)])
+def test_episodes_are_left_out_whole_and_whatever_their_length(missing):
+    """Half of the episodes have a second step, three days after the first."""
+    rng, count = np.random.default_rng(0), 20_000
+    first = pl.DataFrame({"episode": np.arange(count), "day": rng.uniform(0, 25, count)})
+    second = first[: count // 2].with_columns(pl.col("day") + 3)
+    rows = pl.concat([first, second]).with_columns(action=pl.lit("a")).with_row_index("request_id")
+    orders = rows.sample(fraction=0.3, seed=0).select("request_id", pl.col("day") + 0.1, revenue=1)
+    orders = orders.filter(~pl.col("day").is_between(*missing))
+    kept = read(rows, exported(orders), episode="episode").to_pandas()
+    steps = kept.groupby(kept.episode.astype(int)).size()
+    assert (steps == 1 + (steps.index < count // 2)).all()
+    assert len(steps) > count / 2 and steps.mean() == pytest.approx(1.5, abs=0.01)
+    assert kept.revenue.mean() == pytest.approx(0.3, abs=0.01)

@@ -130,6 +130,21 @@ def test_a_quotation_mark_is_doubled_or_follows_a_backslash(written, meant, read
     assert log.to_pandas().action.tolist() == [meant] * 4
 
 
+@pytest.mark.parametrize("mark", ["\t", ","])
+@pytest.mark.parametrize("row", [10, 2500])
+def test_stray_quotation_marks_swallow_no_rows_but_a_cell_may_have_lines(mark, row, read):
+    def searches(first, second):
+        queries = {row: first, row + 100: second}
+        lines = [f"a,{queries.get(k, 'hat')},1,1" for k in range(2, 3002)]
+        return "\n".join(["action,query,reward,propensity", *lines]).replace(",", mark)
+
+    for second in ('tv 55"', '"blue hat'):
+        with pytest.raises(ope.InputError, match=f"row {row} of .* would swallow"):
+            read(searches('"red shoes', second))
+    assert len(read(searches('tv 55"', 'tv 65"'))) == 3000
+    assert len(read(searches('"red\nshoes"', '"blue,\nhat"'))) == 3000
+
+
 REFUSED = {
     "row 3 of .* 6 cells": swap("0.125", "0,125"),
     "row 3 of .* 4 cells": swap("007,", ""),

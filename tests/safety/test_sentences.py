@@ -86,5 +86,11 @@ def test_one_click_makes_no_plan_and_a_few_rows_make_no_estimate():
     assert "too thin for an estimate" in ope.certify(LOG.head(10), SECOND).verdict
 
 
+def test_a_candidate_that_ships_always_has_an_estimate():
+    log = ope.Simulator.from_rates([0.02] * 9 + [0.9]).log(20_000)
+    result = ope.certify(log, ope.Fixed({9: 0.4, "new": 0.6}))
+    assert result.certified and result.lift == pytest.approx(0.4 * 0.9 - 0.108, abs=0.02)
+
+
 def test_a_name_stays_text_in_a_notebook():
     assert "<i>" not in replace(WAITING, candidate="<i>")._repr_html_()

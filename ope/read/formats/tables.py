@@ -4,6 +4,7 @@ import csv
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,7 @@ def read_csv(path: Path, file: str, how: Format, _: str) -> pl.LazyFrame:
     separator = max(found, key=lambda mark: found[mark][:2])
     skip = found[separator][2]
     names = distinct(next(csv.reader(top[skip:], delimiter=separator, skipinitialspace=True)))
+    _refuse_joined_rows(path, file, separator, len(names), skip)
     lines = pl.scan_lines(path, glob=False) if how.careful else pl.LazyFrame({"line": top})
     odd = _odd_lines(lines.with_row_index(LINE, 1).slice(skip), separator, len(names))
     if not odd["blank"].all():
@@ -63,6 +65,24 @@ def read_csv(path: Path, file: str, how: Format, _: str) -> pl.LazyFrame:
     if odd.height:
         rows = rows.remove(pl.col(LINE).is_in(odd[LINE].implode()))
     return _named(rows, file)
+
+
+def _refuse_joined_rows(path: Path, file: str, separator: str, width: int, skip: int) -> None:
+    """Where each line is a whole row, a quoted cell that runs over lines would swallow rows."""
+    scan = partial(pl.scan_csv, path, schema={LINE: pl.String}, skip_lines=skip, glob=False)
+    with suppress(pl.exceptions.PolarsError):  # counting is quick, and nearly always settles it
+        rows, unquoted = (scan(quote_char=q).select(pl.len()).collect() for q in ('"', None))
+        if rows.equals(unquoted):
+            return
+    mark, line = pl.escape_regex(separator), pl.col("line")
+    opens = pl.col(LINE).filter(line.str.contains(rf'(^|{mark})"[^"]*$')).min()
+    whole = (line.str.count_matches(mark) == width - 1) | (line == "")
+    lines = pl.scan_lines(path, glob=False).with_row_index(LINE, 1).slice(skip)
+    if row := lines.select(opens * whole.all()).collect().item():
+        raise InputError(
+            f"Can't read row {row} of {file}: a quotation mark opens a cell and isn't closed, so "
+            "it would swallow the rows below. Export the file with its text in quotation marks."
+        )
 
 
 def _odd_lines(lines: pl.LazyFrame, separator: str, width: int) -> pl.DataFrame:
