@@ -13,7 +13,7 @@ from ope.core import Array
 from ope.data.chunk import Chunk
 from ope.data.log import Log
 from ope.data.sampling import fold_of, scatter
-from ope.data.schema import ACTION, AVAILABLE, COUNT, PROPENSITY, ROW, SLATE
+from ope.data.schema import ACTION, AVAILABLE, COUNT, DOMAIN, PROPENSITY, ROW, SLATE
 from ope.errors import InputError, listing
 from ope.models.base import Source, listed_context, roles_of, spread
 from ope.models.crossfit import Folds
@@ -94,7 +94,8 @@ def estimate_propensities(log: Log, estimator: Any = None, *, folds: int = 3) ->
     >>> estimate_propensities(ope.Simulator(seed=0).log(600, seed=1)).estimated
     True
     """
-    logger = fit_logger(log, estimator, folds=folds)
+    context = dict.fromkeys([*log.context, *{DOMAIN} & {*log.columns}])  # each has its own logger
+    logger = fit_logger(log.with_schema(context=(*context,)), estimator, folds=folds)
     found, bound = np.zeros(log.source_rows), logger.bind(log)
     for rows, chances in log.reduce(lambda chunk: [(chunk[ROW], bound.logged(chunk))]):
         found[rows] = chances

@@ -148,8 +148,7 @@ def across(settings: dict[str, Any]) -> int:
         raise InputError(f"Give one {Option('candidate')}, and the domain as {Option('target')}.")
     options = analysis.keywords(ope.evaluate_across)
     result = ope.evaluate_across(analysis.log, *analysis.given.values(), **options)
-    data = result.to_dict() | {"notes": [*result.notes, *analysis.notes]}
-    output.answer(settings, data, [*result.lines, *analysis.notes])
+    output.answer(settings, result.to_dict(), result.lines)
     return DONE
 
 

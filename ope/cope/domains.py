@@ -17,8 +17,9 @@ from ope.data.chunk import Chunk
 from ope.data.labels import label, places_in
 from ope.data.log import Log, stack
 from ope.data.sampling import fold_of, scatter
-from ope.data.schema import ACTION, AVAILABLE, COUNT, DOMAIN, REWARD, ROW
+from ope.data.schema import ACTION, AVAILABLE, COUNT, DOMAIN, EPISODE, REWARD, ROW
 from ope.errors import InputError, Option, listing
+from ope.evaluation.episodes import has_steps
 from ope.models.base import RewardModel
 from ope.models.crossfit import FOLDS
 from ope.models.reward import refuse_leaks
@@ -62,9 +63,9 @@ class Domains:
             (pl.col(c).eq_missing(pl.col(c).first().over(DOMAIN)).all() & (first[c].n_unique() > 1))
             for c in log.context
         )
-        traits = [DOMAIN, *(echo.name for echo in self.sample.select(echoes) if echo.item())]
+        traits = {DOMAIN, *(echo.name for echo in self.sample.select(echoes) if echo.item())}
         self.traits = {
-            row[DOMAIN]: [pl.lit(row[c]).cast(first[c].dtype).alias(c) for c in traits]
+            row[DOMAIN]: [pl.lit(row[c]).cast(first[c].dtype).alias(c) for c in sorted(traits)]
             for row in first.iter_rows(named=True)
         }
         context = [column for column in log.context if column not in traits]
@@ -152,6 +153,8 @@ def _check_kind(log: object, *, named: bool) -> None:
             "COPE can't use a log that lists each row's offers. Give it one row for each decision, "
             "and a candidate and loggers that put 0 on whatever wasn't on offer."
         )
+    if EPISODE in log.columns and has_steps(log):
+        raise InputError("COPE can't use episodes: it misses what a step does to the later ones.")
     if COUNT in log.columns:
         raise InputError("COPE can't use weighted or thinned rows. Give it the rows as logged.")
 

@@ -18,6 +18,7 @@ from ope.cope.result import CopeResult
 from ope.data.log import Log
 from ope.errors import InputError, check_between, listing
 from ope.estimators import PLAIN
+from ope.evaluation.checks import faults
 from ope.evaluation.diagnostics import FEWEST_EFFECTIVE_ROWS, diagnostics
 from ope.evaluation.job import Job
 from ope.policies.base import Policy
@@ -79,7 +80,7 @@ def evaluate_across(
     Raises:
         InputError: If a named domain has no rows, a logger's probability is missing or disagrees
             with the logged propensity, the candidate doesn't give every action's probability or
-            was fitted on these rows, or the log has offers, row weights or continuous actions.
+            was fitted on these rows, or the log has offers, episodes, weights or bids.
 
     >>> import ope
     >>> world = ope.Simulator.from_rates([0.1, 0.3])
@@ -176,6 +177,8 @@ def _compare_domains(everyone: Cluster, members: Cluster, found: CopeEstimate) -
 
 def _notes(members: Cluster, found: CopeEstimate, table: pd.DataFrame, form: str) -> Iterator[str]:
     seen, differing = found.positivity, list(table["domain"][table["member"] & table["differs"]])
+    for log in members.domains.originals:
+        yield from (*faults(log), *log.notes)
     if differing and form != "adaptive":
         yield f"Rewards in {listing(differing)} differ from the target's: expect some bias."
     elif found.surprise > CLEAR:

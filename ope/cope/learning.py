@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import polars as pl
 from scipy import optimize
 
 from ope.cope.basis import Linear
@@ -17,7 +18,7 @@ from ope.core.cope import gradient
 from ope.core.policies import softmax
 from ope.data.chunk import Chunk
 from ope.data.log import Log
-from ope.data.schema import REWARD
+from ope.data.schema import DOMAIN, REWARD
 from ope.errors import check_between
 from ope.models.base import RewardModel, Source, roles_of
 from ope.models.boosting import Boosted
@@ -91,7 +92,8 @@ def learn_across(
     else:
         start = _imitation(members, model)
     sign = -1 if log.schema.lower_is_better else 1
-    unit = sign * (domains.sample[REWARD].to_numpy().std() or 1.0)
+    own = domains.sample.filter(pl.col(DOMAIN) == domains.target)  # a source may count in yen
+    unit = sign * (own[REWARD].to_numpy().std() or domains.sample[REWARD].to_numpy().std() or 1.0)
     start = tuple((share / (TEMPERATURE * unit), each) for share, each in start)
     objective = Objective(members, model, start)
     shape, stiffness = (len(domains.basis.blocks), len(objective.labels)), penalty / objective.rows

@@ -197,12 +197,14 @@ class Log:
             The logs by that value as text, in sorted order. Empty cells are under "(empty)".
 
         Raises:
-            InputError: There is no such column, or it holds lists.
+            InputError: There is no such column, it holds lists, or it changes within an episode.
         """
         stored = self.column(column)
         if self.dtype(stored).is_nested():
             raise InputError(f"Column {column!r} has several values a row, so it can't group rows.")
         text = pl.col(stored).cast(pl.String).fill_null("(empty)")
+        if EPISODE in self.columns and self.select(text.n_unique().over(EPISODE).max()).item() > 1:
+            raise InputError(f"Column {column!r} changes within an episode, so it is no segment.")
         found = self.select(text.unique().sort())[stored]
         return {value: self.where(text == value) for value in found}
 
@@ -269,9 +271,7 @@ class Log:
             raise in_both(name)
         cell = pl.col(stored := self.column(name))
         if self.dtype(stored) == pl.List and SLATE in self.columns:
-            amounts = values.by_batch(stored, values.number_lists, pl.List(pl.Float64))
-            shown = amounts.list.gather(pl.col(SLATE), null_on_oob=True)
-            return shown.list.eval(pl.element().fill_null(np.nan)).list.sum()
+            return self.by_slot(stored).list.eval(pl.element().fill_null(np.nan)).list.sum()
         if self.dtype(stored) == pl.List and CHOSEN in self.columns:
             cell = cell.list.get(pl.col(CHOSEN), null_on_oob=True)
         if (kind := self.dtype(cell)).is_numeric() or kind == pl.Boolean:
@@ -282,6 +282,16 @@ class Log:
             mend = f"If they are like 1.234 or 1,234, give {Option('decimal', blank='MARK')}."
             raise InputError(f"Column {name!r} of {self.schema.source} must hold numbers. {mend}")
         return numbers
+
+    def by_slot(self, stored: str) -> pl.Expr:
+        """In a ranked log, a list column's number for each slot. The events' are so already."""
+        amounts = values.by_batch(stored, values.number_lists, pl.List(pl.Float64))
+        places = pl.col(SLATE)
+        return (
+            amounts
+            if stored in self.schema.outcomes
+            else amounts.list.gather(places, null_on_oob=True)
+        )
 
     def dtype(self, column: str | pl.Expr) -> pl.DataType:
         """The type of a column in the frame."""

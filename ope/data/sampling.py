@@ -53,8 +53,11 @@ def _hash(values: pl.Series) -> pl.Series:
 def earliest(frame: pl.LazyFrame, count: int, *, at_random: bool = False) -> pl.Expr:
     """The condition that picks a log's `count` earliest rows; ties keep their source order."""
     columns = frame.collect_schema()
-    time = pl.col(TIME if TIME in columns else ROW).to_physical()
-    time = scatter(pl.col(ROW) + 2**21) if at_random else time
+    # Any one row stands for an episode. In a shuffled file, a long one's first row comes sooner.
+    row = pl.col(ROW)
+    row = row.min_by(scatter(row)).over(EPISODE) if EPISODE in columns else row
+    time = pl.col(TIME).to_physical() if TIME in columns else row
+    time = scatter(row + 2**21) if at_random else time
     if EPISODE in columns:  # whole episodes only, in the order that they began
         episode = pl.col(EPISODE).cast(pl.String).hash()
         steps = frame.select(episode, time=time).sort("time", maintain_order=True)

@@ -97,24 +97,30 @@ class Arms:
     """An A/B test split by user. An arm whose users come back more often rightly has more rows."""
 
     def __init__(self, log: Log) -> None:
-        # A sample of the rows has lost some users altogether, so they can't be counted.
-        self.first = None if COUNT in log.columns else _first_rows(log)
-        self.visits = 1.0 if self.first is None else len(log) / int(self.first.sum())  # rows a user
+        self.first, self.visits = _first_rows(log)
 
     def by_user(self, chunk: Chunk) -> Any:
         """What turns a mean over the rows into a mean over the users, each taken at one row."""
         return 1.0 if self.first is None else self.visits * self.first.take(chunk[ROW], mode="clip")
 
 
-def _first_rows(log: Log) -> Array:
-    """By row number, whether it is its user's earliest or, in a log without times, a random one."""
-    frame = log.frame.select(USER, ROW, by=TIME if TIME in log.columns else scatter(pl.col(ROW)))
-    first = pl.col(ROW).min_by("by")
+def _first_rows(log: Log) -> tuple[Array | None, float]:
+    """By row number, whether it is its user's earliest or, in a log without times, a random one.
+
+    It is None for a sample of single rows, which has lost some users altogether. The number that
+    comes with it is the decisions for each user.
+    """
+    count = pl.col(COUNT) if COUNT in log.columns else pl.lit(1.0).alias(COUNT)
+    by = TIME if TIME in log.columns else scatter(pl.col(ROW))
+    frame = log.frame.select(USER, ROW, count, by=by)
+    first = pl.col(ROW).min_by("by"), pl.min(COUNT), pl.max(COUNT).alias("most")
     users = by_key(frame, pl.col(USER), lambda rows: rows.group_by(USER).agg(first), len(log))
-    rows = users.select(ROW).collect()[ROW].to_numpy()
-    marked = np.zeros(rows.max() + 2, bool)
+    rows, least, most = users.select(ROW, COUNT, "most").collect()
+    if (least < most).any():
+        return None, 1.0
+    marked = np.zeros(rows.to_numpy().max() + 2, bool)
     marked[rows] = True
-    return marked
+    return marked, log.rows.facts["decisions"] / least.sum()
 
 
 def contradiction(log: Log) -> Message | None:
@@ -122,8 +128,9 @@ def contradiction(log: Log) -> Message | None:
     # With one draw for each user, heavy users skew the rows' frequencies: only the users' count.
     for unit in dict.fromkeys([ROW, log.schema.unit]):
         rows = arrivals = _sample(log, pl.col(unit).hash())
-        if unit != ROW:  # how long a user stays may depend on their action; their arrival can't
+        if unit != ROW:  # how long a user stays may depend on their action, so go by their arrival
             arrivals = rows.unique("key", keep="first", maintain_order=True)
+            arrivals = arrivals.clear() if _one_arm_comes_more_often(rows) else arrivals
             rows = rows.sort("draw").unique("key", keep="first")
         if not ((found := _first_contradiction(log, rows)) or _sticks_to_times(arrivals)):
             return None
@@ -164,6 +171,18 @@ def _sample(log: Log, key: pl.Expr, size: int = SAMPLE) -> pl.DataFrame:
     facts = [ACTION, PROPENSITY, *{COUNT, TIME} & set(log.columns)]
     rows = sampled(log, key, size, ROW, *facts).collect(engine="streaming")
     return rows.with_columns(draw=scatter(pl.col(ROW))).sort(*{TIME} & set(facts), "draw")
+
+
+def _one_arm_comes_more_often(rows: pl.DataFrame) -> bool:
+    """Whether the users of an action are first seen clearly sooner, and last seen as much later.
+
+    That is how more visits look. The users who came before a ramp don't also leave later.
+    """
+    ends = {"first": pl.min("index").cast(float), "last": pl.max("index").cast(float)}
+    users = rows.with_row_index().group_by("key").agg(pl.first(ACTION), **ends)
+    first, last = (pl.mean(end).over(ACTION) - pl.mean(end) for end in ends)
+    sooner, later = first.dot(first), -last.dot(first)
+    return bool(users.select((later > sooner / 2) & (sooner > 20 * pl.var("first"))).item())
 
 
 def _sticks_to_times(rows: pl.DataFrame) -> bool:

@@ -61,7 +61,7 @@ def _by_slot(log: Log, column: str, source: str, needed: bool) -> pl.Expr:
     if source == REWARD and SLOT_REWARDS in log.columns:
         each = pl.col(SLOT_REWARDS)
     elif log.dtype(source) == pl.List:
-        each = pl.col(source).list.gather(pl.col(SLATE)).cast(pl.List(pl.Float64))
+        each = log.by_slot(source)
     elif needed:
         whole = f"{log.schema.name(source)!r} belongs to the whole request, but weighing by slot "
         raise InputError(f"{whole}needs it for each item. Leave out {Option('click_model')}.")

@@ -194,9 +194,9 @@ def unmatched(job: Job, weighting: Weighting, rankers: Iterable[Any]) -> Message
     if not sorts or 0.5 < mean < 2:
         return None
     return Message(
-        f"There is no estimate for {name!r} without an assumption: the logger all but never makes "
-        "the same choices from first to last. To judge a ranker that sorts by its score, read a "
-        "ranked log with a click model, such as the position-based one."
+        f"There is no estimate for {name.removeprefix('ope:')!r} without an assumption: the logger "
+        "all but never makes the same choices from first to last. To judge a ranker that sorts by "
+        "its score, read a ranked log with a click model, such as the position-based one."
     )
 
 

@@ -75,13 +75,22 @@ class Fingerprint:
         return None if seed and len(names) > 1 and {*numeric} <= {ROW, *HASHED} else False
 
     def _has(self, log: Log, key: str, name: pl.Expr, outcome: pl.Expr) -> bool:
-        known = self.by_key[key]
+        """Whether most of the rows with remembered names also have the remembered outcomes.
+
+        Not all need to, since two rows may share a time. The rewarded rows must agree on their
+        own, for a user who comes back and again earns nothing looks like the same row.
+        """
+        from scipy.special import bdtrc  # the binomial's upper tail
+
+        known, paid = self.by_key[key], pl.col(REWARD) != 0
         named = log.frame.filter(name.is_in(known["key"].implode()))
-        there = named.select(key=name, outcome=outcome).unique().collect()
-        same = there.join(known, on=["key", "outcome"], how="semi").height
-        shares = known["outcome"].value_counts(normalize=True)["proportion"].to_numpy()
-        by_chance = (shares @ shares + 1e-9) ** same
-        return bool(same == there["key"].n_unique() and by_chance < 1e-4)
+        there = named.select(key=name, outcome=outcome, paid=paid).unique().collect()
+        same = pl.col("outcome") == pl.col("key").replace_strict(*known)
+        rows = there.group_by("key").agg(same.any().alias("same"), pl.col("paid").any())
+        mostly = rows.group_by("paid").agg(pl.col("same").mean() > 0.8)["same"].all()
+        shares = known["outcome"].value_counts(normalize=True)
+        chance = there["outcome"].replace_strict(*shares, default=0).sum() / max(there.height, 1)
+        return bool(mostly and bdtrc(rows["same"].sum() - 1, rows.height, chance) < 1e-4)
 
 
 def _keys(rows: pl.DataFrame) -> list[str]:

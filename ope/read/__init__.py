@@ -127,7 +127,8 @@ def read_log(
         continuous: The action is an amount, and the propensity a density.
         join: A table of further columns, with one row for each key.
         events: A table of outcomes, which add up for each decision.
-        on: The column, or columns, of the key for `join` and `events`. By default `request`.
+        on: The column, or columns, of the key for `join` and `events`. By default `request`. If
+            both tables are given, each is matched by those of the columns that it has.
         window: How long after its decision an event counts, such as "7d" or a timedelta, or a
             number if the times are numbers. False says that every outcome is in.
         event_time: The events' column of times, if it can't be told; False for none.
@@ -182,13 +183,16 @@ def read_log(
     table = Table.open(source, "the log", how)
     own = table.columns
     if join is not None:
-        table = table.joined(Table.open(join, "the joined table", second), keys)
+        joined = Table.open(join, "the joined table", second)
+        table = table.joined(joined, keys if events is None else options.own_keys(keys, joined))
     constant = 1.0 if rank else options.read_constant(propensity, table.columns, continuous)
     if constant is not None or propensity == ESTIMATE:
         del asked[PROPENSITY]
     outcomes = None
     if events is not None:
-        outcomes = Events(Table.open(events, "the events", second), keys, window, event_time)
+        happened = Table.open(events, "the events", second)
+        on = keys if join is None else options.own_keys(keys, happened)
+        outcomes = Events(happened, on, window, event_time)
         asked |= outcomes.key_roles(request, str(action) if rank else None)
         if outcomes.take_reward(str(reward), table.columns):
             del asked[REWARD]

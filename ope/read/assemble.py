@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from ope.core import Array
 from ope.data import frames, values
 from ope.data.labels import find, is_request_id, matches
 from ope.data.log import Log
@@ -18,6 +19,7 @@ from ope.data.schema import (
     ACTION,
     AVAILABLE,
     CHOSEN,
+    COUNT,
     EPISODE,
     KEY,
     ON,
@@ -38,7 +40,7 @@ from ope.read.columns import decisions, others
 from ope.read.events import Events
 from ope.read.long import read_long
 from ope.read.roles import REPEATS, Roles
-from ope.read.table import ORIGIN, Decisions, Table
+from ope.read.table import ORIGIN, Check, Decisions, Table
 
 
 def as_log(
@@ -57,6 +59,10 @@ def as_log(
     if events:
         frame, read = events.added_to(frame, table, roles)
         unread |= {name: read for name in outcomes if not find(name, table.columns)}
+    for role in {COUNT, REPEATS} & {*roles.names} if EPISODE in roles.names else ():
+        rule = "all steps of an episode need the same, since it is sampled or repeated whole."
+        varies = pl.col(role) != pl.col(role).first().over(EPISODE)
+        table.check(frame, [Check(roles.names[role], varies, rule)])
     if REPEATS in roles.names:
         frame, unread = _repeated(frame, unread)
     frame = frame.with_row_index(ROW).cast({ROW: pl.Int64}).drop(ON, SLOT_KEYS, strict=False)
@@ -121,10 +127,16 @@ def _repeated(
     if not 0 < (total := ends[-1]) <= 2**31:
         raise InputError(f"The counts must add up to between 1 and {2**31:,}, not {total:,}.")
 
+    def copies(rows: pl.DataFrame, places: Array) -> pl.DataFrame:
+        source = np.searchsorted(ends, places, "right")
+        number = pl.lit(ends[source] - places)  # the copies of an episode are separate ones
+        episode = pl.selectors.by_name(EPISODE, require_all=False).cast(pl.String)
+        return rows[source].with_columns(episode + pl.format(" #{}", number))
+
     def repeat(frame: pl.LazyFrame) -> pl.LazyFrame:
         rows = frame.collect()
         batches = (np.arange(start, min(start + size, total)) for start in range(0, total, size))
-        return frames.stored(rows[np.searchsorted(ends, places, "right")] for places in batches)
+        return frames.stored(copies(rows, places) for places in batches)
 
     later: dict[str, Any] = {n: lambda names, n=n: repeat(unread[n](names)) for n in unread}
     return repeat(frame.drop(REPEATS)), later

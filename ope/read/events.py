@@ -75,9 +75,10 @@ class Events:
         counted = self._attributed(targets, source, roles.names.get(TIME))
         total_of = partial(self._totals, counted, targets.select(pl.len()).collect().item())
 
-        def totals(sums: dict[str, Array], *more: pl.Expr) -> pl.LazyFrame:
+        def totals(sums: dict[str, Array]) -> pl.LazyFrame:
+            """A number for each decision, or a list with one for each slot."""
             each = hstack(targets.select(ROW), pl.LazyFrame(sums))
-            by_request = each.group_by(ROW, maintain_order=True).agg(pl.col(*sums).sum(), *more)
+            by_request = each.group_by(ROW, maintain_order=True).all()
             return keep(by_request.drop(ROW)) if by_slot else pl.LazyFrame(sums)
 
         if REWARD not in roles.names:
@@ -88,8 +89,9 @@ class Events:
                     f"The events of {first} add up to {total[bad.argmax()]:g} ({bad.sum():,} such "
                     f"rows): a reward must be from {low:g} to {high:g}, as stated."
                 )
-            rewards = totals({REWARD: total.clip(low, high)}, pl.col(REWARD).alias(SLOT_REWARDS))
-            rows = hstack(rows, rewards)
+            rewards, slots = totals({REWARD: total.clip(low, high)}), pl.col(REWARD)
+            summed = rewards.select(slots.list.sum(), slots.alias(SLOT_REWARDS))
+            rows = hstack(rows, keep(summed) if by_slot else rewards)
         return rows, lambda names: totals({name: total_of(name) for name in names})
 
     def _attributed(self, rows: pl.LazyFrame, source: Table, usual: str | None) -> pl.DataFrame:

@@ -44,6 +44,11 @@ def check_together(asked: dict[str, Any], **given: Any) -> None:
             raise InputError(f"With {Option(option)}, leave out {Option(other)}.")
 
 
+def own_keys(on: list[str], table: Table) -> list[str]:
+    """Those of the keys that a table has, where two tables share one list of them."""
+    return [name for name in on if find(name, table.columns)] or on
+
+
 def read_examination(click_model: str | None, given: Any) -> tuple[float, ...]:
     """The position-based model's curve: how often each slot is looked at."""
     check_choice("click model", click_model, [None, "cascade", "item_position", "position"])

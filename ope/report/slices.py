@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from ope.core.sums import merge
-from ope.data.schema import EPISODE, ROW, TIME
+from ope.data.schema import ROW, TIME
 from ope.errors import InputError, Option
 from ope.safety.certificate import Certificate
 from ope.safety.certify import Question
@@ -58,8 +58,6 @@ def segments(analysis: Analysis) -> dict[str, Certificate | None]:
     if (count := analysis.count(column)) > MOST_SEGMENTS:
         most = f"{Option('segment')} takes at most {MOST_SEGMENTS}"
         raise InputError(f"Column {name!r} has {count:,} values; {most}.")
-    if EPISODE in whole.columns and analysis.count(EPISODE, column) > analysis.size:
-        raise InputError(f"Column {name!r} changes within an episode, so it is no segment.")
     if analysis.certificate.unit == "row":
         logs = question.log.groups(name)
     else:  # the question has one row for each request or episode, numbered as one of its own

@@ -154,7 +154,8 @@ def certify(
         cap: In place of a range, count any reward above this as this much. A pair, low and high,
             clips both ends.
         per: In an A/B test split by user, judge the mean of a "row" or the total of a "user". By
-            default both must pass if the arms differ in rows for each user.
+            default both must pass if the arms differ in rows for each user. A log whose rows were
+            sampled one by one has lost some users, and is judged by row alone.
         looks: How many times this question will be asked as the log grows. By default there is no
             limit. A number needs fewer rows, under a logger that didn't learn as it ran.
         adaptive: Whether the logger learned as it ran. Assumed unless the log shows otherwise.
@@ -217,6 +218,9 @@ def certify(
     stated = rows.with_stated_context()
     useful = stated.context or model is not None or not (arms or set(largest.values()) == {None})
     control = Control(stated, needs, model, all(tables.values()) and not arms) if useful else None
+    if arms and arms.first is None and per == "user":
+        mend = "Sample whole users, so that all of a user's rows have one weight."
+        raise InputError(f"{Option('per', per)} can't count users among sampled rows. {mend}")
     if arms and arms.first is not None and per != "row":
         by_user = [replace(need, per_user=True) for need in needs]
         needs = by_user if per == "user" else needs + by_user

@@ -116,7 +116,7 @@ class Judge:
     def outcome(self, delta: float, outcomes: int, provable: bool) -> Outcome:
         """The findings in the column's own units."""
         need, sums, unit, bare = self.need, self.sums, self.unit, replace(self.need, margin=0)
-        weight = sums.mean((BASELINE, need.per_user)) if BASELINE in sums.facts else 1
+        weight = sums.mean((BASELINE, need, "v")) if (BASELINE, need, "v") in sums.columns else 1
         size = need.least + sums.mean((BASELINE, need)) / (weight or 1)  # of the baseline's value
         sure = lower(sums, (BASELINE, need), 0, self.level * BASELINE_PART, anytime=self.anytime)
         sure, positive = unit * min(need.least + sure, size), need.mean >= 0

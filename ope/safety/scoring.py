@@ -122,8 +122,8 @@ class Scorer:
         scores.bounded[key] = score = requirement_score(*estimates, margin) if margin else lift
         scores.bounded[BASELINE, need] = v * (need.side * old - need.least)
         scores.facts[need] = Tails(old - need.sign * need.mean)
-        if named:
-            scores.means[BASELINE, need.per_user] = v * scale
+        if named and not need.per_user:  # a period may hold too few first rows to divide by
+            scores.means[BASELINE, need, "v"] = v
         if not self.job.arms:
             count = 1 if chunk.count is None else chunk.count
             plain = ends.low + w * (new - ends.low), ends.high + v * (old - ends.high)

@@ -341,9 +341,37 @@ def test_a_learned_policy_avoids_costs_and_serves_from_a_pickle():
         assert served.draw({"x": 0.3, "stock": [2]}, available="stock").action[0] == 2
 
 
-def test_row_weights_and_offers_are_refused():
-    frame = frame_of().assign(w=2, offers=[[0, 1]] * 5)
-    for options, message in [({"weight": "w"}, "weighted"), ({"available": "offers"}, "offers")]:
+SITE = ope.Simulator(actions=4, rate=0.3, spread=0, signal=1.5)
+
+
+def two_sites():
+    parts = [SITE.log(2000, seed=k).to_pandas().assign(site=k) for k in (1, 2)]
+    return pd.concat(parts, ignore_index=True)
+
+
+def test_a_source_that_is_left_out_cant_spoil_learning_by_its_currency():
+    rows, values = two_sites(), []
+    for scale in (2, 300):
+        paid = rows.assign(reward=rows.reward * np.where(rows.site == 2, scale, 2))
+        log = ope.read_log(paid, domain="site", context="x*")
+        values.append(SITE.value(ope.learn_across(log, target=1, cluster="target")))
+    assert values[1] == pytest.approx(values[0], rel=0.01)
+
+
+def test_the_domain_may_be_context_and_faults_of_the_log_are_passed_on():
+    rows = two_sites().assign(request_id=range(4000))
+    found = [
+        ope.evaluate_across(ope.read_log(frame, domain="site", context=context), 1, target=1)
+        for frame, context in [(rows, "x*"), (rows, ["x*", "site"]), (pd.concat([rows] * 2), "x*")]
+    ]
+    assert found[1].value == pytest.approx(found[0].value)
+    assert ["rows repeat" in repr(each) for each in found] == [False, False, True]
+
+
+def test_row_weights_offers_and_episodes_are_refused():
+    frame = frame_of().assign(w=2, offers=[[0, 1]] * 5, visit=1)
+    kinds = [({"weight": "w"}, "weighted"), ({"available": "offers"}, "offers")]
+    for options, message in [*kinds, ({"episode": "visit"}, "episodes")]:
         logs = {
             k: read(frame if k == "T" else frame_of(), **options if k == "T" else {}) for k in "TS"
         }

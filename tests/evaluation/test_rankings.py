@@ -171,6 +171,17 @@ def test_events_count_for_the_slot_that_their_key_names(on):
     assert [note[:10] for note in joined.notes] == ["100 of the"] * ("slot" not in keys)
 
 
+def test_a_guardrail_from_the_events_is_weighed_by_slot_as_the_logs_own_is():
+    rows = clicked(drawn(whole(OLD), 3000)).eval("paid = click * (3 - new)")
+    events, guardrail = rows[rows.click == 1], ope.Guardrail("paid", fall=0.1, range=(0, 4))
+    bare, model = rows.drop(columns=["click", "paid"]), {"click_model": "item_position"}
+    joined = read(bare, events=events[["request", "item", "click", "paid"]], **model)
+    own, found = (
+        ope.certify(log, CANDIDATE, guardrails=[guardrail]) for log in (read(rows, **model), joined)
+    )
+    assert found.guardrails[0].lift == pytest.approx(own.guardrails[0].lift)
+
+
 def test_events_of_a_whole_request_count_once():
     rows = clicked(drawn(whole(OLD), 500)).assign(visit=lambda rows: rows.request + 7)
     events = rows.loc[rows.click == 1, ["visit", "click", "new"]]

@@ -272,6 +272,36 @@ def test_auto_sees_a_reward_that_needs_every_step_to_be_right():
     assert (errors["auto"] ** 2).mean() < (errors["sips"] ** 2).mean() / 2
 
 
+@pytest.mark.parametrize("at_random", [False, True])
+def test_a_split_of_shuffled_steps_favours_no_length(at_random):
+    frame = stopping([[0], [1, 1, 1]] * 2000).sample(frac=1, random_state=0)
+    for part in ope.read_log(frame, episode="slate").split(0.7, at_random=at_random):
+        assert len(part) / part.to_pandas().slate.nunique() == pytest.approx(2, abs=0.08)
+
+
+def test_counted_episodes_are_separate_ones():
+    counts = np.arange(len(PATHS)) + 2
+    table = stopping(PATHS).assign(n=lambda rows: counts[rows.slate])
+    written_out = stopping([path for path, n in zip(PATHS, counts, strict=True) for _ in range(n)])
+    logs = (
+        ope.read_log(table, episode="slate", count="n"),
+        ope.read_log(written_out, episode="slate"),
+    )
+    short, long = (
+        ope.evaluate(log, ope.Fixed({0: 0.3, 1: 0.7}), estimators="rips") for log in logs
+    )
+    assert short[["value", "ess"]].to_numpy() == pytest.approx(long[["value", "ess"]].to_numpy())
+
+
+def test_no_weight_count_or_group_cuts_an_episode():
+    frame = stopping(PATHS).assign(n=lambda rows: rows.position + 1)
+    for option in ("weight", "count"):
+        with pytest.raises(ope.InputError, match="all steps of an episode need the same"):
+            ope.read_log(frame, episode="slate", **{option: "n"})
+    with pytest.raises(ope.InputError, match="changes within an episode"):
+        ope.read_log(frame, episode="slate").groups("n")
+
+
 def test_a_split_keeps_episodes_whole():
     frame = stopping(PATHS * 5).sort_values("position", kind="stable")
     early, late = (part.to_pandas() for part in ope.read_log(frame, episode="slate").split(0.6))

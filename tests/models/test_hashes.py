@@ -93,3 +93,32 @@ def test_an_estimated_logger_stores_no_expression_and_keeps_its_folds(new_polars
     new_polars()
     assert b"polars" not in saved and pickle.loads(saved).predict(read()).equals(before)
     assert logger.predict({"basket": 0, "device": "tv"}).sum(axis=1)[0] == pytest.approx(1)
+
+
+def visits(seed, rows=9000):
+    """Times are whole seconds of one month, so that now and then two rows share one."""
+    rng = np.random.default_rng(seed)
+    columns = {
+        "timestamp": rng.integers(30 * 86_400, size=rows),
+        "site": rng.integers(3, size=rows),
+    }
+    columns |= {"action": rng.integers(4, size=rows), "reward": rng.random(rows) < 0.2}
+    return pl.DataFrame(columns).with_columns(propensity=0.25)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_filter_does_not_hide_training_rows_and_new_rows_pass(seed):
+    policy = ope.Greedy(ope.fit_reward_model(ope.read_log(rows := visits(seed))))
+    for part in rows.partition_by("site"):
+        with pytest.raises(ope.InputError, match="fitted on rows"):
+            ope.certify(ope.read_log(part), policy)
+    assert not ope.certify(ope.read_log(visits(seed + 10, 100_000)), policy).faults
+
+
+def test_users_who_come_back_to_the_same_arm_are_new_rows():
+    rng = np.random.default_rng(0)
+    users = {"spend": rng.random(3000), "action": rng.integers(2, size=3000), "propensity": 0.5}
+    first, second = (
+        ope.read_log(users | {"reward": rng.random(3000) < 0.03}, context="spend") for _ in "ab"
+    )
+    assert not ope.certify(second, ope.Greedy(ope.fit_reward_model(first))).faults

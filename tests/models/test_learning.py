@@ -210,3 +210,13 @@ def test_tables_may_be_rounds_by_actions_by_positions(first):
     assert table["value"][0] == pytest.approx(np.mean(scores))
     with pytest.raises(ope.InputError, match="3 positions"):
         ope.evaluate(ope.read_log(frame, position=False), chances)
+
+
+def test_each_domains_propensities_are_estimated_apart():
+    rng = np.random.default_rng(0)
+    site = rng.integers(2, size=6000)
+    action = rng.random(6000) < 0.2 + 0.6 * site
+    rows = {"site": site, "action": 1 * action, "reward": rng.random(6000) < 0.1 + 0.4 * site}
+    log = ope.read_log(rows, propensity="estimate", context=(), domain="site")
+    found = ope.evaluate(log, ope.Fixed({1: 1}), estimators="snips").value[0]
+    assert found == pytest.approx(0.3, abs=0.03)  # the rows with that action average 0.42

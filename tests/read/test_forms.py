@@ -268,6 +268,15 @@ def test_events_without_amounts_are_counted_and_a_key_may_have_two_columns():
     assert "counts as 1" in log.notes[0]
 
 
+def test_a_join_and_events_each_go_by_the_keys_that_they_have():
+    offers = {"request_id": [1, 1, 2, 2], "item": list("abab"), "shown": [1, 0, 0, 1], "p": 0.5}
+    scores = {"request_id": [2, 2, 1, 1], "item": list("abab"), "new_p": [0.9, 0.1, 0.8, 0.2]}
+    events = {"request_id": [1, 2], "reward": [2, 3]}
+    log = ope.read_log(offers, **LONG, join=scores, events=events, on=["request_id", "item"])
+    value = ope.evaluate(log, "new_p", estimators="ips").value[0]
+    assert value == pytest.approx((2 * 0.8 + 3 * 0.1) / 0.5 / 2)
+
+
 def test_the_decisions_may_keep_the_reward_while_events_give_a_guardrail():
     refunds = {"id": [2, 2], "refund": [5, 6], "why": ["late", "broken"]}
     log = ope.read_log(DECISIONS.assign(reward=1), events=refunds, on="id", window=False)

@@ -4,9 +4,12 @@ import importlib
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 
 import ope
+from ope.report.slices import periods
+from ope.settings.analysis import Analysis
 
 CAUSES = {
     "treatment costs visits": "per='row' or per='user'",
@@ -95,3 +98,49 @@ def test_one_user_with_a_sixth_of_the_rows_holds_back_a_small_gain():
     rows = {"user": user, "action": action, "reward": rng.random(60_000) < 0.5 + 0.05 * action}
     result = ope.certify(ope.read_log(rows, propensity=0.5), 1)
     assert (result.decision, result.alpha) == ("wait", 0) and "17% of the rows" in result.next_step
+
+
+def split_by_user(users, visits, rates):
+    """An A/B test whose arms have these mean rows for each user, and these rates."""
+    rng = np.random.default_rng(0)
+    arm = rng.integers(2, size=users)
+    user = np.repeat(np.arange(users), 1 + rng.poisson(np.array(visits)[arm] - 1))
+    rows = {"user_id": user, "action": arm[user], "propensity": 0.5}
+    rows["reward"] = 1 * (rng.random(len(user)) < np.array(rates)[arm[user]])
+    return pl.DataFrame(rows | {"timestamp": rng.random(len(user))})
+
+
+def test_users_are_counted_in_a_sample_of_whole_users_and_in_no_other():
+    rows = split_by_user(30_000, (5, 3), (0.1, 0.12))
+    idle = pl.col("reward").sum().over("user_id") == 0
+    users = rows.with_columns(w=1 + 3 * idle).filter(
+        (pl.col("w") == 1) | (pl.col("user_id") % 4 == 0)
+    )
+    result = ope.certify(ope.read_log(users, weight="w"), 1, baseline=0, per="user")
+    assert (result.decision, result.per) == ("reject", "user")
+    assert result.lift == pytest.approx(3 * 0.12 - 5 * 0.1, abs=0.03)
+    single = rows.with_columns(w=4 - 3 * pl.col("reward")).filter(
+        (pl.col("w") == 1) | (pl.col("timestamp") * 1e6 % 4 < 1)
+    )
+    with pytest.raises(ope.InputError, match="Sample whole users"):
+        ope.certify(ope.read_log(single, weight="w"), 1, baseline=0, per="user")
+
+
+def test_a_steady_gain_for_each_user_looks_steady_in_every_period(tmp_path):
+    split_by_user(40_000, (5, 5), (0.2, 0.24)).write_parquet(path := tmp_path / "test.parquet")
+    analysis = Analysis(log=str(path), candidate="1", baseline="0", per="user")
+    changes = [period.alone.relative_lift for period in periods(analysis)]
+    assert changes == pytest.approx([0.2] * 8, abs=0.12)
+
+
+def test_more_visits_are_no_ramp_but_a_ramp_with_repeat_visits_is():
+    rows = split_by_user(20_000, (5, 3), (0.1, 0.1))
+    assert not ope.certify(ope.read_log(rows), 1, baseline=0).faults
+    rng = np.random.default_rng(0)
+    joined = rng.random(20_000)
+    user = np.repeat(np.arange(20_000), 1 + rng.poisson(8 * (1 - joined)))
+    arm = (rng.random(20_000) < np.where(joined < 0.5, 0.25, 0.55))[user]
+    later = rng.random(len(user)) * (np.diff(user, prepend=-1) == 0) * (1 - joined[user])
+    ramp = {"user_id": user, "action": 1 * arm, "timestamp": joined[user] + later, "reward": 0}
+    log = ope.read_log(ramp, propensity={0: 0.6, 1: 0.4})
+    assert "as in a ramp" in ope.certify(log, 1, baseline=0).faults[0]
