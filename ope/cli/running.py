@@ -32,6 +32,7 @@ def as_program(work: Callable[[], Any]) -> Any:
     Python handles a signal only on the main thread, between calls into compiled code. So the work
     is done on another thread, while this one waits for it or for the signal.
     """
+    gc.set_threshold(100_000)  # importing makes many objects, and no garbage
     atexit.register(gc.freeze)  # or else Python ends with a long search for cycles
     for stop in STOPS:
         if signal.getsignal(stop) == signal.SIG_DFL:  # `nohup` has its own plans

@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from ope.core.lift import carryover_scores
 from ope.errors import Option
@@ -127,7 +128,8 @@ def _without_cap(judge: Judge, outcome: Outcome) -> str:
 def _carryover(judge: Judge) -> float:
     """The candidate's effect on its users' later rows, if that is a harm that may undo its gain."""
     rows = np.hstack(judge.sums.facts.get((*judge.key, "sample"), [np.zeros((4, 0))]))
-    user, _, difference, residual = rows[:, np.lexsort(rows[1::-1])]
+    by_user_and_time = pl.DataFrame(list(rows)).sort(pl.nth(0, 1), maintain_order=True)
+    user, _, difference, residual = by_user_and_time.to_numpy().T
     soon, later = (carryover_scores(user, difference, residual, lags) for lags in (1, LATER_ROWS))
     if soon.sum() >= -TWO_SIDED * np.linalg.norm(soon):
         return 0.0
