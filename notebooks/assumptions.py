@@ -49,7 +49,7 @@ click = rng.random(len(user)) < np.where(arm[user], 0.22, 0.20)
 judge(arm[user], click, user=user)
 
 # %% [markdown]
-# The click rate has "met" its requirement, but clicks per user have fallen, so `certify` waits
+# Clicks per row have clearly risen, but clicks per user have fallen, so `certify` waits
 # until you choose a mean with `per`. The bound is called approximate because the floor of users'
 # scores is assumed.
 #
